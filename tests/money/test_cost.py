@@ -169,11 +169,15 @@ def test_a_backup_put_in_place_after_a_crash_does_not_take_on_the_old_files_log(
 def test_a_backup_that_fails_leaves_the_last_one(tmp_path):
     (tmp_path / "state").mkdir()
     (tmp_path / "state/state.db").write_text("not a database, and long enough to be looked at" * 9)
-    (tmp_path / "backup.db").write_text("the last good one")
+    with closing(Store(tmp_path / "earlier.db")) as earlier:
+        history.back_up(earlier.path, tmp_path / "state/backup.db")
+    earlier.path.unlink()
+    last = (tmp_path / "state/backup.db").rename(tmp_path / "backup.db").read_bytes()
+    before = sorted(path.name for path in tmp_path.iterdir())
     with pytest.raises(history.Problem, match="cannot copy"):
         history.back_up(tmp_path / "state/state.db", tmp_path / "backup.db")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["backup.db", "state"]
-    assert (tmp_path / "backup.db").read_text() == "the last good one"
+    assert sorted(path.name for path in tmp_path.iterdir()) == before
+    assert (tmp_path / "backup.db").read_bytes() == last
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,8 @@ def test_check_names_what_the_running_slurm_lacks(fitting, what, old, new, words
 
 
 def test_check_notices_a_file_that_is_out_of_date(fitting):
-    (fitting.path / "etc/resume").write_text("old")
+    hook = fitting.path / "etc/resume"
+    hook.write_text(hook.read_text() + "# old\n")
     (problem,) = problems(fitting)
     assert problem.endswith(": resume; run `nodeward render --write`")
 

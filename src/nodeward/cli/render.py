@@ -1,7 +1,6 @@
 """`nodeward render`."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,7 +12,7 @@ from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.agents import boot
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.site import Site
-from nodeward.schedulers.scheduler import RenderedFile
+from nodeward.schedulers import rendered
 
 
 class AgentForm(StrEnum):
@@ -45,12 +44,13 @@ def render(
         return
     files = site.scheduler.render()
     if write:
-        for rendered in files:
-            _write(rendered)
+        if obstacle := site.scheduler.render_obstacle():
+            raise Problem(f"{obstacle.summary}. Nothing was written; {obstacle.fix}")
+        rendered.write(files, site.config.id)
     if as_json:
         print_json({"files": [{"path": str(f.path), "text": f.text, "program": f.program} for f in files]})
     elif write:
-        print("\n".join(f"wrote {rendered.path}" for rendered in files))
+        print("\n".join(f"wrote {f.path}" for f in files))
         print("`nodeward check` says what the scheduler's own files still need.")
     else:
         print("\n".join(f"# ==> {f.path} <==\n{f.text}" for f in files if not f.program), end="")
@@ -73,23 +73,3 @@ def _render_agent(site: Site, form: AgentForm, as_json: bool) -> None:
         print_json({"files": [{"path": str(f.path), "mode": f"{f.mode:o}", "text": f.text} for f in files]})
     else:
         print("\n".join(f"# ==> {f.path} (mode {f.mode:o}) <==\n{f.text}" for f in files), end="")
-
-
-def _write(rendered: RenderedFile) -> None:
-    """By renaming, so that the scheduler never sees half a file."""
-    draft = Path(f"{rendered.path}.new")
-    try:
-        if not draft.parent.exists():
-            draft.parent.mkdir(parents=True)
-            draft.parent.chmod(0o755)
-        try:
-            draft.write_text(rendered.text, encoding="utf-8")
-            draft.chmod(0o755 if rendered.program else 0o644)
-            draft.replace(rendered.path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise Problem(
-            f"cannot write {rendered.path}: {error.strerror}; run this as a user who may, on a disk with room, "
-            "or change scheduler.include_dir"
-        ) from None

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from nodeward.config import own_files
 from nodeward.core.actions import EndCall, LaunchCall, Orders, Step
 from nodeward.core.decide import Decision
 from nodeward.core.events import Event, Kind
@@ -37,6 +38,7 @@ Wish = tuple[Reason, str | None, str | None]
 def scratch_copy(real: Path) -> Path:
     """The real state file is only read."""
     copy = real.with_name(_FILE)
+    own_files.require_own(copy, history.is_state, "move it away, since a dry run keeps its state there")
     try:
         for suffix in ("", "-wal", "-shm"):
             Path(f"{copy}{suffix}").unlink(missing_ok=True)

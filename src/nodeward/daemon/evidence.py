@@ -2,17 +2,18 @@
 
 import contextlib
 import re
-import shutil
-import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nodeward.config import own_files
 from nodeward.config.schema import Config
 from nodeward.core.problem import BadInput, Problem
 
 FILES = ("timeline.txt", "scheduler.txt", "agent.log", "console.txt")
 _SAFE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,200}")
+_OURS = re.compile("|".join(rf"{name}|\.{name}\.[0-9a-f]+" for name in map(re.escape, FILES)))
+"""The files, and the drafts of them that a crash leaves. Anything else, such as a person's notes, is never removed."""
 _MEGABYTE = 1024 * 1024
 
 
@@ -39,12 +40,8 @@ class Folder:
         # Logs can hold secrets.
         self._root.mkdir(mode=0o700, exist_ok=True)
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{name}.{threading.get_ident()}")
-        try:
-            draft.write_bytes(text.encode(errors="replace")[-self._limits.max_file * _MEGABYTE :])
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        data = text.encode(errors="replace")[-self._limits.max_file * _MEGABYTE :]
+        own_files.write(path, data, _is_ours, "move it out of the evidence folder")
 
     def read(self, node: str, machine: str | None) -> dict[str, Any]:
         if not _SAFE.fullmatch(node):
@@ -67,14 +64,26 @@ class Folder:
         for bundle in sorted(self._bundles("*"), reverse=True):
             room -= bundle.size
             if room < 0 or bundle.changed < now - self._limits.max_age:
-                shutil.rmtree(bundle.path, ignore_errors=True)
                 with contextlib.suppress(OSError):
+                    for file in _files_in(bundle.path):
+                        file.unlink()
+                    bundle.path.rmdir()
                     bundle.path.parent.rmdir()
 
     def _bundles(self, node: str) -> list[_Bundle]:
         found = []
         for path in self._root.glob(f"{node}/*"):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                size = sum(file.stat().st_size for file in path.iterdir())
-                found.append(_Bundle(path.stat().st_mtime, size, path))
+                files = _files_in(path)
+                if not (path.is_symlink() or path.parent.is_symlink()) and (files or not any(path.iterdir())):
+                    found.append(_Bundle(path.stat().st_mtime, sum(file.stat().st_size for file in files), path))
         return found
+
+
+def _is_ours(path: Path) -> bool:
+    """Logs have no header, so their names inside the cluster's own folder are the proof."""
+    return bool(_OURS.fullmatch(path.name))
+
+
+def _files_in(bundle: Path) -> list[Path]:
+    return [file for file in bundle.iterdir() if not own_files.is_foreign(file, _is_ours)]

@@ -3,11 +3,13 @@
 import sqlite3
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
+from nodeward.config import own_files
 from nodeward.config.schema import HistoryTable
 from nodeward.core.problem import BadInput, Problem
-from nodeward.daemon import ledger
+from nodeward.daemon import ledger, schema
 
 _BATCH = 20_000
 """Events removed in one transaction, which a pass may have to wait for."""
@@ -54,6 +56,33 @@ def _mark_as_backup(path: Path) -> None:
         connection.execute(query, (time.time(),))
 
 
+def is_state(path: Path) -> bool:
+    """Return whether the file is a database of nodeward's, or one that holds nothing yet."""
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
+            empty = not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
+            return empty or connection.execute("PRAGMA application_id").fetchone()[0] == schema.APPLICATION_ID
+    except sqlite3.Error:
+        return False
+
+
+def _is_backup_of(source: Path, path: Path) -> bool:
+    """Return whether the file is an earlier backup of the same cluster, or is empty, as `mktemp` leaves one."""
+    header = own_files.head(path)
+    # A state file that a daemon has opened has a write-ahead log, and its header says so. A backup has none.
+    backup = header[18:20] == b"\x01\x01" and header[68:72] == schema.APPLICATION_ID.to_bytes(4)
+    return not header or (backup and len({_cluster_id(source), _cluster_id(path)} - {None}) < 2)
+
+
+def _cluster_id(path: Path) -> str | None:
+    query = "SELECT (SELECT json_extract(body, '$.cluster_id') FROM records WHERE kind = 'fleet')"
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
+            return connection.execute(query).fetchone()[0] or None
+    except sqlite3.Error:
+        return None
+
+
 def back_up(source: Path, target: Path) -> None:
     """By renaming, so that a failure leaves an earlier backup as it was."""
     if not source.exists():
@@ -65,16 +94,11 @@ def back_up(source: Path, target: Path) -> None:
     target = target.resolve()
     if target.parent == source.resolve().parent:
         raise BadInput(f"{target} is in the state folder; choose a place that would outlive it")
-    draft = target.with_name(f".{target.name}.new")
+    fix = "name a new file, or an earlier backup of this cluster"
     try:
-        try:
-            draft.unlink(missing_ok=True)
-            draft.touch(mode=0o600, exist_ok=False)
+        with own_files.replacing(target, partial(_is_backup_of, source), fix, 0o600) as draft:
             copy(source, draft)
             _mark_as_backup(draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
     except (OSError, sqlite3.Error) as error:
         words = getattr(error, "strerror", None) or error
         raise Problem(

@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import errno
+import os
 import socket
+import stat
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +13,7 @@ from typing import cast
 
 from aiohttp import web
 
+from nodeward.config.own_files import ForeignFile
 from nodeward.core.problem import Problem
 from nodeward.daemon.access import Caller
 
@@ -48,6 +52,17 @@ class _Arrival(asyncio.Protocol):
             self._guests.admit(caller.uid, cast(asyncio.Transport, transport))
 
 
+def _require_free(path: Path) -> None:
+    """Refuse a path that holds anything but a socket that nobody has open. Listening there would delete it."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        answer = probe.connect_ex(str(path))
+    if answer in (0, errno.EAGAIN):
+        raise Problem(f"another nodeward is already listening at {path}; stop it first, or change `socket`")
+    if os.path.lexists(path) and not (answer == errno.ECONNREFUSED and stat.S_ISSOCK(path.lstat().st_mode)):
+        raise ForeignFile(path, "change `socket` to a path that is free")
+
+
 class Listener:
     def __init__(self, path: Path, application: web.Application) -> None:
         self._path = path
@@ -81,9 +96,7 @@ class Listener:
 
     async def _listen(self) -> None:
         path = self._path
-        with socket.socket(socket.AF_UNIX) as probe:
-            if probe.connect_ex(str(path)) == 0:
-                raise Problem(f"another nodeward is already listening at {path}; stop it first, or change `socket`")
+        _require_free(path)
         self._stop_listening()
         try:
             if not path.parent.exists():

@@ -13,10 +13,6 @@ from nodeward.daemon.waiting import in_thread
 
 log = logging.getLogger("nodeward")
 _RECHECK = 10.0
-_OUTDATED = (
-    "the reload changed the pools' names, sizes or timers, and the scheduler still has the old ones: "
-    "run `nodeward render --write`, then restart the scheduler"
-)
 
 
 class Reloads:
@@ -65,7 +61,14 @@ class Reloads:
             self._daemon.set_trouble("config", None)
             log.info("reloaded %s", site.path)
             if outdated:
-                self._daemon.set_trouble("scheduler", Problem(_OUTDATED))
+                self._daemon.set_trouble("scheduler", Problem(await in_thread(partial(_outdated, site))))
+
+
+def _outdated(site: Site) -> str:
+    words = "the reload changed the pools' names, sizes or timers, and the scheduler still has the old ones"
+    if obstacle := site.scheduler.render_obstacle():
+        return f"{words}. But {obstacle.summary}; {obstacle.fix}"
+    return f"{words}: run `nodeward render --write`, then restart the scheduler"
 
 
 def _lines_differ(old: Site, new: Site) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from nodeward.config import own_files
 from nodeward.config.schema import Config
 from nodeward.core.problem import BadInput, Problem
 from nodeward.core.spec import Offering, Shape
@@ -37,10 +38,9 @@ def resolve(config: Config, providers: Mapping[str, Provider]) -> dict[str, Shap
             )
         shapes[name] = replace(shapes[name], gpu_type=table.gpu_type or "")
     if known != before:
-        with contextlib.suppress(OSError):
-            draft = path.with_suffix(".new")
-            draft.write_text(json.dumps({key: asdict(shape) for key, shape in known.items()}))
-            draft.replace(path)
+        data = json.dumps({key: asdict(shape) for key, shape in known.items()}).encode()
+        with contextlib.suppress(OSError, own_files.ForeignFile):
+            own_files.write(path, data, _is_ours, "move it away")
     return shapes
 
 
@@ -62,6 +62,10 @@ def _ask(provider: Provider, offering: Offering, known: dict[str, Shape], missin
         )
     known[offering.key] = shape
     return shape
+
+
+def _is_ours(path: Path) -> bool:
+    return bool(_load(path)) or not own_files.head(path)
 
 
 def _load(path: Path) -> dict[str, Shape]:

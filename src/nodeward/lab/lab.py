@@ -125,7 +125,7 @@ class Lab:
             raise BadInput("a lab has a /run of its own, so it cannot live in /run; choose another folder")
         if self._first_process():
             raise BadInput(f"a lab is already up in {folder}; `nodeward lab down {folder}` ends it")
-        if self.layout.marker.exists():
+        if self.layout.is_a_lab():
             for name in files.FOLDERS:
                 shutil.rmtree(self.layout / name, ignore_errors=True)
         elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

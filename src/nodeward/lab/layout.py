@@ -100,6 +100,13 @@ class Layout:
     def save(self, options: Options) -> None:
         self.marker.write_text(json.dumps(asdict(options)))
 
+    def is_a_lab(self) -> bool:
+        """Return whether a lab wrote the marker. Another program may have a file of that name."""
+        try:
+            return bool(json.loads(self.marker.read_bytes()).keys() >= {"scheduler", "boot_timeout", "slurm_conf"})
+        except (OSError, ValueError, AttributeError):
+            return False
+
     def options(self) -> Options:
         return Options(**json.loads(self.marker.read_text()))
 

@@ -6,20 +6,26 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from nodeward.config import own_files
 from nodeward.core.problem import BadInput
 from nodeward.core.reasons import span
 from nodeward.replay.advice import Advice, expenses, priced
 from nodeward.replay.run import Outcome
 
 _ENDINGS = (".png", ".svg", ".pdf")
+_CREATOR = "Drawn by nodeward replay"
+_LARGEST = 4 * 1024 * 1024
+_FIX = "give --plot another name, or delete that file"
 
 
 def require_possible(path: Path) -> None:
     """Asked before the replay, which may take minutes."""
     if path.suffix.lower() not in _ENDINGS:
         raise BadInput(f"--plot: the name must end in one of {', '.join(_ENDINGS)}")
-    if path.is_dir() or not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+    places = [path.resolve().parent, *([path] if path.exists() else [])]
+    if path.is_dir() or not path.parent.is_dir() or not all(os.access(place, os.W_OK) for place in places):
         raise BadInput(f"--plot: {path} cannot be written; name a file in a folder that you may write in")
+    own_files.require_own(path.resolve(), _is_ours, _FIX)
     if importlib.util.find_spec("matplotlib") is None:
         raise BadInput(f"--plot needs matplotlib; run `{sys.executable} -m pip install 'nodeward[plot]'`")
 
@@ -44,7 +50,15 @@ def draw(path: Path, outcomes: Sequence[Outcome], advice: Advice | None, currenc
     axes.margins(0.12)
     axes.grid(alpha=0.3)
     axes.legend(labelspacing=1)
-    figure.savefig(path, dpi=120)
+    form = path.suffix.lower().lstrip(".")
+    with own_files.replacing(path.resolve(), _is_ours, _FIX) as draft:
+        figure.savefig(draft, format=form, dpi=120, metadata={"Creator": _CREATOR})
+
+
+def _is_ours(path: Path) -> bool:
+    """Return whether the file is an earlier plot, or is empty. A PDF names its creator near its end."""
+    data = own_files.head(path, _LARGEST)
+    return not data or _CREATOR.encode() in data
 
 
 def _labels(points: dict[Outcome, tuple[float, float]]) -> dict[tuple[float, float], str]:

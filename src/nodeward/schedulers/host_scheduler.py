@@ -14,8 +14,8 @@ from nodeward.core.actions import NodeOrder, Orders, Step
 from nodeward.core.problem import Problem
 from nodeward.core.reading import Fault, Host, JobView, Mark, Reading
 from nodeward.core.spec import Shape, Spec
-from nodeward.schedulers import blocks, notes
-from nodeward.schedulers.scheduler import Scheduler, SchedulerError, SchedulerTable
+from nodeward.schedulers import blocks, notes, rendered
+from nodeward.schedulers.scheduler import Finding, Scheduler, SchedulerError, SchedulerTable
 
 _TRIES = 3
 
@@ -41,6 +41,9 @@ class HostScheduler(Scheduler):
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
+
+    def render_obstacle(self) -> Finding | None:
+        return rendered.obstacle(self.render(), self.spec.cluster_id)
 
     @abstractmethod
     def look(self) -> Reading:

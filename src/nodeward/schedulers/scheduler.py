@@ -134,6 +134,10 @@ class Scheduler(ABC):
     def check(self) -> list[Finding]:
         """Compares the running scheduler with what the config needs. Changes nothing."""
 
+    def render_obstacle(self) -> Finding | None:
+        """Says why `render --write` must refuse, if a file that is not ours is in its way."""
+        return None
+
     def timers(self) -> list[Timers]:
         """As they are once our lines are in force. Only a scheduler that saves power has any."""
         return []

@@ -1,10 +1,10 @@
 """The token that shows jobs, events, logs and costs. Whoever can read its file may see them."""
 
-import os
 import re
 import secrets
 from pathlib import Path
 
+from nodeward.config import own_files
 from nodeward.core.problem import Problem
 
 FILE = "web.token"
@@ -22,18 +22,20 @@ def read(state_dir: Path) -> str | None:
 
 def keep(state_dir: Path) -> str:
     """Makes a new one if it is missing, or if others could have read it."""
-    path, draft = state_dir / FILE, state_dir / f"{FILE}.new"
+    path = state_dir / FILE
     try:
         if (token := read(state_dir)) and not path.stat().st_mode & 0o077:
             return token
         token = secrets.token_urlsafe(24)
-        draft.unlink(missing_ok=True)
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            file.write(f"{token}\n")
-        draft.replace(path)
+        fix = "delete it to have a token made, or put a token in it that only its owner can read"
+        own_files.write(path, f"{token}\n".encode(), _is_ours, fix, 0o600)
     except OSError as error:
         raise Problem(f"cannot keep the page's token in {path}: {error.strerror}; correct that") from None
     return token
+
+
+def _is_ours(path: Path) -> bool:
+    return bool(re.fullmatch(rb"([A-Za-z0-9_-]{32})?\n?", own_files.head(path)))
 
 
 def address(host: str, port: int, token: str | None) -> str:

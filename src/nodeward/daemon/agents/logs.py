@@ -33,7 +33,7 @@ class Logs:
             Path(name).unlink(missing_ok=True)
 
     def prune(self, live: Collection[str], now: float) -> None:
-        gone = (path for path in self._folder.glob("*") if path.name.removesuffix(".log") not in live)
+        gone = (path for path in self._folder.glob("*.log") if path.name.removesuffix(".log") not in live)
         self._gone_at = {path: self._gone_at.get(path, now) for path in gone}
         for path, since in self._gone_at.items():
             if now - since >= KEPT:

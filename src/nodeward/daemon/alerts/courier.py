@@ -5,6 +5,7 @@ import logging
 import time
 from functools import partial
 
+from nodeward.config.own_files import ForeignFile
 from nodeward.daemon import health
 from nodeward.daemon.alerts import receivers, saved
 from nodeward.daemon.alerts.outbox import Alert, Message, Outbox
@@ -143,6 +144,8 @@ class Courier:
                 self._unsaved = False
                 try:
                     await in_thread(partial(saved.write, self._folder, saved.encoded(self._outboxes)))
+                except ForeignFile as error:
+                    log.warning("%s", error)
                 except OSError:
                     # A full disk is one of the things to report, so delivery goes on from memory.
                     self._unsaved = True

@@ -1,11 +1,11 @@
 """The outboxes on disk. They are apart from the state file, so that its loss or its trouble can be reported."""
 
 import logging
-import os
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from nodeward.config import own_files
 from nodeward.daemon.alerts.outbox import Outbox
 
 log = logging.getLogger("nodeward")
@@ -28,10 +28,12 @@ def encoded(outboxes: dict[str, Outbox]) -> bytes:
 
 
 def write(state_dir: Path, body: bytes) -> None:
-    draft = state_dir / f"{FILE}.new"
-    draft.touch(mode=0o600)
-    with draft.open("wb") as file:
-        file.write(body)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(state_dir / FILE)
+    fix = "move it away, or alerts are sent again after each restart"
+    own_files.write(state_dir / FILE, body, _is_ours, fix, 0o600)
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        return _CODEC.validate_json(path.read_bytes() or b"{}", extra="forbid").keys() <= {"webhook", "command"}
+    except ValidationError:
+        return False

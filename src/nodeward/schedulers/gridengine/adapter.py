@@ -140,6 +140,8 @@ class GridEngine(HostScheduler):
 
     def check(self) -> list[Finding]:
         self.require_commands()
+        if obstacle := self.render_obstacle():
+            return [obstacle]
         # A reader of its own, since this may run beside a reading.
         return list(check.findings(Reader(self._all, self.spec, self.commands), self.commands, self.resolves))
 

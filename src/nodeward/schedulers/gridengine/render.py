@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable
 
 from nodeward.core.spec import Spec
+from nodeward.schedulers import rendered
 from nodeward.schedulers.gridengine import offers
 from nodeward.schedulers.gridengine.commands import variables
 from nodeward.schedulers.gridengine.members import UNSET
@@ -16,6 +17,9 @@ NAME = "setup.sh"
 _HEAD = """\
 #!/bin/sh
 # Written by `nodeward render`. Run it as a manager, and again when the pools change.
+"""
+
+_USAGE = """\
 #   sh setup.sh           only adds: resources, and each pool's host group, slots and placeholder
 #   sh setup.sh --tune    also changes the whole cell: packs jobs, schedules at once, counts memory
 set -eu
@@ -116,7 +120,8 @@ def script(settings: GridEngineSettings, spec: Spec) -> RenderedFile:
         calls += (["queue", queue, group, str(pool.shape.cpus)] for queue in settings.pools[name].queues)
         calls.append(["placeholder", settings.placeholder(name), group, values])
     tail = f'[ "${{1:-}}" != --tune ] || tune {table.memory_resource}\nexit $unfinished\n'
-    text = "".join([_HEAD, *exports, _STEPS, *(f"{shlex.join(call)}\n" for call in calls), tail])
+    head = f"{_HEAD}{rendered.id_line(spec.cluster_id)}\n{_USAGE}"
+    text = "".join([head, *exports, _STEPS, *(f"{shlex.join(call)}\n" for call in calls), tail])
     return RenderedFile(table.include_dir / NAME, text)
 
 

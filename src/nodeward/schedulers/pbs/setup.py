@@ -4,6 +4,8 @@ import shlex
 import socket
 from collections.abc import Callable, Iterable, Iterator
 
+from nodeward.core.spec import Spec
+from nodeward.schedulers import rendered
 from nodeward.schedulers.pbs.adapter import Listing, Pbs
 from nodeward.schedulers.pbs.settings import PbsTable
 from nodeward.schedulers.scheduler import Finding, RenderedFile, SchedulerError
@@ -12,13 +14,14 @@ RERUN = "run the script that `nodeward render` prints, as root on the server"
 PLACEHOLDER_NOTE = "placeholder for nodeward; leave it offline"
 
 
-def script(table: PbsTable, product: str, mom_test: str, steps: Iterable[str]) -> list[RenderedFile]:
+def script(table: PbsTable, spec: Spec, product: str, mom_test: str, steps: Iterable[str]) -> list[RenderedFile]:
     """`mom_test` is a command that succeeds if a mom has reported for the placeholder's node."""
     manager, name = f"{table.manager}@{_full_host_name()}", table.placeholder_name
     refusal = f"{name} is a node that runs jobs; set scheduler.placeholder to a name that resolves and has no mom"
     lines = [
         "#!/bin/sh",
         f"# The set-up that nodeward needs of {product}. Run it with sh, as root on the server. It may be run again.",
+        rendered.id_line(spec.cluster_id),
         "set -e",
         *([f'PATH={shlex.quote(str(table.bin_dir))}:"$PATH"'] if table.bin_dir else []),
         "",
@@ -58,6 +61,8 @@ def not_set_up(summary: str) -> Finding:
 
 def findings(pbs: Pbs, own: Callable[[Listing], Iterable[Finding]]) -> list[Finding]:
     pbs.require_commands()
+    if obstacle := pbs.render_obstacle():
+        return [obstacle]
     try:
         # No jobs: a user who is shown only some of them should still hear everything else that is wrong.
         listing = Listing(0.0, pbs.commands.server(), pbs.list_nodes(), {})

@@ -10,7 +10,7 @@ from nodeward.config.schema import Config
 from nodeward.core.actions import NodeOrder, Orders, Step
 from nodeward.core.reading import Focus, JobView, NodeView, Power, Reading, Stage
 from nodeward.core.spec import Spec
-from nodeward.schedulers import notes
+from nodeward.schedulers import notes, rendered
 from nodeward.schedulers.commands import chunks
 from nodeward.schedulers.scheduler import Finding, RenderedFile, Scheduler, SchedulerError, Timers, TrialJob
 from nodeward.schedulers.slurm import check, jobs, render, reservations
@@ -61,6 +61,9 @@ class Slurm(Scheduler):
 
     def render(self) -> list[RenderedFile]:
         return render.files(self._all, self._spec)
+
+    def render_obstacle(self) -> Finding | None:
+        return rendered.obstacle(self.render(), self._spec.cluster_id, self._all.table.conf)
 
     def check(self) -> list[Finding]:
         return check.Check(self._all, self._spec, self._commands).findings()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from nodeward.config import hostlist
 from nodeward.core.spec import Spec
+from nodeward.schedulers import rendered
 from nodeward.schedulers.scheduler import Edit, Finding, Reload, SchedulerError, Timers
 from nodeward.schedulers.slurm import changes, needs, overlap, render, site_files, timers
 from nodeward.schedulers.slurm.changes import Change, Flaw
@@ -32,6 +33,7 @@ class Check:
         self._ours = settings.table.include_dir / "slurm.conf"
         self._reload = changes.reload_for_nodes(running.version if running else ())
         path = conf_path(settings.table.conf, running)
+        self._obstacle = rendered.obstacle(render.files(settings, spec), spec.cluster_id, path)
         self._conf = site_files.read(path, self._ours) if path else None
         self._written = timers.as_written(settings, spec, self._conf, running) if self._conf else None
         self._live = timers.as_running(settings, spec, running) if running else None
@@ -39,6 +41,9 @@ class Check:
         self._layout = self._written if whole else self._live or self._written
 
     def findings(self) -> list[Finding]:
+        if self._obstacle:
+            # Most other advice would be to write or include the file that is in the way.
+            return [self._obstacle]
         flaws = [*self._own_files(), *self._site_files(), *self._programs(), *self._timers(), *self._slurmctld()]
         once: dict[str, Flaw] = {}
         for flaw in flaws:
@@ -46,15 +51,12 @@ class Check:
         return changes.findings(once.values())
 
     def timers(self) -> list[Timers]:
-        return timers.table(self._spec, self._layout) if self._layout else []
+        return timers.table(self._spec, self._layout) if self._layout and not self._obstacle else []
 
     def _own_files(self) -> Iterator[Flaw]:
         table, stale = self._settings.table, []
         for file in render.files(self._settings, self._spec):
-            try:
-                current = file.path.read_bytes() == file.text.encode()
-            except OSError:
-                current = False
+            current = rendered.is_current(file, self._spec.cluster_id)
             if not current or (file.program and not os.access(file.path, os.X_OK)):
                 stale.append(file.path.name)
         if stale:

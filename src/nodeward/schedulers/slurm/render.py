@@ -7,6 +7,7 @@ from pathlib import Path
 
 from nodeward.core.spec import Pool, Spec
 from nodeward.hooks.slurm import fold
+from nodeward.schedulers import rendered
 from nodeward.schedulers.scheduler import RenderedFile
 from nodeward.schedulers.slurm.settings import SlurmSettings
 
@@ -52,6 +53,10 @@ def suspend_timeout(spec: Spec) -> int:
     return max(1, min(30, int(spec.policy.first_probe) - 2))
 
 
+def _header(spec: Spec) -> str:
+    return f"{_HEADER}\n{rendered.id_line(spec.cluster_id)}"
+
+
 def _names(pool: Pool) -> str:
     """Slurm 22.05 takes a range only at the end of a name, and the hooks' way of folding keeps to that."""
     return fold(list(pool.nodes))
@@ -59,7 +64,7 @@ def _names(pool: Pool) -> str:
 
 def _slurm_conf(settings: SlurmSettings, spec: Spec) -> str:
     folder = settings.table.include_dir
-    lines = [_HEADER, f"# Add this as the last line of slurm.conf:  Include {folder}/slurm.conf"]
+    lines = [_header(spec), f"# Add this as the last line of slurm.conf:  Include {folder}/slurm.conf"]
     lines += [f"{key}={folder / name}" for key, (name, _) in HOOKS.items()]
     lines += [_node_line(settings, pool) for pool in spec.pools.values() if pool.nodes]
     for name, pools in partitions(settings, spec).items():
@@ -80,7 +85,7 @@ def _node_line(settings: SlurmSettings, pool: Pool) -> str:
 
 
 def _gres_conf(settings: SlurmSettings, spec: Spec) -> str:
-    lines = [_HEADER, f"# Add this line to gres.conf:  Include {settings.table.include_dir}/gres.conf"]
+    lines = [_header(spec), f"# Add this line to gres.conf:  Include {settings.table.include_dir}/gres.conf"]
     for pool in spec.pools.values():
         count = pool.shape.gpus
         if pool.nodes and count:
@@ -100,4 +105,4 @@ def _hook(settings: SlurmSettings, spec: Spec, site_key: str) -> str:
     else:
         ours = ",".join(_names(pool) for pool in spec.pools.values() if pool.nodes and site_program)
         call = f"power({str(settings.socket)!a}, {ours!a}, {site_program!a})"
-    return f"#!{python} -IS\n{_HEADER}\n{source}\n\n{call}\n"
+    return f"#!{python} -IS\n{_header(spec)}\n{source}\n\n{call}\n"

@@ -58,7 +58,7 @@ class OpenPbs(Pbs):
 
     def render(self) -> list[RenderedFile]:
         steps = openpbs_setup.steps(self.settings, self.spec, self._pools)
-        return setup.script(self.settings, self.product, openpbs_setup.mom_test(self.settings), steps)
+        return setup.script(self.settings, self.spec, self.product, openpbs_setup.mom_test(self.settings), steps)
 
     def check(self) -> list[Finding]:
         def own(listing: Listing) -> list[Finding]:

@@ -38,7 +38,7 @@ class Torque(Pbs):
 
     def render(self) -> list[RenderedFile]:
         steps = torque_setup.steps(self.settings, self.spec)
-        return setup.script(self.settings, self.product, torque_setup.mom_test(self.settings), steps)
+        return setup.script(self.settings, self.spec, self.product, torque_setup.mom_test(self.settings), steps)
 
     def check(self) -> list[Finding]:
         return setup.findings(
