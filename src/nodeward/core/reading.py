@@ -208,6 +208,8 @@ class Reading:
 
     drifted: bool = False
     """The scheduler's config on disk is not the one that it runs with."""
+    set_aside: tuple[str, ...] = ()
+    """A sentence for each record that could not be read. The adapter shows the nodes that it may hold as busy."""
 
     @cached_property
     def active(self) -> Mapping[str, NodeView]:

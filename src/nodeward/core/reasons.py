@@ -123,6 +123,7 @@ class Cause(StrEnum):
     BUDGET_WARNING = "budget-warning"
     OVERDUE = "overdue"
     BLIND = "blind"
+    SET_ASIDE = "set-aside"
     REFUSED = "refused"
     UNKNOWN_NAMES = "unknown-names"
     FOREIGN_NODE = "foreign-node"
@@ -263,6 +264,7 @@ _SENTENCES = {
     Cause.STRANDED: "silent, and on no machine of ours; if it is dead, requeue its jobs and it will be removed",
     Cause.OVERDUE: "{count} of the machines have been {phase} for too long; see `nodeward status --nodes`",
     Cause.BLIND: "cannot read the scheduler, so nothing is launched or ended: {words}",
+    Cause.SET_ASIDE: "{words}; the rest of the scheduler's answer is used",
     Cause.REFUSED: "the scheduler refuses changes: {words}",
     Cause.UNKNOWN_NAMES: "the scheduler does not show {count} of our nodes, such as {name}; run `nodeward check`",
     Cause.FOREIGN_NODE: "{name} is up on a machine that is not ours, and is left alone",

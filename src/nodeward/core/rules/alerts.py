@@ -19,7 +19,7 @@ _OF_A_POOL = (
     *("breaker", "offering", "mass-failure", "held", "unreachable", "stranded"),
     *(Cause.HOURLY_BUDGET, Cause.MONTHLY_BUDGET, Cause.BUDGET_WARNING),
 )
-_NEEDS_SIGHT = (Cause.UNKNOWN_NAMES, Cause.FOREIGN_NODE, Cause.CONF_MISMATCH)
+_NEEDS_SIGHT = (Cause.UNKNOWN_NAMES, Cause.FOREIGN_NODE, Cause.CONF_MISMATCH, Cause.SET_ASIDE)
 
 Found = Iterator[tuple[str, Reason]]
 
@@ -30,6 +30,9 @@ def apply(draft: Draft, reading: Reading | None) -> None:
     if reading:
         found.update(_names(draft, reading))
         found.update({"scheduler:config": Cause.CONF_MISMATCH.because()} if reading.drifted else {})
+        if reading.set_aside:
+            more = f" (and {len(reading.set_aside) - 1} more records)" if reading.set_aside[1:] else ""
+            found["scheduler:record"] = Cause.SET_ASIDE.because(words=reading.set_aside[0] + more)
     else:
         found.update((key, old.reason) for key, old in draft.alerts.items() if old.reason.cause in _NEEDS_SIGHT)
     for key in [key for key in draft.alerts if key not in found]:
