@@ -15,7 +15,7 @@ from tests.providers.support import CLUSTER, PASSWORD, failure_of, listed, reque
 from tests.waiting import eventually
 
 only_redfish = pytest.mark.parametrize("emulated", ["redfish"], indirect=True)
-only_ipmi = pytest.mark.parametrize("emulated", ["ipmi"], indirect=True)
+only_ipmi = pytest.mark.parametrize("emulated", [pytest.param("ipmi", marks=pytest.mark.ipmi)], indirect=True)
 
 
 def test_a_node_is_powered_on_repaired_and_powered_off_and_repeats_change_nothing(emulated):
@@ -66,6 +66,22 @@ def test_tls_is_verified_unless_it_is_turned_off(emulated, tmp_path):
 
 
 @only_redfish
+def test_a_missing_ca_file_is_named_although_an_earlier_provider_failed_on_the_certificate(emulated, tmp_path):
+    # The spacing holds the next reading back, so a listing that does not wait for its own reading shows the old one.
+    earlier = emulated.provider(ca_file=None, spacing=1)
+    assert "TLS certificate that is not verified" in listed(earlier, "n1").failure.words
+    assert "cannot use ca_file" in listed(emulated.provider(ca_file=str(tmp_path / "none")), "n1").failure.words
+    assert "TLS certificate that is not verified" in listed(earlier, "n1").failure.words
+
+
+def test_corrected_settings_work_at_once_while_the_provider_from_before_the_reload_lives(emulated, tmp_path):
+    (tmp_path / "wrong").write_text("another")
+    earlier = emulated.provider(password_file=str(tmp_path / "wrong"))
+    assert states(earlier) == {"n1": "unknown", "n2": "unknown", "n3": "unknown"}
+    assert states(emulated.provider()) == {"n1": "gone", "n2": "gone", "n3": "gone"}
+
+
+@only_redfish
 def test_one_of_many_systems_is_never_guessed(emulated):
     failure = failure_of(emulated.provider(nodes="n1", system=None).launch, request("n1"))
     assert (failure.kind, "set `system`" in failure.words) == ("config", True)
@@ -101,6 +117,7 @@ def test_the_console_is_the_system_event_log(emulated):
     assert "Uncorrectable ECC" in provider.console("n1")
 
 
+@pytest.mark.slow
 def test_the_unchanged_emulator_with_its_slow_power_is_waited_for(tmp_path):
     port, config = support.free_ports(1), tmp_path / "emulator.conf"
     config.write_text(f"SUSHY_EMULATOR_STATE_DIR = {str(tmp_path)!r}\n")

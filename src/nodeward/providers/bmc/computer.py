@@ -25,12 +25,12 @@ class Computer:
         self._shutdown_refused = False
 
     def is_sound(self) -> bool:
-        last, patience = self.line.last, self._table.listing_wait
+        last, patience = self.line.last(self.bmc), self._table.listing_wait
         prompt = last is None or (isinstance(last.answer, Power) and last.ended - last.began <= patience)
         return prompt and self.line.busy_for() < patience
 
     def is_due(self) -> bool:
-        last = self.line.last
+        last = self.line.last(self.bmc)
         return not self.retrying and last is not None and time.monotonic() >= last.ended + self._retry_wait
 
     def watch(self, since: float, place: threading.Semaphore) -> None:
@@ -43,9 +43,9 @@ class Computer:
             place.release()
 
     def seen(self, since: float) -> Power | Failure:
-        if answer := self.line.since(since):
+        if answer := self.line.since(self.bmc, since):
             return answer
-        if (last := self.line.last) and isinstance(last.answer, Failure):
+        if (last := self.line.last(self.bmc)) and isinstance(last.answer, Failure):
             return last.answer
         words = f"is unreachable or slow: no answer within listing_wait ({self._table.listing_wait:g}s)"
         return self.bmc.error(ErrorClass.TRANSIENT, words).failure
@@ -162,7 +162,7 @@ class Computer:
             return self.bmc.power()
 
     def _read(self, since: float, read: Callable[[], Power]) -> Power | Failure:
-        return self.line.read(since, self._table.spacing, lambda: self._answer(read))
+        return self.line.read(self.bmc, since, self._table.spacing, lambda: self._answer(read))
 
     def _answer(self, read: Callable[[], Power]) -> Power | Failure:
         try:

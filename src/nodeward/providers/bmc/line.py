@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from nodeward.plugin import Failure, Restart
-from nodeward.providers.bmc.protocol import Power
+from nodeward.providers.bmc.protocol import Bmc, Power
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,11 @@ class _Reading:
 
 
 class Line:
-    """Gives one BMC one command at a time, in order of asking, and shares each reading with all who wait for one."""
+    """Gives one BMC one command at a time, in order of asking, and shares each reading with all who wait for one.
+
+    A failure is shared only among the callers of one `Bmc` object. Another may have other settings, such as the
+    corrected password or `ca_file` of a reload, and so must try for itself.
+    """
 
     def __init__(self) -> None:
         self.changing = threading.Lock()
@@ -28,14 +32,20 @@ class Line:
         self.ending = threading.Lock()
         self.last_launch: tuple[str, Restart | None] | None = None
         """The token and kind of the last that succeeded, so that a repeat of it restarts nothing."""
-        self.last: _Reading | None = None
+        self._power: _Reading | None = None
+        self._failures: WeakKeyDictionary[Bmc, _Reading] = WeakKeyDictionary()
         self._changed = threading.Condition()
         self._queue: deque[object] = deque()
         self._free_at = 0.0
         self._busy_since: float | None = None
 
-    def since(self, moment: float) -> Power | Failure | None:
-        last = self.last
+    def last(self, bmc: Bmc) -> _Reading | None:
+        """Returns the later of the last power state that anyone read and the last failure of `bmc`."""
+        readings = filter(None, (self._failures.get(bmc), self._power))
+        return max(readings, key=lambda reading: reading.began, default=None)
+
+    def since(self, bmc: Bmc, moment: float) -> Power | Failure | None:
+        last = self.last(bmc)
         return last.answer if last and last.began >= moment else None
 
     def busy_for(self) -> float:
@@ -62,20 +72,25 @@ class Line:
                 self._queue.remove(ticket)
                 self._changed.notify_all()
 
-    def read(self, since: float, spacing: float, ask: Callable[[], Power | Failure]) -> Power | Failure:
+    def read(self, bmc: Bmc, since: float, spacing: float, ask: Callable[[], Power | Failure]) -> Power | Failure:
         """Asks only if nobody else has begun to since that moment."""
-        with self.turn(spacing, lambda: self.since(since)) as needed:
+        with self.turn(spacing, lambda: self.since(bmc, since)) as needed:
             if needed:
                 began = time.monotonic()
                 answer = ask()
-                self.last = _Reading(began, time.monotonic(), answer)
-            assert self.last
-            return self.last.answer
+                reading = _Reading(began, time.monotonic(), answer)
+                if isinstance(answer, Failure):
+                    self._failures[bmc] = reading
+                else:
+                    self._power = reading
+            last = self.last(bmc)
+            assert last
+            return last.answer
 
-    def await_reading(self, moment: float, patience: float) -> None:
+    def await_reading(self, bmc: Bmc, moment: float, patience: float) -> None:
         """Returns when there is one that began after `moment`, or when a command has outlasted `patience`."""
         with self._changed:
-            while self.since(moment) is None and (left := patience - self.busy_for()) > 0:
+            while self.since(bmc, moment) is None and (left := patience - self.busy_for()) > 0:
                 self._changed.wait(left)
 
 

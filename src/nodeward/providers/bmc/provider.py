@@ -81,7 +81,7 @@ class BmcProvider(Provider):
         _in_background(self._watch, due, began, self._retry_places)
         self._watch(sound, began, self._listing_places)
         for computer in sound:
-            computer.line.await_reading(began, self.settings.listing_wait)
+            computer.line.await_reading(computer.bmc, began, self.settings.listing_wait)
         return [self._instance(node, computer.seen(began)) for node, computer in self._computers.items()]
 
     @staticmethod
