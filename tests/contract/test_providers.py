@@ -33,7 +33,7 @@ def test_no_provider_is_left_out():
 
 
 @pytest.fixture(scope="module")
-def lab_socket():
+def lab_socket(real_slurm):
     # Not pytest's own folder, whose path is too long for a socket.
     with tempfile.TemporaryDirectory(prefix="lab-") as folder:
         lab = Lab(Path(folder))
@@ -72,10 +72,12 @@ class _OnBmcs(ProviderContract):
             yield make
 
 
+@pytest.mark.slow
 class TestRedfish(_OnBmcs):
     kind = "redfish"
 
 
+@pytest.mark.usefixtures("real_ipmi")
 class TestIpmi(_OnBmcs):
     kind = "ipmi"
 
@@ -83,7 +85,7 @@ class TestIpmi(_OnBmcs):
 @on_one_worker
 class TestOpenStack(ProviderContract):
     @pytest.fixture
-    def make_provider(self, pytestconfig, tmp_path):
+    def make_provider(self, pytestconfig, tmp_path, real_openstack):
         with contextlib.closing(Project(shared_stack(pytestconfig), tmp_path)) as project:
             yield lambda: project.provider(poll=0.3)
 
@@ -106,6 +108,7 @@ def aws(tmp_path_factory):
             yield table, tomllib.loads(layout.config.read_text())["id"]
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("aws-contract")
 class TestEc2(ProviderContract):
     @pytest.fixture
@@ -114,6 +117,7 @@ class TestEc2(ProviderContract):
         return maker(Ec2Provider, aws[0] | {"launch_template": "cpu"}, offering, aws[1])
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("aws-contract")
 class TestAsg(ProviderContract):
     @pytest.fixture

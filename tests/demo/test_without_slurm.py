@@ -81,7 +81,7 @@ def test_the_script_simulates_when_slurm_cannot_be_installed(script):
 
 
 @needs_user_namespaces
-def test_the_script_simulates_when_namespaces_are_denied_and_sudo_refuses(script):
+def test_the_script_simulates_when_namespaces_are_denied_and_sudo_refuses(script, real_slurm):
     sudo = script.with_name("sudo")
     sudo.write_text("#!/bin/sh\necho 'sudo: a password is required' >&2\nexit 1\n")
     sudo.chmod(0o755)

@@ -4,7 +4,8 @@ import pytest
 
 from nodeward.doctor import examine, gres_checks, reading
 from nodeward.doctor.evidence import Evidence
-from tests.doctor.support import causes, commands, named, shared
+from tests.doctor.support import causes, commands, named
+from tests.shared import shared
 
 HEAD = "ClusterName=c\nSlurmctldHost=head\nGresTypes=gpu,mps\nPartitionName=p Nodes=ALL\n"
 POWER = "ResumeProgram=/r\nSuspendProgram=/s\nNodeName=c[1-2] State=CLOUD\n"

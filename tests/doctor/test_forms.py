@@ -9,7 +9,8 @@ from email.message import EmailMessage
 import pytest
 
 from nodeward.doctor import examine, limits
-from tests.doctor.support import AT, SAMPLES, causes, diagnose, log, named, shared
+from tests.doctor.support import AT, SAMPLES, causes, diagnose, log, named
+from tests.shared import shared
 
 STORY = f"""\
 Dear list,

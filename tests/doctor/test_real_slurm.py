@@ -92,7 +92,7 @@ class Site:
 
 
 @pytest.fixture(scope="module")
-def site():
+def site(real_slurm):
     # Not pytest's own folder, whose path is too long for a socket.
     with tempfile.TemporaryDirectory(prefix="lab-") as folder:
         cluster = Cluster(Path(folder), Options(nodes=2, daemon=False, slurm_conf=SLURM_CONF))

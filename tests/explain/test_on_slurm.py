@@ -4,6 +4,8 @@ import json
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from tests.waiting import wait_for
 
 
@@ -41,6 +43,7 @@ def test_why_follows_a_job_and_a_node_and_a_changed_slurm_conf_is_noticed(lab):
     cluster.fault("clear")
 
 
+@pytest.mark.newer_slurm
 def test_a_name_that_booted_without_its_gpus_is_cured_before_any_job_meets_the_remembered_count(lab):
     cluster = lab(config="pools.gpu.keep_failed = 0")
     cluster.fault("no-gpu", count=1, node="gpu-1")

@@ -17,7 +17,7 @@ pools.cpu.keep_failed = 0
 
 
 @pytest.fixture
-def lab(request):
+def lab(request, real_gridengine):
     request.node.clusters = []
 
     def up(config="", *, agent=False, **options):

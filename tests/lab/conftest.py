@@ -8,10 +8,6 @@ from nodeward.lab.layout import Options
 from tests.lab.cluster import Cluster
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "aws: runs on the lab's stand-in for AWS")
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
     """Every scenario ends by checking every promise, and one that fails shows the logs."""
@@ -27,7 +23,7 @@ def pytest_runtest_call(item):
 
 
 @pytest.fixture
-def lab(request):
+def lab(request, real_slurm):
     """Starts labs. Parametrise it indirectly to choose their provider."""
     request.node.clusters = []
     defaults = {"provider": getattr(request, "param", "local"), "boot": 1.5, "boot_timeout": 60.0, "idle": 3.0}

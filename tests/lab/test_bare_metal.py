@@ -9,7 +9,10 @@ import pytest
 from nodeward.core.problem import BadInput
 from tests.waiting import wait_for
 
-both_providers = pytest.mark.parametrize("provider", ["redfish", "ipmi"])
+both_providers = pytest.mark.parametrize("provider", ["redfish", pytest.param("ipmi", marks=pytest.mark.ipmi)])
+ipmi_as_a_repeat = pytest.mark.parametrize(
+    "provider", ["redfish", pytest.param("ipmi", marks=[pytest.mark.ipmi, pytest.mark.thorough])]
+)
 RESUME_TIMEOUT = 15
 
 SITE_PROGRAM = """
@@ -70,7 +73,7 @@ def test_jobs_power_nodes_on_and_idleness_off_but_a_drained_node_stays_on_past_s
     cluster.wait_at_rest()
 
 
-@both_providers
+@ipmi_as_a_repeat
 def test_a_dead_bmc_and_a_wrong_password_name_their_nodes_delay_no_other_and_heal(lab, provider):
     cluster = lab(provider=provider, nodes=3)
     with pytest.raises(BadInput, match="this lab is bare metal"):
@@ -94,7 +97,7 @@ def test_a_dead_bmc_and_a_wrong_password_name_their_nodes_delay_no_other_and_hea
     cluster.wait_at_rest()
 
 
-@both_providers
+@ipmi_as_a_repeat
 def test_a_node_that_never_joins_is_rebooted_power_cycled_and_then_held_on_until_released(lab, provider):
     cluster = lab(provider=provider, nodes=2, boot_timeout=6.0, config='pools.gpu.boot_timeout = "2m"')
     cluster.fault("no-join", node="cpu-1")

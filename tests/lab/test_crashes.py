@@ -25,6 +25,7 @@ def delete_state(cluster):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
+@pytest.mark.newer_slurm
 def test_the_daemon_is_killed_again_and_again_during_a_burst(lab):
     cluster = lab()
     jobs = burst(cluster)
@@ -44,6 +45,7 @@ def test_hooks_missed_while_the_daemon_was_down_lose_nothing(lab):
     finish_cleanly(cluster, jobs)
 
 
+@pytest.mark.newer_slurm
 def test_lost_launch_replies_double_nothing_even_while_the_listing_lags(lab):
     # With the agent, a machine could not join until a listing had given its address.
     cluster = lab(config='providers.lab.listing_lag = "5m"\npools.cpu.agent.enabled = false')
@@ -57,6 +59,7 @@ def test_lost_launch_replies_double_nothing_even_while_the_listing_lags(lab):
     finish_cleanly(cluster, jobs)
 
 
+@pytest.mark.newer_slurm
 def test_a_state_file_deleted_during_a_burst_is_rebuilt_from_the_tags(lab):
     cluster = lab()
     jobs = burst(cluster)
@@ -82,6 +85,7 @@ def test_a_state_file_deleted_under_a_running_daemon_is_written_again(lab):
     finish_cleanly(cluster, jobs)
 
 
+@pytest.mark.newer_slurm
 def test_slurmctld_restarts_during_a_burst(lab):
     cluster = lab()
     jobs = burst(cluster)
@@ -90,7 +94,7 @@ def test_slurmctld_restarts_during_a_burst(lab):
     finish_cleanly(cluster, jobs)
 
 
-@pytest.mark.parametrize("how", ["restart", "reconfigure"])
+@pytest.mark.parametrize("how", ["restart", pytest.param("reconfigure", marks=pytest.mark.thorough)])
 def test_names_that_were_once_closed_still_get_jobs_after_slurmctld_rereads_its_state(lab, how):
     cluster = lab(nodes=2)
     cluster.run("scontrol", "update", "nodename=cpu-[1-2]", "state=down", "reason=for a moment")
@@ -104,6 +108,7 @@ def test_names_that_were_once_closed_still_get_jobs_after_slurmctld_rereads_its_
     cluster.wait_completed(cluster.submit("-N2"), limit=60)
 
 
+@pytest.mark.newer_slurm
 def test_nothing_ends_while_slurmctld_is_frozen_for_longer_than_every_timeout(lab):
     cluster = lab(boot=3.0, boot_timeout=25.0, idle=6.0, config='scheduler.timeout = "3s"')
     cluster.wait_completed(cluster.submit("-p", "gpu", "--exclusive"))

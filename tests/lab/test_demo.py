@@ -31,7 +31,7 @@ def left_behind(folder):
     return found
 
 
-def test_the_demo_tells_its_whole_story_and_leaves_nothing(tmp_path):
+def test_the_demo_tells_its_whole_story_and_leaves_nothing(tmp_path, real_slurm):
     with demo(tmp_path) as run:
         told = run.communicate()[0]
     assert run.returncode == 0, told
@@ -39,7 +39,7 @@ def test_the_demo_tells_its_whole_story_and_leaves_nothing(tmp_path):
     assert not left_behind(tmp_path)
 
 
-def test_a_terminated_demo_takes_its_lab_down(tmp_path):
+def test_a_terminated_demo_takes_its_lab_down(tmp_path, real_slurm):
     with demo(tmp_path) as run:
         assert any("Submitted" in line for line in run.stdout)
         assert left_behind(tmp_path)

@@ -9,13 +9,24 @@ from tests.waiting import wait_for
 
 KEEP_NONE = 'pools.cpu.keep_failed = 0\npools.gpu.keep_failed = 0\npools.gpu.boot_timeout = "90s"'
 AWS = ("ec2", "asg")
-on_every_cloud = pytest.mark.parametrize(
-    "lab", ["local", *(pytest.param(provider, marks=pytest.mark.aws) for provider in AWS)], indirect=True
-)
+FAULTS = {
+    "transient": {"count": 2},
+    "capacity": {"offering": 1},
+    "late-failure": {"count": 2},
+    "throttled": {"count": 2},
+}
+
+
+def case(provider, *values, repeat=False, newer_slurm=True):
+    """Returns the parameters of a scenario on one provider, with the markers of its tiers."""
+    marks = {"aws": provider in AWS, "thorough": repeat, "newer_slurm": newer_slurm and provider not in AWS}
+    return pytest.param(provider, *values, marks=[getattr(pytest.mark, name) for name in marks if marks[name]])
+
+
 # ReturnToService is Slurm's business, so one provider is enough for its second value.
 on_every_cloud_and_return_to_service = pytest.mark.parametrize(
     ("lab", "return_to_service"),
-    [("local", 0), ("local", 2), *(pytest.param(provider, 0, marks=pytest.mark.aws) for provider in AWS)],
+    [case("local", 0), case("local", 2), *(case(provider, 0, repeat=True) for provider in AWS)],
     indirect=["lab"],
 )
 
@@ -30,18 +41,17 @@ def when(event):
     return datetime.fromisoformat(event["at"]).timestamp()
 
 
-@on_every_cloud
 @pytest.mark.parametrize(
-    "fault",
+    ("lab", "kind"),
     [
-        {"kind": "transient", "count": 2},
-        {"kind": "capacity", "offering": 1},
-        {"kind": "late-failure", "count": 2},
-        {"kind": "throttled", "count": 2},
+        *(case(provider, kind) for kind in ("transient", "capacity") for provider in ("local", *AWS)),
+        *(case("local", kind, newer_slurm=False) for kind in ("late-failure", "throttled")),
+        *(case(provider, kind, repeat=True) for kind in ("late-failure", "throttled") for provider in AWS),
     ],
-    ids=lambda fault: fault["kind"],
+    indirect=["lab"],
 )
-def test_sbatch_and_srun_never_notice_a_launch_that_is_tried_again(lab, fault):
+def test_sbatch_and_srun_never_notice_a_launch_that_is_tried_again(lab, kind):
+    fault = {"kind": kind, **FAULTS[kind]}
     cluster = lab(idle=1.0, config='policy.capacity_rest = "2s"')
     cluster.fault(**fault)
     (batch,) = cluster.wait_completed(cluster.submit())
@@ -106,8 +116,14 @@ def test_a_proven_image_that_goes_bad_costs_one_wave(lab, return_to_service):
     cluster.wait_at_rest()
 
 
-@on_every_cloud
-@pytest.mark.parametrize("kind", ["quota", "config"])
+@pytest.mark.parametrize(
+    ("lab", "kind"),
+    [
+        *(case("local", "quota"), case("asg", "quota"), case("ec2", "quota", repeat=True)),
+        *(case("local", "config"), case("ec2", "config"), case("asg", "config", repeat=True)),
+    ],
+    indirect=["lab"],
+)
 def test_a_quota_or_config_error_is_shown_in_the_providers_words_and_is_not_retried_hot(lab, kind):
     cluster = lab(config='policy.first_probe = "10m"\npolicy.max_probe = "30m"\npolicy.quota_rest = "10m"')
     words = cluster.words_for(kind)

@@ -12,7 +12,7 @@ def nodeward(*arguments, cwd=None):
     return subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=cwd)
 
 
-def test_a_lab_in_a_long_path_with_spaces_runs_jobs_takes_faults_and_goes_down(tmp_path):
+def test_a_lab_in_a_long_path_with_spaces_runs_jobs_takes_faults_and_goes_down(tmp_path, real_slurm):
     folder = tmp_path / ("my lab " + "x" * 100)
     up = nodeward("lab", "up", folder, "--nodes", "2", "--boot", "1 s", "--boot-timeout", "20s", "--idle", "10 min")
     try:
@@ -45,7 +45,7 @@ def test_a_lab_in_a_long_path_with_spaces_runs_jobs_takes_faults_and_goes_down(t
     assert "is down" in nodeward("lab", "run", folder, "--", "true").stderr
 
 
-def test_a_folder_with_other_files_is_not_taken_for_a_lab(tmp_path):
+def test_a_folder_with_other_files_is_not_taken_for_a_lab(tmp_path, real_slurm):
     (tmp_path / "thesis.tex").write_text("years of work")
     for verb in ("up", "down", "machines"):
         refused = nodeward("lab", verb, tmp_path)

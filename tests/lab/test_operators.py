@@ -2,12 +2,15 @@
 
 import time
 
+import pytest
+
 from nodeward.sim.record import Window
 from tests.waiting import wait_for
 
 WORDS = "Not responding to ping, see ticket 42 [fan?] a=b"
 
 
+@pytest.mark.newer_slurm
 def test_a_node_that_a_person_drained_is_left_alone_reason_and_all(lab):
     cluster = lab(config='policy.capacity_rest = "10m"')
     job = cluster.submit("-w", "cpu-1", until="drained")

@@ -11,7 +11,7 @@ from tests.waiting import wait_for
 QUICK_TO_NOTICE = "SlurmdTimeout=15"
 
 
-@pytest.mark.parametrize("return_to_service", [0, 2])
+@pytest.mark.parametrize("return_to_service", [0, pytest.param(2, marks=pytest.mark.thorough)])
 def test_a_failed_check_is_in_sinfo_within_seconds_the_machine_is_held_and_the_job_runs_elsewhere(
     lab, return_to_service
 ):

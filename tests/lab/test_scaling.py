@@ -2,9 +2,12 @@
 
 import time
 
+import pytest
+
 from tests.waiting import wait_for
 
 
+@pytest.mark.newer_slurm
 def test_from_zero_eight_small_jobs_and_a_wide_one_run_and_then_everything_ends(lab):
     cluster = lab()
     assert cluster.machines() == []

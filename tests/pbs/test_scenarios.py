@@ -3,8 +3,12 @@
 import threading
 import time
 
+import pytest
+
 from nodeward.sim.record import Window
 from tests.waiting import wait_for
+
+pytestmark = pytest.mark.slow
 
 # Each round starts from no machines: the jobs, how many of them and of their tasks run, and the machines that takes.
 ROUNDS = {

@@ -3,7 +3,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -11,10 +10,10 @@ from nodeward.core.problem import BadInput
 from nodeward.replay import plot, source
 from nodeward.replay.trace import Flaw
 from tests.replay.support import config_text, swf_row
+from tests.shared import shared
 
 TRACE = swf_row(0, 100, 4) + swf_row(200, 50, 4) + swf_row(1000, 30, 8) + swf_row(9, -1, 1) + swf_row(9, 5, 400)
 SURE = ("--boot=1m", "--launch-failures=0", "--boot-failures=0%")
-PUBLIC = Path(__file__).parents[3] / "shared/traces"
 
 
 @pytest.fixture
@@ -87,11 +86,10 @@ def test_a_plot_that_cannot_be_made_is_refused(tmp_path, monkeypatch, name, word
         plot.require_possible(tmp_path / name)
 
 
-@pytest.mark.skipif(not PUBLIC.exists(), reason="the public traces are not here")
 @pytest.mark.parametrize(
     ("name", "rows", "empty"), [("hpc2n.swf", 3170, 25), ("NASA-iPSC-1993-3.1-cln.swf.gz", 18239, 173)]
 )
 def test_every_row_of_a_public_trace_is_accounted_for(name, rows, empty):
-    trace = source.read(PUBLIC / name, None)
+    trace = source.read(shared(f"traces/{name}"), None)
     assert len(trace.rows) == rows - empty
     assert {flaw: tally.count for flaw, tally in trace.left_out.items()} == {Flaw.NO_RUN_TIME: empty}

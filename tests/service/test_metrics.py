@@ -55,12 +55,12 @@ def test_a_budget_shows_as_a_share_and_never_as_money(scraped):
     assert not {sample.value for sample in ours(scraped)} & {4936, 1234, 0.4321}
 
 
-def test_promtool_finds_no_fault_in_the_metrics(scraped):
+def test_promtool_finds_no_fault_in_the_metrics(scraped, real_prometheus):
     done = subprocess.run(["promtool", "check", "metrics"], input=scraped, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_the_printed_rules_pass_promtools_check_and_fire_when_they_should(folder):
+def test_the_printed_rules_pass_promtools_check_and_fire_when_they_should(folder, real_prometheus):
     (folder.path / "rules.yml").write_text(folder.run("render", "--alert-rules").stdout)
     (folder.path / "cases.yml").write_text((HERE / "rule_cases.yml").read_text())
     for words in (("check", "rules", "rules.yml"), ("test", "rules", "cases.yml")):

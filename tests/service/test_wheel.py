@@ -19,7 +19,7 @@ from nodeward.core.problem import Problem
 from nodeward.lab.lab import Lab
 from tests.waiting import wait_for
 
-pytestmark = pytest.mark.xdist_group("wheel")
+pytestmark = [pytest.mark.xdist_group("wheel"), pytest.mark.slow]
 CHECKOUT = Path(__file__).parents[2]
 PROMETHEUS = "127.0.0.1:9090"
 """On the lab's own loopback."""
@@ -60,7 +60,7 @@ def wheel(place):
 
 
 @pytest.fixture(scope="module")
-def lab(place, wheel):
+def lab(place, wheel, real_slurm):
     """The words that run a command in it."""
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=place)
     pip = (sys.executable, "-m", "pip", "--python", place / "venv/bin/python")
@@ -81,7 +81,7 @@ def test_the_wheel_holds_every_file_of_the_package_and_nothing_else(wheel):
     assert packed == {str(path.relative_to(source)) for path in files}
 
 
-def test_the_installed_wheel_runs_a_job_is_scraped_and_then_logs_nothing(place, lab):
+def test_the_installed_wheel_runs_a_job_is_scraped_and_then_logs_nothing(place, lab, real_prometheus):
     inside = Lab(place / "lab")
 
     def value(query):

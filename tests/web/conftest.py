@@ -15,7 +15,7 @@ def folder():
 
 
 @pytest.fixture
-def page():
+def page(real_chromium):
     """A tab in Debian's Chromium. A script error or a breach of the content policy fails the test."""
     program = shutil.which("chromium")
     assert program, "these tests need Debian's chromium, which scripts/test installs"

@@ -17,7 +17,7 @@ HOSTILE = "=1+1 <img src=x onerror=alert(1)><b id=planted>bold</b>"
 
 
 @pytest.fixture
-def lab():
+def lab(real_slurm):
     folder = Path(tempfile.mkdtemp(prefix="lab-"))
     config = '[budget]\nhourly = 50.0\n[policy]\nmax_probe = "5s"\n[pools.cpu]\nkeep_failed = 0'
     cluster = Cluster(folder, Options(boot=1.5, boot_timeout=60.0, idle=600.0, config=config))
