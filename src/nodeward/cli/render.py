@@ -1,5 +1,6 @@
 """`nodeward render`."""
 
+import sys
 from enum import StrEnum
 from typing import Annotated
 
@@ -47,6 +48,8 @@ def render(
         if obstacle := site.scheduler.render_obstacle():
             raise Problem(f"{obstacle.summary}. Nothing was written; {obstacle.fix}")
         rendered.write(files, site.config.id)
+    for caveat in site.scheduler.caveats():
+        print(f"Warning: {caveat.summary}; {caveat.fix}.", file=sys.stderr)
     if as_json:
         print_json({"files": [{"path": str(f.path), "text": f.text, "program": f.program} for f in files]})
     elif write:

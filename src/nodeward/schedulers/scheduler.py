@@ -138,6 +138,10 @@ class Scheduler(ABC):
         """Says why `render --write` must refuse, if a file that is not ours is in its way."""
         return None
 
+    def caveats(self) -> list[Finding]:
+        """Settings that the rendered files cannot honour in full. They never stop the daemon."""
+        return []
+
     def timers(self) -> list[Timers]:
         """As they are once our lines are in force. Only a scheduler that saves power has any."""
         return []

@@ -18,7 +18,7 @@ from nodeward.schedulers.pbs import jobs, records
 from nodeward.schedulers.pbs.limits import Limits
 from nodeward.schedulers.pbs.records import Record
 from nodeward.schedulers.pbs.server import PbsCommands, Server
-from nodeward.schedulers.pbs.settings import PbsTable, require_spare_placeholder
+from nodeward.schedulers.pbs.settings import PbsTable, require_usable_names
 from nodeward.schedulers.scheduler import Scheduler, SchedulerError
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ class Pbs(HostScheduler):
 
     def __init__(self, settings: PbsTable, spec: Spec) -> None:
         super().__init__(spec)
-        require_spare_placeholder(settings, spec)
+        require_usable_names(settings, spec, self.product)
         self.settings = settings
         self.commands = PbsCommands(settings, self.product)
 

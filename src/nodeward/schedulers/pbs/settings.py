@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, StrictBool, StrictInt, StringConstra
 from nodeward.config.values import FullPath, Name, Positive, Table, Text
 from nodeward.core.problem import BadInput
 from nodeward.core.spec import Spec
+from nodeward.schedulers import reserved
 from nodeward.schedulers.host_scheduler import HostSchedulerTable
 
 # These become parts of qmgr commands, which have no way to escape a character.
@@ -78,7 +79,11 @@ class OpenPbsPoolTable(Table):
     """A queue that the nodes belong to. Its jobs run only on its nodes, and other jobs never do."""
 
 
-def require_spare_placeholder(table: PbsTable, spec: Spec) -> None:
+def require_usable_names(table: PbsTable, spec: Spec, product: str) -> None:
+    names = {f"pools.{pool.name}.nodes": pool.nodes for pool in spec.pools.values()}
+    for key, nodes in (names | {"scheduler.placeholder": (table.placeholder,) if table.placeholder else ()}).items():
+        numbers = {node: "a number of nodes" for node in nodes if node.isdecimal()}
+        reserved.refuse(key, nodes, product, {"all": "a keyword", "default": "a keyword"} | numbers)
     if pool := spec.pool_of.get(table.placeholder_name):
         raise BadInput(
             f"scheduler.placeholder: {table.placeholder_name} is a node of pool {pool.name}; "

@@ -65,6 +65,9 @@ class Slurm(Scheduler):
     def render_obstacle(self) -> Finding | None:
         return rendered.obstacle(self.render(), self._spec.cluster_id, self._all.table.conf)
 
+    def caveats(self) -> list[Finding]:
+        return list(render.caveats(self._spec))
+
     def check(self) -> list[Finding]:
         return check.Check(self._all, self._spec, self._commands).findings()
 

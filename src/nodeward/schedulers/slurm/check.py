@@ -48,7 +48,7 @@ class Check:
         once: dict[str, Flaw] = {}
         for flaw in flaws:
             once.setdefault(flaw.summary, flaw)
-        return changes.findings(once.values())
+        return [*render.caveats(self._spec), *changes.findings(once.values())]
 
     def timers(self) -> list[Timers]:
         return timers.table(self._spec, self._layout) if self._layout and not self._obstacle else []

@@ -2,13 +2,14 @@
 
 import math
 import sys
+from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
 
 from nodeward.core.spec import Pool, Spec
 from nodeward.hooks.slurm import fold
 from nodeward.schedulers import rendered
-from nodeward.schedulers.scheduler import RenderedFile
+from nodeward.schedulers.scheduler import Finding, RenderedFile
 from nodeward.schedulers.slurm.settings import SlurmSettings
 
 HOOKS = {
@@ -43,9 +44,23 @@ def partitions(settings: SlurmSettings, spec: Spec) -> dict[str, list[Pool]]:
 
 def resume_timeout(spec: Spec, pools: list[Pool]) -> int:
     """Only a safety net for when the daemon is down, so it outlasts all that the daemon may try."""
-    tries = spec.policy.breaker_after + 1
-    longest = max(pool.patience + tries * pool.boot_timeout for pool in pools)
-    return min(math.ceil(longest) + 60, _LONGEST_TIMER)
+    return min(max(_wanted_timeout(spec, pool) for pool in pools), _LONGEST_TIMER)
+
+
+def _wanted_timeout(spec: Spec, pool: Pool) -> int:
+    return math.ceil(pool.patience + (spec.policy.breaker_after + 1) * pool.boot_timeout) + 60
+
+
+def caveats(spec: Spec) -> Iterator[Finding]:
+    """Name each pool whose ResumeTimeout is cut. It is a problem if even one boot, or the patience, does not fit."""
+    for pool in spec.pools.values():
+        if (wanted := _wanted_timeout(spec, pool)) > _LONGEST_TIMER:
+            summary = (
+                f"pool {pool.name} needs a ResumeTimeout of {wanted} s for its boot_timeout and patience, but Slurm "
+                f"allows {_LONGEST_TIMER} s, so Slurm gives up on a starting node and its job after about 18 hours"
+            )
+            fix = f"lower pools.{pool.name}.boot_timeout, pools.{pool.name}.patience or policy.breaker_after"
+            yield Finding(summary, fix, problem=max(pool.boot_timeout, pool.patience) > _LONGEST_TIMER)
 
 
 def suspend_timeout(spec: Spec) -> int:
