@@ -30,5 +30,6 @@ if __name__ == "__main__":
         "own job": lambda: client.get("/v1/why", subject="7"),
         "other job": lambda: client.get("/v1/why", subject="8"),
         "command": lambda: client.post("/v1/command", verb="pause", user="root"),
+        "reload": lambda: client.post("/v1/reload"),
     }
     print(json.dumps({name: answer(ask) for name, ask in requests.items()}))

@@ -170,6 +170,7 @@ def test_anyone_reads_the_status_and_only_operators_do_more(folder, start, opera
             "own job": "allowed",
             "events": more,
             "command": more,
+            "reload": more,
         }
         commands = [event["text"] for event in Client(folder.socket).get("/v1/events") if event["kind"] == "command"]
         assert [text.endswith("by nobody") for text in commands] == [True] * allowed

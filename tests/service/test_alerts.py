@@ -3,6 +3,7 @@ import json
 import signal
 import socket
 import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -248,3 +249,14 @@ def test_a_dry_run_sends_nothing(folder, receiver, start):
         before = status(folder)["read_at"]
         eventually(lambda before=before: status(folder)["read_at"] != before)
     assert (receiver.tries, (folder.state_file.parent / saved.FILE).exists()) == (0, False)
+
+
+@pytest.mark.parametrize(("step", "limit", "dropped"), [(86400, "1h", 0), (-86400, "200ms", 1)])
+def test_a_clock_step_neither_drops_a_message_early_nor_keeps_it_for_ever(
+    folder, receiver, monkeypatch, step, limit, dropped
+):
+    folder.write(top=receiver.table(f'give_up_after = "{limit}"'))
+    receiver.code, real = 503, time.time
+    monkeypatch.setattr(time, "time", lambda: real() + (step if receiver.tries else 0))
+    daemon = deliver(folder, [trouble("a")], lambda d: d.tally.dropped_alerts or (not dropped and receiver.tries > 2))
+    assert daemon.tally.dropped_alerts == dropped

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from nodeward.cli import locate
 from nodeward.cli.options import ConfigOption
 from nodeward.config import file
 from nodeward.daemon import history
@@ -13,5 +14,5 @@ from nodeward.daemon.store import STATE_FILE
 
 def backup(target: Annotated[Path, typer.Argument(help="The file to write.")], config: ConfigOption = None) -> None:
     """Copy the state to a file, whether or not the daemon is running."""
-    history.back_up(file.read(file.locate(config)).state_dir / STATE_FILE, target)
+    history.back_up(locate.whereabouts(file.locate(config)).state_dir / STATE_FILE, target)
     print(f"wrote {target}")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+from nodeward.cli import locate
 from nodeward.config import file
 from nodeward.core.problem import BadInput, Problem
 
@@ -18,12 +19,13 @@ class NotRunning(Problem):
 
 
 class Client:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, timeout: float = _TIMEOUT) -> None:
         self._path = path
+        self._timeout = timeout
 
     @staticmethod
-    def of(config: Path | None) -> "Client":
-        return Client(file.socket_in(file.locate(config)))
+    def of(config: Path | None, timeout: float = _TIMEOUT) -> "Client":
+        return Client(locate.socket_path(file.locate(config)), timeout)
 
     def get(self, route: str, **query: object) -> Any:
         given = {key: value for key, value in query.items() if value is not None}
@@ -36,10 +38,12 @@ class Client:
         connection = http.client.HTTPConnection("localhost")
         connection.sock = socket.socket(socket.AF_UNIX)
         try:
-            connection.sock.settimeout(_TIMEOUT)
+            connection.sock.settimeout(self._timeout)
             connection.sock.connect(str(self._path))
             connection.request(method, route, body)
             response = connection.getresponse()
+            if response.status == 404:
+                raise Problem("the daemon that is running is older than this command; restart the daemon")
             reply = json.loads(response.read())
             refusal = None if response.status == 200 else str(reply["error"])
         except (FileNotFoundError, ConnectionRefusedError):

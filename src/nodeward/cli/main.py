@@ -12,6 +12,7 @@ from nodeward.core.problem import Problem
 
 _MODULES = {
     "run": "run",
+    "reload": "reload",
     "init": "init",
     "check": "check",
     "render": "render",

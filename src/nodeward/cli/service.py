@@ -21,17 +21,21 @@ def alert_rules() -> str:
 
 def unit(site: Site) -> str:
     user = rights.daemons_user(site)
-    # -P, so that nothing is imported from the working folder.
-    words = (sys.executable, "-P", "-m", "nodeward", "run", "--config", str(site.path.absolute()))
-    command = " ".join(_quoted(word).replace("$", "$$") for word in words)
+    run, reload = (_command(site, name) for name in ("run", "reload"))
     template = Template((_SHARE / "nodeward.service").read_text(encoding="utf-8"))
-    text = template.substitute(user=user, command=command, site="\n".join(_site_lines(site)))
+    text = template.substitute(user=user, command=run, reload=reload, site="\n".join(_site_lines(site)))
     if site.config.scheduler["kind"] == "openpbs" and user != "root":
         rest = text[text.index("[Install]") :]
         return (
             f"{text[: text.index(_NO_SETUID)]}# No more than that: OpenPBS's commands run the setuid pbs_iff.\n\n{rest}"
         )
     return text
+
+
+def _command(site: Site, name: str) -> str:
+    # -P, so that nothing is imported from the working folder.
+    words = (sys.executable, "-P", "-m", "nodeward", name, "--config", str(site.path.absolute()))
+    return " ".join(_quoted(word).replace("$", "$$") for word in words)
 
 
 def _site_lines(site: Site) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """`nodeward why`."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -16,7 +17,12 @@ def why(
     as_json: JsonOption = False,
 ) -> None:
     """Say why a job waits, what a pool is doing, or all that has happened to a node."""
-    answer = Client.of(config).get("/v1/why", subject=subject)
+    client = Client.of(config)
+    answer = client.get("/v1/why", subject=subject)
+    if "asked_at" in answer:
+        print("Waiting for the daemon's next reading of the scheduler, since the job may be new.", file=sys.stderr)
+    while "asked_at" in answer:
+        answer = client.get("/v1/why", subject=subject, asked_at=answer["asked_at"])
     if as_json:
         print_json(answer)
         return

@@ -15,7 +15,7 @@ class AlertsTable(Table):
     retry: Wait = 5.0
     """Time before the second try. It doubles for each further one, up to five minutes."""
     give_up_after: Wait = 6 * 3600.0
-    """The age at which a message is dropped if a try fails."""
+    """How long a message may wait, since it arose or the daemon last started. Then a failed try drops it."""
 
     @field_validator("webhook_file", mode="before")
     @classmethod

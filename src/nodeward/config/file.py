@@ -1,6 +1,8 @@
 """Finds and reads the config file, however an editor saved it."""
 
 import codecs
+import difflib
+import hashlib
 import os
 import re
 import tomllib
@@ -18,6 +20,13 @@ MAX_BYTES = 4 * 1024 * 1024
 _TOO_DEEP = "nested far too deeply; no key needs more than 4 levels"
 _MOST_DOTS = 32
 _STRINGS_AND_COMMENTS = re.compile(r""""(?:[^"\\\n]|\\.)*"?|'[^'\n]*'?|#.*""")
+_LONGEST_LINE = 5000
+_ALIKE = 0.8
+"""Lets a key have one slip of the finger, and keeps `bin_dir` from passing for `state_dir`."""
+_QUOTES = "\"'\u2018\u2019\u201c\u201d"
+_TABLE = re.compile(rf"\s*\[+\s*[{_QUOTES}]?\w")
+_SETTING = re.compile(rf"[^\w#]*(?P<key>[\w-]{{5,12}})[\s=:{_QUOTES}]+(?P<path>/[^#{_QUOTES}]*)?")
+"""A key and its path, whatever is wrong with the signs around them."""
 _ODD_SPACES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None, "\x1a": None})
 
 
@@ -38,11 +47,45 @@ def read(path: Path) -> Config:
         return parse(_text(_bytes(path)))
 
 
-def socket_in(path: Path) -> Path:
+def whereabouts(path: Path) -> Whereabouts:
     """Checks only the keys that locate the daemon, so that it can be reached while the rest is wrong."""
     with blaming(path):
         table = _table(_text(_bytes(path)))
-        return checked(Whereabouts, {key: table[key] for key in Whereabouts.model_fields if key in table}).socket_path
+        return checked(Whereabouts, {key: table[key] for key in Whereabouts.model_fields if key in table})
+
+
+def salvage(path: Path) -> Whereabouts | None:
+    """Read the keys that locate the daemon line by line, from a file that may not be TOML.
+
+    Returns None if the defaults would be a guess, since another cluster's daemon may be there.
+    """
+    try:
+        text = _text(_bytes(path))
+    except BadInput:
+        text = ""
+    found: dict[str, Path] = {}
+    in_table = unreadable = False
+    for line in text.split("\n"):
+        in_table |= bool(_TABLE.match(line))
+        words = _SETTING.match(line[:_LONGEST_LINE])
+        if words is None:
+            continue
+        # Providers have a `socket` of their own.
+        keys = ["state_dir"] if in_table else ["state_dir", "socket"]
+        for key in difflib.get_close_matches(words["key"].lower(), keys, n=1, cutoff=_ALIKE):
+            if words["path"] and words["path"].rstrip().isprintable():
+                found.setdefault(key, Path(words["path"].rstrip()))
+            else:
+                unreadable = True
+    if found or path == DEFAULT_PATH or (not unreadable and re.search(r"(?m)^[ \t]*cluster[ \t]*=", text)):
+        return Whereabouts.model_validate(found)
+    return None
+
+
+def locator_address(path: Path) -> str:
+    """Return the name, in Linux's abstract namespace, at which this config's daemon says where it is."""
+    place = Path(os.path.realpath(path.parent), path.name)
+    return f"\0nodeward/{hashlib.sha256(os.fsencode(place)).hexdigest()}"
 
 
 def parse(text: str) -> Config:

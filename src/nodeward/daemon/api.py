@@ -1,14 +1,15 @@
 """The routes on the daemon's socket. They are internal: the commands are the public way in."""
 
 import asyncio
+import contextlib
 import json
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 from aiohttp import web
-from pydantic import TypeAdapter, ValidationError
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
 from nodeward.config import hostlist
 from nodeward.config.explain import choice_error
@@ -20,14 +21,16 @@ from nodeward.daemon import cost_report, evidence, periods, plan_report, report,
 from nodeward.daemon.access import Caller
 from nodeward.daemon.gates import Gate
 from nodeward.daemon.loop import Daemon
+from nodeward.daemon.reloads import Reloads
 from nodeward.daemon.waiting import in_thread, until
 
 Route = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _HEARTBEAT = 1.0
 _FRESH_READING = 10.0
-"""The longest wait for one. The commands give up after 20 s."""
+"""The longest that one request waits for one. The commands give up after 20 s, so `why` then asks again."""
 _LARGEST_REQUEST = 64 * 1024 * 1024
 """Room for a command that names every node."""
+_MOMENT = TypeAdapter(FiniteFloat)
 _COMMAND = TypeAdapter(Command)
 
 
@@ -42,8 +45,9 @@ _EVENT_QUERY = TypeAdapter(_EventQuery)
 
 
 class Api:
-    def __init__(self, daemon: Daemon) -> None:
+    def __init__(self, daemon: Daemon, reloads: Reloads) -> None:
         self._daemon = daemon
+        self._reloads = reloads
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[_explain], client_max_size=_LARGEST_REQUEST)
@@ -57,6 +61,8 @@ class Api:
                 web.get("/v1/logs", self._for_operators(self._logs)),
                 web.get("/v1/trial", self._for_operators(self._trial)),
                 web.post("/v1/command", self._for_operators(self._command)),
+                web.get("/v1/web", self._for_operators(self._web)),
+                web.post("/v1/reload", self._for_operators(self._reload)),
                 web.post("/v1/wake", self._for_operators(self._wake)),
                 web.post("/v1/gate", self._for_operators(self._gate)),
             ]
@@ -81,19 +87,23 @@ class Api:
         return web.json_response(text=await asyncio.to_thread(lambda: json.dumps(now(brief=brief) | dry)))
 
     async def _why(self, request: web.Request) -> web.Response:
-        asked_at = time.time()
-        try:
-            return await self._why_now(request)
-        except why_report.UnknownSubject:
-            # It may be a job that was submitted since the last reading.
-            await self._reading_after(asked_at)
-            return await self._why_now(request)
+        """An unknown subject may be a job that was submitted since the last reading, so it waits for the next one.
 
-    async def _reading_after(self, moment: float) -> None:
-        daemon, deadline = self._daemon, time.monotonic() + _FRESH_READING
-        daemon.wake()
-        while not (daemon.reading and daemon.reading.at >= moment) and time.monotonic() < deadline:
+        It does not ask for one, or any user could set the pace at which the scheduler is read.
+        """
+        daemon, now = self._daemon, time.monotonic()
+        asked_at = min(_MOMENT.validate_python(request.query.get("asked_at", now)), now)
+        with contextlib.suppress(why_report.UnknownSubject):
+            return await self._why_now(request)
+        while daemon.read_from < asked_at:
+            if request.transport is None:
+                raise ConnectionResetError
+            if time.monotonic() > now + _FRESH_READING:
+                if await in_thread(partial(_caller(request).is_operator, daemon.site.config.operators)):
+                    daemon.wake()
+                return web.json_response({"asked_at": asked_at})
             await asyncio.sleep(0.05)
+        return await self._why_now(request)
 
     async def _why_now(self, request: web.Request) -> web.Response:
         daemon, caller = self._daemon, _caller(request)
@@ -152,6 +162,13 @@ class Api:
         await self._daemon.commit(command)
         return await self._status(request)
 
+    async def _web(self, request: web.Request) -> web.Response:
+        table = self._daemon.site.config.web
+        return web.json_response({"listen": table.listen, "port": table.port} if table else None)
+
+    async def _reload(self, request: web.Request) -> web.Response:
+        return web.json_response(asdict(await self._reloads.ask()))
+
     async def _wake(self, request: web.Request) -> web.Response:
         self._daemon.wake()
         return web.Response()
@@ -160,7 +177,7 @@ class Api:
         daemon = self._daemon
         job, _, nodes = (await request.read()).decode(errors="replace").partition(" ")
         try:
-            gate = Gate(job, frozenset(hostlist.expand(nodes)), time.time())
+            gate = Gate(job, frozenset(hostlist.expand(nodes)), time.monotonic())
         except ValueError as error:
             raise BadInput(str(error)) from None
         ready = {machine.node for machine in daemon.state.machines.values() if machine.phase is Phase.READY}
@@ -177,7 +194,7 @@ class Api:
 
     async def _hold(self, request: web.Request, response: web.StreamResponse, gate: Gate) -> None:
         await response.prepare(request)
-        while (left := gate.since + self._daemon.site.scheduler.gate_limit - time.time()) > 0:
+        while (left := gate.since + self._daemon.site.scheduler.gate_limit - time.monotonic()) > 0:
             await response.write(b".")
             if await until(gate.opened, min(_HEARTBEAT, left)):
                 return

@@ -1,6 +1,7 @@
 """Prolog gates: each waits until its job's nodes have joined, and never longer."""
 
 import asyncio
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ class Gate:
     job: str
     nodes: frozenset[str]
     since: float
+    """On the monotonic clock."""
     opened: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -32,10 +34,13 @@ class Gates:
         finally:
             self._waiting.discard(gate)
 
-    def review(self, seen: Reading | Unknown) -> None:
-        """Opening too soon is harmless: the job starts at the scheduler's own next look instead."""
+    def review(self, seen: Reading | Unknown, began: float = -math.inf) -> None:
+        """Open the gates that need not wait, by a reading that began at `began` on the monotonic clock.
+
+        Opening too soon is harmless: the job starts at the scheduler's own next look instead.
+        """
         for gate in self._waiting:
-            if isinstance(seen, Unknown) or (seen.at >= gate.since and not _booting(gate, seen)):
+            if isinstance(seen, Unknown) or (began >= gate.since and not _booting(gate, seen)):
                 gate.opened.set()
 
 

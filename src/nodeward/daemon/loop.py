@@ -50,6 +50,8 @@ class Daemon:
         self.troubles: dict[str, str] = {}
         """The daemon's own, by kind: a refused config, or a state file that cannot be written."""
         self.gates = Gates()
+        self.read_from = float("-inf")
+        """When the last reading that has had its pass began, on the monotonic clock."""
         self.pulse = Pulse("starting")
         self.tally = Tally()
         self.passed = asyncio.Event()
@@ -104,6 +106,9 @@ class Daemon:
         """Raises a Problem if the site does not fit the state. No reading may be under way."""
         async with self._one_pass:
             site.require_fit(self.state)
+            # Before anything is swapped, so that a plugin that raises leaves the old site whole.
+            for name in sorted(site.providers.keys() & self._lanes.keys()):
+                site.providers[name].succeed(self._lanes[name].provider)
             site.scheduler.succeed(self.site.scheduler)
             self.site = site
             self._listings = {}
@@ -199,7 +204,6 @@ class Daemon:
             self._lanes.pop(name).close()
         for name, provider in self.site.providers.items():
             if lane := self._lanes.get(name):
-                provider.succeed(lane.provider)
                 lane.provider = provider
                 lane.look_now()
             else:

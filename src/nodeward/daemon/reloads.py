@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import logging
+from dataclasses import dataclass
 from functools import partial
 
 from nodeward.core.problem import BadInput, Problem
+from nodeward.core.reasons import one_line
 from nodeward.daemon.loop import Daemon
 from nodeward.daemon.rounds import Rounds
 from nodeward.daemon.site import Site
@@ -15,14 +17,29 @@ log = logging.getLogger("nodeward")
 _RECHECK = 10.0
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """What `nodeward reload --json` prints. Its keys are public."""
+
+    accepted: bool
+    config: str
+    error: str | None = None
+    notes: tuple[str, ...] = ()
+
+
 class Reloads:
     def __init__(self, daemon: Daemon, rounds: Rounds) -> None:
         self._daemon = daemon
         self._rounds = rounds
         self._asked = asyncio.Event()
+        self._next: asyncio.Future[Outcome] | None = None
 
-    def ask(self) -> None:
+    def ask(self) -> asyncio.Future[Outcome]:
+        """Return the outcome of the next reload. One that is under way may have read the file too soon."""
+        self._next = self._next or asyncio.get_running_loop().create_future()
         self._asked.set()
+        # A caller who leaves must not take the outcome from the others.
+        return asyncio.shield(self._next)
 
     async def run(self) -> None:
         await asyncio.gather(self._keep_reloading(), self._await_scheduler_restart())
@@ -31,8 +48,11 @@ class Reloads:
         while True:
             await asyncio.sleep(_RECHECK)
             if "scheduler" in self._daemon.troubles:
-                with contextlib.suppress(Problem):
-                    if not any(finding.problem for finding in await in_thread(self._daemon.site.scheduler.check)):
+                scheduler = self._daemon.site.scheduler
+                # A check that fails in any way leaves the trouble standing, and is tried again.
+                with contextlib.suppress(Exception):
+                    findings = set(await in_thread(scheduler.check)).difference(scheduler.caveats())
+                    if not any(finding.problem for finding in findings):
                         self._daemon.set_trouble("scheduler", None)
 
     async def _keep_reloading(self) -> None:
@@ -40,28 +60,43 @@ class Reloads:
         while True:
             await self._asked.wait()
             self._asked.clear()
-            await self._reload()
+            answer, self._next = self._next, None
+            assert answer is not None
+            answer.set_result(await self._reload())
             self._daemon.wake()
 
-    async def _reload(self) -> None:
+    async def _reload(self) -> Outcome:
+        daemon, path = self._daemon, self._daemon.site.path
         try:
-            site = await in_thread(partial(Site.load, self._daemon.site.path))
-            site.scheduler.require_commands()
-            for key in ("id", "state_dir", "socket"):
-                if getattr(site.config, key) != getattr(self._daemon.site.config, key):
-                    raise BadInput(f"{site.path}: {key} cannot change while the daemon runs; put it back, or restart")
-            outdated = await in_thread(partial(_lines_differ, self._daemon.site, site))
+            site, outdated = await in_thread(partial(_load, daemon.site))
+            caveats = [f"{caveat.summary}; {caveat.fix}" for caveat in site.scheduler.caveats()]
             async with self._rounds.under_way:
-                await self._daemon.move_to(site)
-        except Problem as error:
-            self._daemon.set_trouble(
-                "config", Problem(f"the reload was refused, and the last good config stays: {error}")
-            )
-        else:
-            self._daemon.set_trouble("config", None)
-            log.info("reloaded %s", site.path)
-            if outdated:
-                self._daemon.set_trouble("scheduler", Problem(await in_thread(partial(_outdated, site))))
+                await daemon.move_to(site)
+        except (Exception, SystemExit) as error:
+            # A plugin can fail in any way, and so can we. The last good config still works.
+            if not isinstance(error, Problem):
+                log.exception("reloading %s failed unexpectedly", path)
+            cause = str(error) if isinstance(error, Problem) else f"{path}: {one_line(repr(error))}"
+            refusal = Problem(f"the reload was refused, and the last good config stays: {cause}")
+            daemon.set_trouble("config", refusal)
+            return Outcome(False, str(path), str(refusal))
+        daemon.set_trouble("config", None)
+        log.info("reloaded %s", path)
+        for caveat in caveats:
+            log.warning("%s", caveat)
+        if outdated:
+            daemon.set_trouble("scheduler", Problem(outdated))
+        return Outcome(True, str(path), notes=tuple(filter(None, (*caveats, daemon.troubles.get("scheduler")))))
+
+
+def _load(old: Site) -> tuple[Site, str | None]:
+    """Return the new site, and what to say if the scheduler's files no longer fit it."""
+    site = Site.load(old.path)
+    site.scheduler.require_commands()
+    for key in ("id", "state_dir", "socket"):
+        if getattr(site.config, key) != getattr(old.config, key):
+            raise BadInput(f"{site.path}: {key} cannot change while the daemon runs; put it back, or restart")
+    return site, _outdated(site) if _lines_differ(old, site) else None
 
 
 def _outdated(site: Site) -> str:

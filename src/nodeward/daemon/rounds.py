@@ -47,7 +47,8 @@ class Rounds:
         took = time.monotonic() - began
         daemon.pulse = Pulse("deciding and saving")
         decision = await daemon.make_pass(seen, listings)
-        daemon.gates.review(seen if decision else Unknown("the state cannot be saved"))
+        daemon.gates.review(seen if decision else Unknown("the state cannot be saved"), began)
+        daemon.read_from = began
         if decision and isinstance(seen, Reading):
             await self._send(decision.orders, seen)
         return seen, decision, took

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable, Coroutine
 from functools import partial
 
-from nodeward.daemon import dry_run, health, interpreter
+from nodeward.daemon import dry_run, health, interpreter, locator
 from nodeward.daemon.agents.service import Agents
 from nodeward.daemon.alerts.courier import Courier
 from nodeward.daemon.api import Api
@@ -45,14 +45,17 @@ async def _serve(site: Site, store: Store, lock: FolderLock, beside: Beside, dry
         log.info("this is a dry run: nothing is launched, ended or changed")
     else:
         await agents.listen()
-    listener = Listener(site.config.socket_path, Api(daemon).application())
+    listener = Listener(site.config.socket_path, Api(daemon, reloads).application())
     await listener.start()
+    whereabouts = await locator.listen(site)
     log.info(
         "watching %d nodes of %s, with %d machines",
         len(site.spec.names),
         site.config.cluster,
         len(daemon.state.machines),
     )
+    for caveat in site.scheduler.caveats():
+        log.warning("%s; %s", caveat.summary, caveat.fix)
     interpreter.tune()
     systemd.tell("READY=1")
     watchdog = systemd.keep_feeding(partial(health.verdict, daemon))
@@ -68,4 +71,6 @@ async def _serve(site: Site, store: Store, lock: FolderLock, beside: Beside, dry
     finally:
         for task in tasks:
             task.cancel()
+        if whereabouts:
+            whereabouts.close()
         await listener.close()

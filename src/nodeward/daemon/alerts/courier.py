@@ -33,6 +33,8 @@ class Courier:
         self._one_save = asyncio.Lock()
         self._unsaved = False
         self._began = time.monotonic()
+        self._queued_at: dict[str, float] = {}
+        """By message id, on the monotonic clock. A message from before a restart counts from the restart."""
 
     async def run(self) -> None:
         await self._look()
@@ -64,6 +66,8 @@ class Courier:
                 self._queued[way].set()
             for message in outbox.trim():
                 self._drop(way, message, "too many wait")
+        waiting = (message.id for outbox in self._outboxes.values() for message in outbox.queue)
+        self._queued_at = {key: self._queued_at.get(key, time.monotonic()) for key in waiting}
         await self._save()
 
     def _standing(self, now: float) -> dict[str, Alert]:
@@ -118,7 +122,8 @@ class Courier:
         except Undelivered as error:
             self._daemon.tally.failed_sends += 1
             self._complain(way, error)
-            if not isinstance(error, Rejected) and time.time() - message.at < table.give_up_after:
+            waited = time.monotonic() - self._queued_at.get(message.id, time.monotonic())
+            if not isinstance(error, Rejected) and waited < table.give_up_after:
                 return False
             self._drop(way, message, str(error))
         else:

@@ -1,0 +1,166 @@
+"""The socket's routes on the real loop: what they cost the scheduler, and what a step of the clock does to them."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import replace
+
+import pytest
+
+from nodeward.cli import why as why_command
+from nodeward.cli.client import Client
+from nodeward.core.problem import BadInput
+from nodeward.core.reading import JobView, Stage
+from nodeward.core.reasons import Cause
+from nodeward.daemon import api
+from nodeward.daemon.access import Caller
+from nodeward.daemon.listener import Listener
+from nodeward.daemon.reloads import Reloads
+from nodeward.daemon.rounds import Rounds
+from nodeward.providers.local import LocalProvider
+from tests.cli.support import pool
+from tests.service.support import daemon_in, running, soon
+
+HELD = JobView("7", Stage.BLOCKED, pools=frozenset({"cpu"}), user="root", reason=Cause.JOB_HELD.because(words="held"))
+
+
+def play(folder, scenario):
+    """The test makes each round itself, so only `daemon.woken` shows a wish for one."""
+
+    async def serve(daemon):
+        rounds = Rounds(daemon)
+        reloads = Reloads(daemon, rounds)
+        listener = Listener(folder.socket, api.Api(daemon, reloads).application())
+        await listener.start()
+        async with running(daemon.run()), running(reloads.run()):
+            try:
+                await rounds.one()
+                await scenario(daemon, rounds)
+            finally:
+                await listener.close()
+
+    folder.install_slurm()
+    with daemon_in(folder) as daemon:
+        asyncio.run(serve(daemon))
+
+
+def step_clock(monkeypatch, seconds):
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() + seconds)
+
+
+def submit(daemon, job):
+    read = daemon.site.scheduler.read
+    daemon.site.scheduler.read = lambda focus: replace(read(focus), jobs={job.id: job})
+
+
+def count_answers(monkeypatch):
+    tries, answer = [], api.why_report.answer
+
+    def counted(*arguments, **options):
+        try:
+            return answer(*arguments, **options)
+        finally:
+            tries.append(arguments)
+
+    monkeypatch.setattr(api.why_report, "answer", counted)
+    return tries
+
+
+@pytest.mark.parametrize("operator", [False, True])
+def test_only_an_operator_who_has_waited_long_causes_a_reading(folder, monkeypatch, capsys, operator):
+    monkeypatch.setattr(Caller, "is_operator", lambda *_: operator)
+    monkeypatch.setattr(Caller, "name", lambda _: "root")
+    monkeypatch.setattr(api, "_FRESH_READING", 0.05)
+    tries = count_answers(monkeypatch)
+
+    async def scenario(daemon, rounds):
+        wakes = []
+        # The provider's lane may wake the loop too, so the route gets a daemon whose wakes can be told apart.
+        monkeypatch.setattr(daemon, "wake", lambda: wakes.append(asyncio.current_task().get_coro().__qualname__))
+        submit(daemon, HELD)
+        for route in ("/v1/status", "/v1/why"):
+            await asyncio.to_thread(Client(folder.socket).get, route, subject="cpu")
+        asking = asyncio.create_task(asyncio.to_thread(why_command.why, "7", folder.config))
+        await soon(lambda: len(tries) > 3)
+        assert any("RequestHandler" in caller for caller in wakes) == operator
+        await rounds.one()
+        await asking
+
+    play(folder, scenario)
+    assert "job 7 waits" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("step", [-3600, 3600])
+def test_why_waits_for_exactly_the_next_reading_across_a_clock_step(folder, monkeypatch, step):
+    tries = count_answers(monkeypatch)
+
+    async def scenario(daemon, rounds):
+        step_clock(monkeypatch, step)
+        submit(daemon, HELD)
+        ask = Client(folder.socket).get
+        new, unknown = (asyncio.create_task(asyncio.to_thread(ask, "/v1/why", subject=job)) for job in ("7", "999"))
+        await soon(lambda: len(tries) >= 2)
+        step_clock(monkeypatch, -step)
+        await rounds.one()
+        assert (await new)["name"] == "7"
+        with pytest.raises(BadInput, match="'999' is no pool"):
+            await unknown
+
+    play(folder, scenario)
+
+
+@contextlib.asynccontextmanager
+async def gate(folder, daemon):
+    reader, writer = await asyncio.open_unix_connection(folder.socket)
+    writer.write(b"POST /v1/gate HTTP/1.0\r\nContent-Length: 7\r\n\r\n9 cpu-1")
+    await reader.readuntil(b"\r\n\r\n.")
+    assert len(daemon.gates) == 1
+    with contextlib.closing(writer):
+        yield reader
+
+
+def test_a_clock_that_steps_back_keeps_no_gate_shut(folder, monkeypatch):
+    async def scenario(daemon, rounds):
+        async with gate(folder, daemon) as reader:
+            step_clock(monkeypatch, -3600)
+            await rounds.one()
+            await asyncio.wait_for(reader.read(), 30)
+        daemon.site.scheduler.gate_limit = 0.2
+        async with gate(folder, daemon) as reader:
+            step_clock(monkeypatch, -3600)
+            await asyncio.wait_for(reader.read(), 30)
+
+    play(folder, scenario)
+
+
+def test_a_clock_that_steps_forward_opens_no_gate(folder, monkeypatch):
+    monkeypatch.setattr(api, "_HEARTBEAT", 0.01)
+
+    async def scenario(daemon, rounds):
+        daemon.site.scheduler.gate_limit = 600
+        async with gate(folder, daemon) as reader:
+            step_clock(monkeypatch, 3600)
+            assert await reader.readexactly(20) == b"." * 20
+
+    play(folder, scenario)
+
+
+@pytest.mark.parametrize("error", [RuntimeError("a bug"), SystemExit("a bug")])
+@pytest.mark.parametrize("method", ["covers", "succeed"])
+def test_any_exception_in_a_reload_is_a_refusal_that_changes_nothing(folder, monkeypatch, method, error):
+    def fail(*_):
+        raise error
+
+    async def scenario(daemon, rounds):
+        site = daemon.site
+        folder.write(pools=pool(extra="max = 2"))
+        with monkeypatch.context() as patch:
+            patch.setattr(LocalProvider, method, fail)
+            outcome = await asyncio.to_thread(Client(folder.socket).post, "/v1/reload")
+        assert not outcome["accepted"] and "a bug" in outcome["error"] == daemon.troubles["config"]
+        assert daemon.site is site
+        assert (await asyncio.to_thread(Client(folder.socket).post, "/v1/reload"))["accepted"]
+        assert daemon.site.spec.pools["cpu"].max == 2
+
+    play(folder, scenario)
