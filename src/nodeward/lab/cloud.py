@@ -81,7 +81,8 @@ class Cloud:
         if self.faults.has(FaultKind.LISTING_FAILS):
             raise ProviderError(ErrorClass.TRANSIENT, "ServiceUnavailable: the lab cannot list its machines")
         recent = (g for g in self._guests.values() if not g.ended_at or g.ended_at > time.time() - _REMEMBERED)
-        return [guest.instance for guest in recent if guest.instance.labels.cluster == cluster and not guest.hidden]
+        shown = (guest.instance for guest in recent if not self.is_hidden(guest.instance.id))
+        return [instance for instance in shown if instance.labels.cluster == cluster]
 
     async def end(self, ids: Iterable[str], *, crash: bool = False) -> None:
         guests = [self._guests[key] for key in ids if key in self._guests and not self._guests[key].ended_at]
@@ -110,7 +111,8 @@ class Cloud:
         return self._guests[key].ended_at if key in self._guests else None
 
     def is_hidden(self, key: str) -> bool:
-        return key in self._guests and self._guests[key].hidden
+        """Whether listings leave this machine out."""
+        return self.faults.has(FaultKind.LISTING_EMPTY) or (key in self._guests and self._guests[key].hidden)
 
     @staticmethod
     def fixed_address(name: str) -> str:

@@ -1,5 +1,6 @@
 """What can go wrong in a lab. Faults live in its stand-in for the outside world, never in the daemon."""
 
+import asyncio
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
@@ -28,6 +29,8 @@ class FaultKind(StrEnum):
     CUT_OFF = "cut-off"
     LISTING_LAG = "listing-lag"
     LISTING_FAILS = "listing-fails"
+    LISTING_EMPTY = "listing-empty"
+    SLOW_CALLS = "slow-calls"
     SCHEDULER_FREEZE = "scheduler-freeze"
     SCHEDULER_RESTART = "scheduler-restart"
     SCHEDULER_AMNESIA = "scheduler-amnesia"
@@ -43,8 +46,18 @@ REFUSALS = {
 }
 """Faults that refuse a launch call, each named for its error class, with the words that it answers."""
 BMC_FAULTS = (FaultKind.BMC_DEAD, FaultKind.BMC_PASSWORD)
-CLOUD_FAULTS = (*REFUSALS, FaultKind.LOST_REPLY, FaultKind.LATE_FAILURE, FaultKind.LISTING_LAG, FaultKind.LISTING_FAILS)
+CLOUD_FAULTS = (
+    *REFUSALS,
+    FaultKind.LOST_REPLY,
+    FaultKind.LATE_FAILURE,
+    FaultKind.LISTING_LAG,
+    FaultKind.LISTING_FAILS,
+    FaultKind.LISTING_EMPTY,
+    FaultKind.SLOW_CALLS,
+)
 """Faults of a cloud's API, which bare metal does not have."""
+SLOW_CALL = 3.0
+"""Seconds that a launch or end call takes under `slow-calls`."""
 
 
 @dataclass
@@ -67,6 +80,8 @@ class Fault:
             raise BadInput(f"{self.kind} lasts until `clear`; leave out --count")
         if bare_metal and self.kind in CLOUD_FAULTS:
             raise BadInput(f"{self.kind} is a cloud's fault, and this lab is bare metal; try bmc-dead or bmc-password")
+        if self.kind in (FaultKind.LISTING_EMPTY, FaultKind.SLOW_CALLS) and (self.count or self.offering or self.nodes):
+            raise BadInput(f"{self.kind} hits every pool until `clear`; leave out --count, --offering and --node")
         if bare_metal and self.offering not in (None, 1):
             raise BadInput("a bare-metal pool has one offering; leave out --offering")
 
@@ -84,6 +99,11 @@ class Faults:
 
     def has(self, kind: FaultKind) -> bool:
         return any(fault.kind is kind for fault in self.active)
+
+    async def delay_call(self) -> None:
+        """Makes a launch or end call wait before it takes effect, if calls are slow."""
+        if self.has(FaultKind.SLOW_CALLS):
+            await asyncio.sleep(SLOW_CALL)
 
     def strike(self, kinds: Collection[FaultKind], pool: str, zone: str, nodes: Collection[str]) -> FaultKind | None:
         """The first of these kinds that applies. It uses up one of its count."""

@@ -7,6 +7,8 @@ import os
 import signal
 import socket
 import sys
+import time
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -115,13 +117,22 @@ class Host:
         else:
             self._cloud.faults.active.append(fault)
 
+    async def _begin_call(self, verb: str, subjects: Iterable[str]) -> None:
+        """Logs the arrival of a launch or end call, and then delays it if calls are slow."""
+        with (self._layout / "log/calls.log").open("a") as log:
+            print(f"{time.time():.3f}", verb, *subjects, file=log)
+        await self._cloud.faults.delay_call()
+
     async def _obey(self, order: dict[str, Any]) -> object:
         match order["verb"]:
             case "launch":
-                return [asdict(made) for made in self._cloud.launch(_REQUEST.validate_python(order["request"]))]
+                request = _REQUEST.validate_python(order["request"])
+                await self._begin_call("launch", request.nodes)
+                return [asdict(made) for made in self._cloud.launch(request)]
             case "list":
                 return [asdict(instance) for instance in self._cloud.list(order["cluster"])]
             case "end":
+                await self._begin_call("end", order["ids"])
                 await self._cloud.end(order["ids"])
             case "console":
                 return self._cloud.console(order["id"])

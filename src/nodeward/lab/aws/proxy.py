@@ -24,12 +24,14 @@ from nodeward.lab.layout import AWS_ENDPOINT, Layout
 _TICK = 0.25
 """Seconds between the things that AWS does by itself."""
 _SIGNED_FOR = re.compile(r"/([\w-]+)/aws4_request")
+_LAUNCHES_AND_ENDS = ("RunInstances", "TerminateInstances", "SetDesiredCapacity", "TerminateInstanceInAutoScalingGroup")
 
 
 class Proxy:
     def __init__(self, layout: Layout, cloud: Cloud, moto: Moto) -> None:
         self._layout = layout
         self._moto = moto
+        self._faults = cloud.faults
         self._options = layout.options()
         self._fleet = Fleet(moto, cloud)
         self._queue = Queue(moto)
@@ -97,6 +99,9 @@ class Proxy:
     async def _answer(self, service: str, call: Call) -> Reply:
         if "Action" not in call:
             raise Refusal("MissingAction", "the request names no action")
+        if call["Action"] in _LAUNCHES_AND_ENDS:
+            # The wait is outside the lock, so that it delays no other call.
+            await self._faults.delay_call()
         async with self._turn:
             outcome = "failed"
             try:
