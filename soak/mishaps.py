@@ -14,8 +14,6 @@ _GAP = 8.0
 """Mean seconds between mishaps."""
 _LAUNCH_FAULTS = ("transient", "throttled", "capacity", "quota", "config", "lost-reply", "late-failure")
 _DEFECTS = ("no-join", "no-gpu", "check-fails", "low-memory", "wrong-key")
-_IN_FLIGHT = 3.0
-"""Seconds in which an ending that was decided on a good reading may still reach the provider."""
 
 
 class Mishaps:
@@ -86,7 +84,6 @@ class Mishaps:
         self._fault(random, "scheduler-freeze")
         frozen_at = time.time()
         time.sleep(random.uniform(5, 25))
-        self._cluster.blind_since(frozen_at + _IN_FLIGHT)
         self._undo("faults")
         self._cluster.outages.append(Window(frozen_at, time.time()))
 

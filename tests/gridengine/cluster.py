@@ -6,6 +6,7 @@ import time
 from xml.etree import ElementTree
 
 from nodeward.sim.record import DrainFact
+from tests.lab import runs
 from tests.lab.cluster import Cluster
 from tests.waiting import wait_for
 
@@ -92,6 +93,9 @@ class GridCluster(Cluster):
 
     def plan(self):
         return json.loads(self.nodeward("plan", "--json"))
+
+    def ends(self):
+        return runs.grid_engine_ends(self.log(self.server_log))
 
     def touched(self, log):
         changed = re.findall(r'changed state of "[^@"]+@([^"]+)"|"([^"]+)" (?:to exechost|from execution host)', log)

@@ -6,16 +6,18 @@ import re
 import subprocess
 import sys
 import time
-from itertools import pairwise
+from collections import defaultdict
+from dataclasses import replace
 
 from nodeward.cli.client import Client
 from nodeward.config import hostlist
 from nodeward.daemon.site import Site
 from nodeward.lab.aws import account
-from nodeward.lab.faults import REFUSALS, Fault, FaultKind
+from nodeward.lab.faults import REFUSALS, SLOW_CALL, Fault, FaultKind
 from nodeward.lab.lab import Lab
 from nodeward.sim import promises
-from nodeward.sim.record import DrainFact, Interruption, MachineFact, Record, Window
+from nodeward.sim.record import DrainFact, MachineFact, Record, Window
+from tests.lab import runs
 from tests.waiting import wait_for
 
 # Each run of a job leaves a line when it starts and one when it ends. It lasts until its file is removed.
@@ -33,6 +35,10 @@ print(json.dumps(getattr(boto3.client(service), method)(**arguments), default=st
 """
 EC2_CODES = {"quota": "VcpuLimitExceeded", "config": "InvalidAMIID.NotFound"}
 FINISHED = ("COMPLETED", "CANCELLED", "FAILED", "NODE_FAIL", "TIMEOUT")
+IN_FLIGHT = 3.0
+"""Seconds in which an ending that was decided on a good reading may still reach the provider."""
+_HEARD_AGAIN = 30.0
+"""Seconds after which the lab's scheduler has heard from a machine whose network is back."""
 
 
 def lasting(breaches):
@@ -44,9 +50,16 @@ def lasting(breaches):
     return {}
 
 
+def cut_short(cluster):
+    """Returns the jobs for which "Jobs are safe" fails."""
+    return {re.match(r"job (\S+) was cut short", breach)[1] for breach in cluster.broken().get("Jobs are safe", ())}
+
+
 class Cluster:
     script = JOB
     server_log = "slurmctld.log"
+    keeps_promises = True
+    """A test that breaks a promise on purpose, or runs no daemon, turns this off."""
 
     def __init__(self, folder, options):
         self.lab = Lab(folder)
@@ -56,6 +69,9 @@ class Cluster:
         self.record = Record(Site.load(self.lab.layout.config).spec)
         self.submitted = []
         self.hurt = {}
+        self._healed = {}
+        self._reclaimed = set()
+        self._in_flight = IN_FLIGHT
         self._clients = []
         (folder / "runs").mkdir()
         (folder / "job.sh").write_text(self.script)
@@ -106,9 +122,39 @@ class Cluster:
 
     def fault(self, kind, *, count=None, offering=None, node=""):
         nodes = hostlist.expand(node)
-        if kind in ("crash", "cut-off", "spot-warning"):
-            self.hurt = {m["id"]: time.time() for m in self.running() if m["node"] in nodes} | self.hurt
+        self._note_harm(kind, nodes)
+        self._note_blindness(kind, nodes)
         self.lab.inject(Fault(FaultKind(kind), count, offering, nodes))
+
+    def _note_harm(self, kind, nodes):
+        """Records which machines a fault hurts or heals, since only a hurt machine may lose its jobs."""
+        if kind in ("crash", "cut-off", "spot-warning"):
+            for key in (machine["id"] for machine in self.running() if machine["node"] in nodes):
+                self.hurt.setdefault(key, time.time())
+                self._healed.pop(key, None)
+                if kind == "spot-warning":
+                    self._reclaimed.add(key)
+        elif kind == "clear":
+            for key in ({machine["id"] for machine in self.running()} & self.hurt.keys()) - self._reclaimed:
+                self._healed.setdefault(key, time.time() + _HEARD_AGAIN)
+
+    def _note_blindness(self, kind, nodes):
+        """Opens or closes the windows in which nothing may be ended: a frozen scheduler, or a mass failure."""
+        now, record = time.time(), self.record
+        if kind == "slow-calls":
+            self._in_flight = IN_FLIGHT + SLOW_CALL
+        elif kind == "scheduler-freeze":
+            record.blind.append(Window(now + self._in_flight))
+        elif kind == "cut-off":
+            for pool in record.spec.pools.values():
+                silent = frozenset(nodes).intersection(pool.nodes)
+                if len(silent) > max(3, 0.3 * len(pool.nodes)):
+                    # Until the scheduler notices the silence, an idle machine may still be ended for being idle.
+                    record.blind.append(Window(now + record.spec.policy.silent_grace, nodes=silent))
+        elif kind in ("clear", "scheduler-restart", "scheduler-amnesia"):
+            for place, window in enumerate(record.blind):
+                if window.end == math.inf and (kind == "clear" or window.nodes is None):
+                    record.blind[place] = replace(window, end=now)
 
     def drain(self, node, words):
         self.run("scontrol", "update", f"nodename={node}", "state=drain", f"reason={words}")
@@ -233,31 +279,43 @@ class Cluster:
     # The end of every scenario.
 
     def check_promises(self):
-        assert lasting(self.broken) == {}
-        assert not self.logged_a_traceback()
+        if self.keeps_promises:
+            assert lasting(self.broken) == {}
+            assert not self.logged_a_traceback()
 
     def logged_a_traceback(self):
         return "Traceback" in (self.folder / "log/nodeward.log").read_text()
 
     def broken(self):
         record = self.record
-        record.interruptions = []
         record.machines = [self._fact(machine) for machine in self.lab.machines()]
         record.tracked = {machine["instance"] for machine in self.status()["machines"]}
         record.closed = self.reasons()
         jobs = self.jobs()
         record.waiting = [job for job in self.submitted if jobs[job]["state"] != "COMPLETED"]
-        for job in self.submitted:
-            starts = self.starts(job)
-            for (began, nodes), (again, _) in pairwise(starts):
-                used = (m for m in record.machines if m.node in hostlist.expand(nodes) and m.started < began < m.ended)
-                record.interruptions.append(Interruption(job, tuple(used), again))
+        record.interruptions = list(runs.interruptions(self._runs(), record.machines))
         for drain in record.drains:
             if drain.end == math.inf:
                 drain.words_at_end = record.closed.get(drain.node)
-        record.touched = self.touched((self.folder / "log" / self.server_log).read_text(errors="replace"))
+        record.touched = self.touched(self.log(self.server_log))
         self._explain(record)
         return promises.broken(record)
+
+    def log(self, name):
+        return (self.folder / "log" / name).read_text(errors="replace")
+
+    def ends(self):
+        return runs.slurm_ends(self.log(self.server_log), self.log("jobs.log"))
+
+    def _runs(self):
+        """Yields every run of the job script, counted or not. The script notes its start, and the scheduler its end."""
+        jobs = [path.name for path in (self.folder / "runs").iterdir() if re.fullmatch(r"[\d.]+", path.name)]
+        ends = defaultdict(list)
+        for job, end in self.ends():
+            ends[job].append(end)
+        for job in sorted(jobs):
+            starts = [(began, hostlist.expand(nodes)) for began, nodes in self.starts(job)]
+            yield from runs.paired(job, starts, ends[job])
 
     def touched(self, log):
         return set(re.findall(r"update_node: node (\S+) (?:reason|state) set", log))
@@ -271,8 +329,10 @@ class Cluster:
             machine["started_at"],
             ours=machine["labels"]["cluster"] == self.record.spec.cluster_id,
             doomed=machine["defect"] not in (None, "late-failure"),
+            spoilt=machine["id"] in self._reclaimed,
             known_as=machine["node"] if self.lab.layout.options().bare_metal else None,
             hurt=self.hurt.get(machine["id"], math.inf),
+            healed=self._healed.get(machine["id"], math.inf),
             ended=machine["ended_at"] or math.inf,
             ended_by_us=bool(machine["ended_at"]) and not crashed,
         )
@@ -292,7 +352,5 @@ class Cluster:
 
     def account(self):
         names = ("nodeward.log", self.server_log, "host.log")
-        tails = (
-            "\n".join((self.folder / "log" / name).read_text(errors="replace").splitlines()[-120:]) for name in names
-        )
+        tails = ("\n".join(self.log(name).splitlines()[-120:]) for name in names)
         return "\n\n".join([*tails, json.dumps(self.lab.machines())[-2000:]])

@@ -34,10 +34,9 @@ both_kinds = pytest.mark.parametrize("kind", [FaultKind.LISTING_EMPTY, FaultKind
 
 
 @pytest.mark.parametrize("lab", ["local", *on_aws], indirect=True)
-def test_calls_are_slow_and_a_running_machine_is_unlisted_until_the_faults_are_cleared(lab, request):
+def test_calls_are_slow_and_a_running_machine_is_unlisted_until_the_faults_are_cleared(lab):
     cluster = lab(daemon=False, nodes=1)
-    # With no daemon there are no promises to check.
-    request.node.clusters.clear()
+    cluster.keeps_promises = False
     cluster.fault("listing-empty")
     cluster.fault("slow-calls")
     launch = json.loads(cluster.run(sys.executable, "-c", CALL, "launch"))

@@ -8,15 +8,18 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 from nodeward.cli.client import Client
 from nodeward.core.problem import Problem
 from nodeward.core.reading import Stage
 from nodeward.sim import promises
-from nodeward.sim.record import DrainFact, Record
+from nodeward.sim.record import DrainFact, Record, Window
+from tests.lab import runs
 from tests.lab.cluster import lasting
 from tests.pbs.cloud import Cloud
 from tests.pbs.site import PbsSite
+from tests.pbs.stand_in import options
 from tests.waiting import wait_for
 
 # The daemon looks names up itself, so it gets the site's hosts file as its only source. That file is mounted on
@@ -26,12 +29,23 @@ mount --bind hosts hosts; mount --bind hosts /etc/hosts; mount --bind nsswitch.c
 """
 
 
+def _changed_nodes(argv):
+    """Returns the nodes that a call to the server would change."""
+    if argv[0] == "pbsnodes":
+        flags, names = options(argv[1:], "NC")
+        return names if flags.keys() & set("ocrNC") else []
+    request = re.match(r"(?:create|delete|set|unset) node (\S+)", argv[-1]) if argv[0] == "qmgr" else None
+    return [name.partition("[")[0] for name in request[1].split(",")] if request else []
+
+
 class Cluster(PbsSite):
     def __init__(self, kind, folder, make_pbs=None):
         super().__init__(kind, folder, make_pbs)
         self.cloud = Cloud(folder / "cloud.sock", self.pbs)
         self.daemon = None
         self.drains, self.blind = [], []
+        self.unrunnable = set()
+        """Jobs that may be left in the queue, since no machine would let them start."""
         self._log = folder / "nodeward.log"
         if not self.real:
             self.pbs.resolves = lambda name: name in (folder / "hosts").read_text().split()
@@ -95,6 +109,14 @@ class Cluster(PbsSite):
         self.drains[-1].end, self.drains[-1].words_at_end = time.time(), self.nodes()[name].reason
         self.undrain(name)
 
+    def stop_server(self):
+        self.pbs.stop_server()
+        self.blind.append(Window(time.time()))
+
+    def start_server(self):
+        self.blind[-1] = replace(self.blind[-1], end=time.time())
+        self.pbs.start_server()
+
     def wait_running(self, *jobs):
         def started():
             now = self.jobs()
@@ -119,11 +141,14 @@ class Cluster(PbsSite):
         wait_for(lambda: sorted(self.nodes()) == sorted(but), "their nodes to go")
 
     def check_promises(self):
-        assert lasting(self._broken) == {}
+        assert lasting(self.broken) == {}
         assert "Traceback" not in self._log.read_text()
 
-    def _broken(self):
+    def broken(self):
         record = Record(self.spec, list(self.cloud.machines), blind=self.blind, drains=self.drains)
+        record.interruptions = list(runs.interruptions(self._runs(), record.machines))
+        record.touched = {name for argv in self.relay.calls for name in _changed_nodes(argv)} - {"head"}
+        record.waiting = sorted(set(self.run("qselect", "-s", "Q").split()) - self.unrunnable)
         record.tracked = {machine["instance"] for machine in self.ask("status")["machines"]}
         record.closed = {name: host.reason for name, host in self.nodes().items() if host.closed}
         for drain in record.drains:
@@ -137,6 +162,17 @@ class Cluster(PbsSite):
             elif found := re.search(r"INFO (\S+) ending: \S", line):
                 record.explained_ends.add(instance_of[found[1]])
         return promises.broken(record)
+
+    def _runs(self):
+        """Yields the runs that a stand-in has accounted for. An installation's accounting logs are not read."""
+        for run in () if self.real else list(self.pbs.runs):
+            end = None
+            if run.ended:
+                user, program = run.ended_by
+                # A test finishes a job by deleting it, and the server's own timers run when qstat looks.
+                finished = program == "qdel" and user != self.relay.user
+                end = runs.End(run.ended, cut_short=not finished, ordered=program != "qstat")
+            yield runs.Run(run.job.id, tuple(name for name, _ in run.pieces), run.began, end)
 
     def account(self):
         log = self._log.read_text() if self._log.exists() else ""

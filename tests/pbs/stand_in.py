@@ -55,6 +55,18 @@ class Job:
         self.attributes["job_state"] = letter
 
 
+@dataclass
+class Run:
+    """The accounting record of one start of a job."""
+
+    job: Job
+    pieces: list
+    began: float
+    ended: float | None = None
+    ended_by: tuple[str, str] | None = None
+    """The user and the program whose call took it off its nodes."""
+
+
 def settings(text):
     """The attributes of a qmgr request, as names, operators and values."""
     found = re.findall(r"""([\w.]+)\s*(\+?=)\s*("[^"]*"|[^,"]*)""", text)
@@ -83,6 +95,7 @@ class StandIn:
     def __init__(self):
         self.server = {"server_state": "Active", "scheduling": "True"}
         self.queues, self.nodes, self.jobs, self.moms = {}, {}, {}, {}
+        self.runs = []
         self.next_id = 0
         self.up = True
         self.resolves = lambda name: True
@@ -98,7 +111,15 @@ class StandIn:
                 out = getattr(self, program)(arguments) or ""
             except Refusal as refusal:
                 return refusal.code, "", refusal.errors
+            finally:
+                self._close_runs(user, program)
             return self.code, out, self.errors
+
+    def _close_runs(self, user, program):
+        """Records the end of each run whose job has left the server, or the place where that run began."""
+        for run in self.runs:
+            if not run.ended and (self.jobs.get(run.job.id) is not run.job or run.job.pieces is not run.pieces):
+                run.ended, run.ended_by = time.time(), (user, program)
 
     def complain(self, code, errors):
         """A failure after which the command goes on to its next operand."""
@@ -298,6 +319,7 @@ class StandIn:
         job.pieces = self.place(job)
         if job.pieces:
             job.state = "R"
+            self.runs.append(Run(job, job.pieces, time.time()))
             job.attributes[self.STARTS] = str(int(job.attributes.get(self.STARTS, 0)) + 1)
         return bool(job.pieces)
 

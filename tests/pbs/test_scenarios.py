@@ -1,11 +1,9 @@
 """The real daemon, on a stand-in or on an installation. Each scenario ends with a check of the promises."""
 
 import threading
-import time
 
 import pytest
 
-from nodeward.sim.record import Window
 from tests.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -75,6 +73,7 @@ def test_jobs_that_cannot_start_launch_nothing_and_a_spoilt_listing_stops_no_oth
         cluster.submit("-l", cluster.either("procs=4", "select=1:ncpus=1:pool=none")): "impossible",
         cluster.submit("-l", cluster.either("nodes=11", "select=11:ncpus=4")): "too-wide",
     }
+    cluster.unrunnable.update(expected)
     cluster.start()
     cluster.wait_running(first)
     cluster.wait_passes()
@@ -144,11 +143,10 @@ def test_a_dead_server_ends_nothing_and_its_restart_undoes_no_drain(cluster):
     cluster.finish(jobs[1])
     wait_for(lambda: jobs[1] not in cluster.jobs(), "the job to end")
 
-    cluster.pbs.stop_server()
-    began, calls = time.time(), len(cluster.relay.calls)
+    cluster.stop_server()
+    calls = len(cluster.relay.calls)
     wait_for(lambda: cluster.events("blind") or len(cluster.relay.calls) >= calls + 4, "the daemon to try in vain")
-    cluster.blind.append(Window(began, time.time()))
-    cluster.pbs.start_server()
+    cluster.start_server()
     wait_for(lambda: all(host.responding for host in cluster.nodes().values()), "the moms to report")
     wait_for(lambda: cluster.nodes()[drained].closed and cluster.adapter.look().hosts["head"].closed, "the drain")
     assert cluster.nodes()[drained].reason == words
