@@ -32,6 +32,7 @@ _PARTS = {
     "peer": Part("peer", "a pass at 10,000 names, beside aws-parallelcluster-node's read"),
     "pass": Part("passes", "a pass at 50,000 names: time, memory, and hook calls meanwhile"),
     "status": Part("status", "`nodeward status` at 10,000 nodes"),
+    "evidence": Part("evidence", "the commands and the time that evidence takes for 1,000 failed machines"),
     "replay": Part("replay", "`nodeward replay` on three public traces, and beside real Slurm"),
     "planner": Part("planner", "the planner's time, beside a bound on its machines"),
     "doctor": Part("doctor", "`nodeward doctor` on logs of 1 GB"),

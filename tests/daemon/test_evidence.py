@@ -67,7 +67,7 @@ def test_a_source_that_hangs_or_fails_costs_only_its_own_file(tmp_path):
     views = iter(["State=DRAIN Reason=the real one", "State=DOWN"])
     site = SimpleNamespace(
         config=config(tmp_path, 'timeout = "1s"'),
-        scheduler=SimpleNamespace(describe=lambda node: next(views)),
+        scheduler=SimpleNamespace(describe=lambda nodes: dict.fromkeys(nodes, next(views))),
         providers={
             "lab": SimpleNamespace(console=lambda instance: never.wait()),
             "odd": SimpleNamespace(console=lambda instance: 1 / 0),

@@ -18,6 +18,7 @@ from nodeward.daemon.lock import FolderLock
 from nodeward.daemon.store import Store
 from tests.cli.support import CLUSTER_ID, NODEWARD, PROVIDER, pool, refusal
 from tests.daemon.records import commit, with_machines
+from tests.slurm import squeue
 from tests.waiting import eventually
 
 NOBODY = pwd.getpwnam("nobody")
@@ -152,9 +153,7 @@ def test_anyone_reads_the_status_and_only_operators_do_more(folder, start, opera
     if os.geteuid() == 0:
         folder.socket = folder.path / "run/nodeward.sock"
         folder.write(top=f'operators = {json.dumps(operators)}\nsocket = "{folder.socket}"')
-        row = "(null)${{first%%,*}}1|{0}|{1}|{1}|PENDING|1|1|0|1|0|cpu||JobHeldUser$end"
-        queue = "\n".join(row.format(*job) for job in JOBS)
-        folder.program("bin/squeue", f'for last; do end=${{last##*:}} first=${{last#*:}}; done\necho "{queue}"')
+        squeue.install(folder, [squeue.job(number, UserName=user, Reason="JobHeldUser") for user, number in JOBS])
         start()
         eventually(lambda: Client(folder.socket).get("/v1/status")["read_at"])
         who = [str(NOBODY.pw_uid), str(NOBODY.pw_gid)]

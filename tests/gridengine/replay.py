@@ -57,9 +57,10 @@ class Replay:
             details=details("qstat-j-array-tc.xml", "qstat-j-deferred.xml"),
             values=sample("qhost-j-q-F.xml"),
             reservations="<qrstat/>",
+            plain="",
             granted=sample("qrstat-ar.xml"),
         )
-        qrstat = '[ "$2" = -ar ] && cat granted || cat reservations'
+        qrstat = 'case "$1 $2" in "-ar "*) cat plain ;; *" -ar") cat granted ;; *) cat reservations ;; esac'
         scripts = {"qconf": QCONF, "qstat": QSTAT, "qhost": "cat values", "qrstat": qrstat}
         for name, script in (scripts | dict.fromkeys(("qdel", "qmod"), "")).items():
             self.program(name, script)

@@ -117,7 +117,9 @@ def test_an_offline_node_with_no_mom_does_not_answer_though_a_restart_has_cleare
 @torque
 @pytest.mark.parametrize("number", [121, 123, 125, 127, 129, 132])
 def test_no_text_in_a_job_spoils_torques_xml(kind, number):
-    (job,) = output.jobs(printed(kind, number).encode(errors="surrogateescape").decode(errors="replace")).values()
+    answer = output.jobs(printed(kind, number).encode(errors="surrogateescape").decode(errors="replace"))
+    ((_, job),) = answer.shown
+    assert answer.sound
     assert (job["job_state"], job["Resource_List.nodes"]) == ("H", "1")
 
 

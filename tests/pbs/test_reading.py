@@ -231,7 +231,7 @@ def test_a_mom_that_reports_less_than_its_pool_promises_has_joined_wrong(site):
 
 
 @torque
-def test_a_failed_health_check_is_a_fault_of_a_host_that_answers_until_its_reports_stop(site):
+def test_a_failed_health_check_is_a_fault_of_a_host_that_answers_until_its_reports_stop(site, monkeypatch):
     site.join("node1")
     site.pbs.moms["node1"].error = "ERROR: disk full, again"
     host = site.read().hosts["node1"]
@@ -239,7 +239,19 @@ def test_a_failed_health_check_is_a_fault_of_a_host_that_answers_until_its_repor
     site.adapter.close(["node1"], f"{host.reason} (faulty) [set by nodeward]")
     host = site.read().hosts["node1"]
     assert (host.responding, host.closer, host.reason) == (True, Closer.US, "ERROR: disk full, again (faulty)")
-    site.pbs.moms["node1"].reported = time.time() - 1000
+    wall, steady = time.time, time.monotonic
+    monkeypatch.setattr(time, "time", lambda: wall() + 3600)
+    assert site.read().hosts["node1"].responding
+    monkeypatch.setattr(time, "time", lambda: wall() - 3600)
+    monkeypatch.setattr(time, "monotonic", lambda: steady() + 1000)
+    assert not site.read().hosts["node1"].responding
+
+
+@torque
+def test_a_report_that_is_old_when_it_is_first_seen_is_no_sign_of_life(site):
+    site.join("node1")
+    site.pbs.moms["node1"].error, site.pbs.moms["node1"].reported = "ERROR: disk full", time.time() - 1000
+    site.configure()
     assert not site.read().hosts["node1"].responding
 
 
@@ -275,5 +287,5 @@ def test_a_drain_is_forgotten_only_by_a_restart(site):
 def test_a_description_leaves_out_the_jobs_variables(site):
     site.join("node1")
     job = site.submit("-v", "PASSWORD=hunter2")
-    text = site.adapter.describe("node1")
+    text = site.adapter.describe(["node1"])["node1"]
     assert job in text and "state = free" in text and "hunter2" not in text

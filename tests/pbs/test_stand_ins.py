@@ -97,7 +97,7 @@ def essence(kind, argv, text):
         (server,) = records.parse(text, r"Server: (\S+)", "qstat").values()
         return server["scheduling"], server["query_other_jobs"]
     if argv[0] == "qstat" and text:
-        jobs = output.jobs(text) if kind == "torque" else records.parse(text, r"Job Id: (\S+)", "qstat")
+        jobs = dict(output.jobs(text).shown) if kind == "torque" else records.parse(text, r"Job Id: (\S+)", "qstat")
         return {
             name: (
                 [job.get(key) for key in JOB],

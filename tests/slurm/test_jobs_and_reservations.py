@@ -4,22 +4,30 @@ from nodeward.core.reading import JobView, Reservation, Stage
 from nodeward.schedulers.scheduler import SchedulerError
 from nodeward.schedulers.slurm import jobs, reservations
 from tests.cli.support import SAMPLES
+from tests.slurm.squeue import job
 
 CAPTURED_AT = 1798194101
 POOLS_IN = {"cpu": frozenset({"cpu"}), "gpu": frozenset({"gpu"})}
-# The capture lacks the first four fields.
-FIRST = f"a|b\nc{jobs.AFTER_ACCOUNT}8|ann"
-CAPTURED = (SAMPLES / "22.05/squeue.txt").read_text().splitlines()
-QUEUE = "".join(f"{FIRST}|{line.partition('|')[0]}|{line[:-1]}{jobs.END}\n" for line in CAPTURED)
 RESERVATIONS = (SAMPLES / "22.05/reservations.txt").read_text()
 
 
-def parse(text):
-    return jobs.parse(text, POOLS_IN, CAPTURED_AT)
+def captured(line):
+    """The capture has these fields, and lacks the others."""
+    names = ("JobID", "State", "BatchFlag", "Requeue", "RestartCnt", "NumNodes", "EligibleTime", "Partition")
+    fields = dict(zip((*names, "NodeList", "Reason"), line.split("|"), strict=False))
+    return job(**fields, Account="a|b\nc", NumCPUs="8")
+
+
+QUEUE = [captured(line) for line in (SAMPLES / "22.05/squeue.txt").read_text().splitlines()]
+
+
+def parse(queue):
+    return jobs.parse([[one[field] for field in jobs.FIELDS] for one in queue], POOLS_IN, CAPTURED_AT).jobs
 
 
 def record(state="PENDING", reason="None", *, restarts=0, eligible=0, partition="cpu", nodes="", batch=1):
-    return f"{FIRST}|99|99|{state}|{batch}|1|{restarts}|1|{eligible}|{partition}|{nodes}|{reason}{jobs.END}\n"
+    numbers = {"RestartCnt": str(restarts), "EligibleTime": str(eligible), "BatchFlag": str(batch)}
+    return [job("99", State=state, Reason=reason, Partition=partition, NodeList=nodes, **numbers)]
 
 
 def test_held_dependent_deferred_and_impossible_jobs_are_not_waiting_work():
@@ -85,26 +93,20 @@ def test_a_reason_that_quotes_a_users_lines_neither_blinds_us_nor_passes_for_a_j
     assert queue == parse(QUEUE)
 
 
-@pytest.mark.parametrize("text", [QUEUE[:-30], "Usage\n", QUEUE + "notice\n", f"1|RUNNING{jobs.END}\n"], ids=range(4))
-def test_a_partial_queue_is_an_error_and_never_a_shorter_queue(text):
-    with pytest.raises(SchedulerError):
-        parse(text)
-
-
 def test_captured_reservations_give_their_nodes_times_and_purpose():
-    course, work = reservations.parse(RESERVATIONS)
+    (course, work), _ = reservations.parse(RESERVATIONS)
     assert course == Reservation("course", frozenset({"cpu-5", "cpu-6"}), 1798280501, 1798284101)
     assert (work.name, len(work.nodes), work.maintenance) == ("power work", 12, True)
 
 
 def test_a_reservation_may_have_no_nodes_and_no_flags():
     bare = RESERVATIONS.replace("Nodes=cpu-[5-6]", "Nodes=(null)").replace("Flags=SPEC_NODES", "Flags=")
-    assert reservations.parse(bare)[0] == Reservation("course", frozenset(), 1798280501, 1798284101)
+    assert reservations.parse(bare)[0][0] == Reservation("course", frozenset(), 1798280501, 1798284101)
 
 
 def test_nothing_queued_and_nothing_reserved_are_no_errors():
-    assert parse("") == {}
-    assert reservations.parse((SAMPLES / "22.05/no-reservations.txt").read_text()) == ()
+    assert parse([]) == {}
+    assert reservations.parse((SAMPLES / "22.05/no-reservations.txt").read_text()) == ((), [])
 
 
 @pytest.mark.parametrize(

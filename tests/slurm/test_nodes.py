@@ -3,7 +3,7 @@ import pytest
 from nodeward.core.reading import RESTING, Closer, Fault, Mark, Power, Service
 from nodeward.schedulers.notes import MARKS
 from nodeward.schedulers.scheduler import SchedulerError
-from nodeward.schedulers.slurm.nodes import NodeParser
+from nodeward.schedulers.slurm.nodes import UNREADABLE, NodeParser
 from nodeward.schedulers.slurm.reasons import classify
 from tests.cli.support import SAMPLES
 
@@ -11,7 +11,7 @@ every_version = pytest.mark.parametrize("version", ["22.05", "24.11", "26.05"])
 
 
 def parse(text, parser=None):
-    return (parser or NodeParser()).parse(text, lambda name: True).nodes
+    return (parser or NodeParser()).parse(text, lambda name: True, {}).nodes
 
 
 def one_line(version, sample):
@@ -48,7 +48,7 @@ def test_a_captured_node_reads_the_same_on_every_version(version, sample):
 @every_version
 def test_a_captured_list_gives_the_wanted_nodes_with_addresses_and_partitions(version):
     text = (SAMPLES / version / "nodes-oneliner.txt").read_text()
-    listed = NodeParser().parse(text, {"c1", "c2", "c4", "g1"}.__contains__)
+    listed = NodeParser().parse(text, {"c1", "c2", "c4", "g1"}.__contains__, {})
     assert listed.partitions == {"c1": "main", "c2": "main", "c4": "main", "g1": "gpu"}
     assert [view.address for view in listed.nodes.values()] == ["10.77.0.2", None, None, None]
     assert listed.nodes["c4"].reason == "two words [x] a=b"
@@ -160,18 +160,23 @@ class TestAReasonLeftOverFromBeforeAResume:
 
 @pytest.mark.parametrize(
     "spoil",
-    [
-        lambda text: "",
-        lambda text: text[:-200],
-        lambda text: "Usage\n",
-        lambda text: text + text,
-        lambda text: "NodeName=c1 x\n",
-    ],
-    ids=["empty", "cut short", "other text", "a node twice", "no state"],
+    [lambda text: "", lambda text: text[:-200], lambda text: "Usage\n"],
+    ids=["empty", "cut short", "other text"],
 )
 def test_a_partial_list_is_an_error_and_never_a_shorter_list(spoil):
     with pytest.raises(SchedulerError):
         parse(spoil((SAMPLES / "24.11/nodes-oneliner.txt").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "flaw"),
+    [("\nNodeName=c3 ", "\nNodeName=c2 State=IDLE\nNodeName=c3 ", "c2 twice"), ("=c2 ", "=c2 State= ", "state for c2")],
+)
+def test_a_record_that_cannot_be_read_costs_only_its_own_node(old, new, flaw):
+    text = (SAMPLES / "24.11/nodes-oneliner.txt").read_text()
+    listed = NodeParser().parse(text.replace(old, new, 1), lambda name: True, {})
+    assert listed.nodes == parse(text) | {"c2": UNREADABLE}
+    assert flaw in listed.set_aside["c2"]
 
 
 @pytest.mark.parametrize(

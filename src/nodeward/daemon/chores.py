@@ -33,7 +33,7 @@ class Chores:
         self._saved = asyncio.Event()
 
     def start(self, site: Site, chore: Chore) -> None:
-        # Evidence is gathered for each machine apart, so that none waits for another's.
+        # Each machine's evidence is reported apart, so that none waits for another's console.
         each = chore.errand is Errand.EVIDENCE
         for part in [Chore(chore.errand, (m,), chore.awaited) for m in chore.machines] if each else [chore]:
             task = asyncio.create_task(self._do(site, part))
@@ -41,11 +41,14 @@ class Chores:
             task.add_done_callback(self._tasks.discard)
 
     async def keep_tidy(self, site: Callable[[], Site]) -> None:
+        offset = time.time() - time.monotonic()
         while True:
             self._saved.clear()
             began = time.monotonic()
+            # A clock that steps forward must not age the evidence.
+            now = min(time.time(), began + offset)
             try:
-                await in_thread(partial(Folder(site().config).prune, time.time()))
+                await in_thread(partial(Folder(site().config).prune, now))
             except OSError as error:
                 log.warning("old evidence could not be removed: %s", error)
             await asyncio.sleep(max(1.0, 10 * (time.monotonic() - began)))

@@ -32,8 +32,14 @@ class Folder:
         # Under the cluster's id, so that pruning a shared folder reaches nothing that is not ours.
         self._root = (config.evidence.dir or config.state_dir / "evidence") / config.id
 
+    def has(self, node: str, machine: str, name: str) -> bool:
+        return self._path(node, machine, name).exists()
+
+    def _path(self, node: str, machine: str, name: str) -> Path:
+        return self._root / (node if _SAFE.fullmatch(node) else "unnamed") / machine / name
+
     def write(self, node: str, machine: str, name: str, text: str, *, keep_first: bool = False) -> None:
-        path = self._root / (node if _SAFE.fullmatch(node) else "unnamed") / machine / name
+        path = self._path(node, machine, name)
         if keep_first and path.exists():
             return
         self._root.parent.mkdir(parents=True, exist_ok=True)

@@ -49,20 +49,20 @@ class Commands:
             "or set scheduler.bin_dir to the folder that holds them"
         )
 
-    def run(self, program: str, *arguments: str) -> str:
-        reply = self.attempt(program, *arguments)
+    def run(self, program: str, *arguments: str, variables: Mapping[str, str] | None = None) -> str:
+        reply = self.attempt(program, *arguments, variables=variables)
         if reply.code:
             raise reply.refusal()
         return reply.out
 
-    def attempt(self, program: str, *arguments: str) -> Reply:
+    def attempt(self, program: str, *arguments: str, variables: Mapping[str, str] | None = None) -> Reply:
         """For a program whose exit code does not tell success from failure. No answer still raises."""
         try:
             done = subprocess.run(
                 [self.find(program), *arguments],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                env=self._environment,
+                env={**self._environment, **(variables or {})},
                 timeout=self._timeout,
             )
         except subprocess.TimeoutExpired:

@@ -86,12 +86,13 @@ class HostScheduler(Scheduler):
 
     def apply(self, orders: Orders, seen: Reading) -> None:
         refusals: list[SchedulerError] = []
+        began = time.monotonic()
         for change in self._changes(orders, seen):
             try:
                 change()
             except SchedulerError as error:
                 refusals.append(error)
-                if time.time() - seen.at > self.settings.stale_after:
+                if time.monotonic() - began > self.settings.stale_after:
                     break
         if refusals:
             raise refusals[0]

@@ -1,6 +1,7 @@
 """What the daemon and the commands need of any scheduler."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -117,15 +118,18 @@ class Scheduler(ABC):
 
     @abstractmethod
     def read(self, focus: Focus) -> Reading:
-        """All or nothing: raises SchedulerError rather than return a part."""
+        """Raises SchedulerError if an answer is cut short. A single record that cannot be read is set aside."""
 
     @abstractmethod
     def apply(self, orders: Orders, seen: Reading) -> None:
         """Makes what changes it can, then raises SchedulerError if any was refused."""
 
     @abstractmethod
-    def describe(self, node: str) -> str:
-        """The node and its jobs, for a person to read. This and `check` may be called beside the others."""
+    def describe(self, nodes: Collection[str]) -> Mapping[str, str]:
+        """Returns each node and its jobs as text for a person to read, from a few commands for all of them.
+
+        This and `check` may be called beside the others.
+        """
 
     @abstractmethod
     def render(self) -> list[RenderedFile]: ...

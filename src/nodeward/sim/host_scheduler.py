@@ -3,7 +3,7 @@
 A node is OFF while it is not listed, and STARTING until its machine first reports.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -142,8 +142,8 @@ class _Adapter(HostScheduler):
     def require_commands(self) -> None:
         """It runs none."""
 
-    def describe(self, node: str) -> str:
-        return repr(self._scheduler.nodes[node])
+    def describe(self, nodes: Collection[str]) -> dict[str, str]:
+        return {node: repr(self._scheduler.nodes[node]) for node in nodes}
 
     def render(self) -> list[RenderedFile]:
         return []

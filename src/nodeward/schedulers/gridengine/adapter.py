@@ -1,6 +1,6 @@
 """Grid Engine, behind the seam of the schedulers that know nothing of power."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from nodeward.config.schema import Config
@@ -9,6 +9,7 @@ from nodeward.core.spec import Spec
 from nodeward.schedulers.commands import chunks
 from nodeward.schedulers.gridengine import check, hosts, offers, render
 from nodeward.schedulers.gridengine.commands import GridEngineCommands
+from nodeward.schedulers.gridengine.describe import describe
 from nodeward.schedulers.gridengine.members import Members
 from nodeward.schedulers.gridengine.reader import Reader
 from nodeward.schedulers.gridengine.settings import GridEngineSettings, GridEngineTable
@@ -127,10 +128,8 @@ class GridEngine(HostScheduler):
             self._cycles_owed = max(0, self._cycles_owed - 1)
             self.commands.attempt("qconf", "-tsm")
 
-    def describe(self, node: str) -> str:
-        calls = (("qstat", "-f", "-u", "*", "-s", "rs", "-explain", "aAcE", "-q", f"*@{node}"), ("qconf", "-se", node))
-        replies = ((call, self.commands.attempt(*call)) for call in calls)
-        return "\n".join(f"$ {' '.join(call)}\n{reply.out}{reply.errors}" for call, reply in replies)
+    def describe(self, nodes: Collection[str]) -> Mapping[str, str]:
+        return describe(self.commands, self.reader.names, nodes)
 
     def trial_job(self, pool: str) -> TrialJob:
         return GridEngineTrialJob(self.commands, self.reader, pool)

@@ -52,14 +52,18 @@ class Details:
         return self._known
 
     def _fetch(self, numbers: list[str]) -> dict[str, Detail]:
-        text = self._commands.run("qstat", "-xml", "-j", ",".join(numbers))
+        reply = self._commands.attempt("qstat", "-xml", "-j", ",".join(numbers))
+        # A qstat that dies of a signal has met a job that it cannot print.
+        text, crashed = reply.out, reply.code < 0
+        if reply.code > 0:
+            raise reply.refusal()
         if "<unknown_jobs" in text[:200]:
             return {}
         try:
             root = documents.parse(text, "qstat -j", "detailed_job_info")
             return {job.findtext("JB_job_number", ""): _detail(job) for job in root.iterfind("djob_info/element")}
         except (SchedulerError, ValueError):
-            if not text.rstrip().endswith("</detailed_job_info>"):
+            if not (crashed or text.rstrip().endswith("</detailed_job_info>")):
                 raise SchedulerError("qstat -j's answer is cut off") from None
         # Some job has spoilt the document, and halving finds it.
         half = len(numbers) // 2

@@ -11,7 +11,7 @@ _FAULTS = {"E": "is in an error state", "c": "has settings that contradict each 
 
 def standing(instances: Sequence[Instance], *, ours: bool, reserved: bool) -> Host:
     responding = not any("u" in instance.state for instance in instances)
-    busy = reserved or any(instance.rows for instance in instances)
+    busy = reserved or any(instance.occupied for instance in instances)
     # An instance whose host has left the queue takes no job, and goes with the last one that it has.
     present = [instance for instance in instances if "o" not in instance.state]
     disabled = sum("d" in instance.state for instance in present)

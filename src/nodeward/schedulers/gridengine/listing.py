@@ -54,6 +54,8 @@ class Instance:
     free_slots: int
     message: str
     rows: tuple[Row, ...]
+    occupied: bool
+    """It has a job, even if none of them could be read."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Listing:
     spellings: Mapping[str, str]
     pending: list[Row]
     """In order of priority."""
+    set_aside: tuple[str, ...]
 
 
 def listing(root: Element, names: Names) -> Listing:
@@ -69,6 +72,7 @@ def listing(root: Element, names: Names) -> Listing:
         raise SchedulerError("qstat's answer lacks its queues or its jobs")
     hosts: dict[str, list[Instance]] = {}
     spellings: dict[str, str] = {}
+    set_aside: list[str] = []
     for element in root.iterfind("queue_info/Queue-List"):
         queue, _, spelling = element.findtext("name", "").partition("@")
         name = names.of(spelling)
@@ -76,12 +80,24 @@ def listing(root: Element, names: Names) -> Listing:
             raise SchedulerError(f"{spellings[name]} and {spelling} could both be {name}; set scheduler.domain")
         total, used, reserved = (_count(element, f"slots_{kind}") for kind in ("total", "used", "resv"))
         message = "; ".join(line.text or "" for line in element.iterfind("message"))
-        rows = tuple(map(_row, element.iterfind("job_list")))
-        instance = Instance(queue, element.findtext("state", ""), max(0, total - used - reserved), message, rows)
+        jobs = element.findall("job_list")
+        rows = tuple(_rows(jobs, f"so {name} counts as busy", set_aside))
+        free = max(0, total - used - reserved)
+        instance = Instance(queue, element.findtext("state", ""), free, message, rows, occupied=bool(jobs))
         hosts.setdefault(name, []).append(instance)
     if root.find("queue_info/job_list") is not None:
         raise SchedulerError("qstat shows a running job without its hosts")
-    return Listing(hosts, spellings, [_row(element) for element in root.iterfind("job_info/job_list")])
+    pending = list(_rows(root.findall("job_info/job_list"), "so it gets no machine", set_aside))
+    return Listing(hosts, spellings, pending, tuple(set_aside))
+
+
+def _rows(jobs: list[Element], consequence: str, set_aside: list[str]) -> Iterator[Row]:
+    for job in jobs:
+        if job.findtext("JB_job_number", "").isdecimal():
+            yield _row(job)
+        else:
+            name, user = (job.findtext(tag, "")[:40] for tag in ("JB_name", "JB_owner"))
+            set_aside.append(f"qstat shows no number for job {name!r} of user {user!r}, {consequence}")
 
 
 def _count(element: Element, tag: str) -> int:
@@ -90,9 +106,6 @@ def _count(element: Element, tag: str) -> int:
 
 
 def _row(job: Element) -> Row:
-    number = job.findtext("JB_job_number", "")
-    if not number.isdecimal():
-        raise SchedulerError("qstat shows a job with no number")
     pe = next((found for tag in ("granted_pe", "requested_pe") if (found := job.find(tag)) is not None), None)
     request = Request(
         user=job.findtext("JB_owner", ""),
@@ -105,7 +118,7 @@ def _row(job: Element) -> Row:
         checkpoint=job.findtext("JB_checkpoint_name", ""),
     )
     return Row(
-        number=number,
+        number=job.findtext("JB_job_number", ""),
         tasks=job.findtext("tasks", ""),
         state=job.findtext("state", ""),
         slots=_count(job, "slots"),
@@ -140,8 +153,3 @@ def outdated(root: Element, names: Names, later: Listing) -> Iterator[str]:
         seen = ((job.get("name"), job.findtext("jobvalue[@name='taskid']", "")) for job in host.iterfind("job"))
         if not left.issuperset(seen):
             yield name
-
-
-def reserved_hosts(root: Element, names: Names) -> set[str]:
-    granted = (slots.get("queue_instance", "") for slots in root.iter("granted_slots"))
-    return {names.of(instance.partition("@")[2]) for instance in granted}

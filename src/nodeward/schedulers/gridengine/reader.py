@@ -15,6 +15,7 @@ from nodeward.schedulers.gridengine.listing import Listing, Row
 from nodeward.schedulers.gridengine.names import Names
 from nodeward.schedulers.gridengine.offers import Ground, Offers
 from nodeward.schedulers.gridengine.quotas import Quotas
+from nodeward.schedulers.gridengine.reservations import Reservations
 from nodeward.schedulers.gridengine.settings import GridEngineSettings
 from nodeward.schedulers.gridengine.ways import Ways
 
@@ -27,6 +28,7 @@ class Reader:
     def __init__(self, settings: GridEngineSettings, spec: Spec, commands: GridEngineCommands) -> None:
         self.names = Names(settings, spec)
         self.details = Details(commands)
+        self._reservations = Reservations(commands)
         self._settings = settings
         self._spec = spec
         self._commands = commands
@@ -89,7 +91,8 @@ class Reader:
             for name, host in self._hosts(shown, reserved).items()
         }
         fresh = {pool: ways.room(offer) for pool, offer in offers.fresh.items()}
-        return Reading(at, {}, found, hosts=standing, fresh=fresh, allowances=ways.allowances), values
+        reading = Reading(at, {}, found, hosts=standing, fresh=fresh, allowances=ways.allowances)
+        return replace(reading, set_aside=shown.set_aside), values
 
     def _hosts(self, shown: Listing, reserved: Collection[str]) -> dict[str, Host]:
         return {
@@ -99,13 +102,7 @@ class Reader:
         }
 
     def _reserved(self) -> set[str]:
-        summary = self._commands.document("qrstat", "-u", "*", roots=("qrstat",))
-        ids = [element.text or "" for element in summary.iterfind("ar_summary/id")]
-        if not ids:
-            return set()
-        return listing.reserved_hosts(
-            self._commands.document("qrstat", "-ar", ",".join(ids), roots=("qrstat",)), self.names
-        )
+        return set(map(self.names.of, self._reservations.hosts()))
 
     def _doubtful(self, eligible: list[Row], *, any_reservation: bool) -> list[str]:
         if any_reservation or not eligible:

@@ -62,7 +62,7 @@ class Ways:
         if (outcome := self._known.get(request)) is None:
             try:
                 outcome = self._outcome(request)
-            except ValueError as error:
+            except (ValueError, OverflowError) as error:
                 outcome = Cause.UNREADABLE.because(words=error)
             self._known[request] = outcome
         return outcome

@@ -113,7 +113,8 @@ class Pbs(HostScheduler):
         views = self._running(listing)
         views |= {view.id: view for view in waiting.views(listing.jobs, demand.arrays, listing.started)}
         forgotten = self.forgotten(listing, hosts, focus)
-        return Reading(listing.at, {}, views, (), forgotten, hosts, demand.fresh, limits.allowances)
+        set_aside = tuple(jobs.complaint(name, job) for name, job in listing.started.items() if records.FLAW in job)
+        return Reading(listing.at, {}, views, (), forgotten, hosts, demand.fresh, limits.allowances, False, set_aside)
 
     def listing(self) -> Listing:
         """Nodes come before jobs, so that a node seen closed cannot have a job that is not seen."""
@@ -207,11 +208,18 @@ class Pbs(HostScheduler):
         if self.commands.server().scheduling:
             self.commands.qmgr("set server scheduling=true")
 
-    def describe(self, node: str) -> str:
+    def describe(self, nodes: Collection[str]) -> Mapping[str, str]:
         listing = self.listing()
-        own = records.shown(node, listing.nodes[node]) if node in listing.nodes else f"{node} is not listed\n"
-        there = (name for name, job in self._running(listing).items() if node in job.nodes)
-        return "\n".join([own, *(records.shown(name, listing.jobs[name]) for name in there)])
+        parts = {
+            node: [records.shown(node, listing.nodes[node]) if node in listing.nodes else f"{node} is not listed\n"]
+            for node in nodes
+        }
+        for name, job in self._running(listing).items():
+            if there := parts.keys() & job.nodes:
+                text = records.shown(name, listing.jobs[name])
+                for node in there:
+                    parts[node].append(text)
+        return {node: "\n".join(texts) for node, texts in parts.items()}
 
 
 def batches(names: Collection[str], size: int = BATCH) -> Iterator[list[str]]:

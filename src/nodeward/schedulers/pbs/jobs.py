@@ -11,7 +11,7 @@ from nodeward.core.reasons import Cause, Reason, one_line
 from nodeward.core.requests import Amounts, Way
 from nodeward.schedulers.pbs import records
 from nodeward.schedulers.pbs.limits import Limits
-from nodeward.schedulers.pbs.records import Record, Unreadable
+from nodeward.schedulers.pbs.records import Record
 
 _FINISHED = frozenset("CFMX")
 _PENDING = frozenset("QHWB")
@@ -87,6 +87,10 @@ def running(name: str, job: Record, name_of: Callable[[str], str]) -> JobView:
     )
 
 
+def complaint(name: str, job: Record) -> str:
+    return f"qstat's record of job {name} of user {_user(job)[:40]!r} {job[records.FLAW]}"
+
+
 def _cpus(exec_host: str) -> int:
     """OpenPBS writes `host/0*4`, and Torque `host/0-2,5`."""
     spans = re.findall(r"[/,](\d{1,6})(?:-(\d{1,6})|\*(\d{1,6}))?", exec_host)
@@ -140,6 +144,8 @@ class Waiting:
             yield self._described(view, job, Cause.JOB_HELD.because())
 
     def _described(self, view: JobView, job: Record, obstacle: Reason | None) -> JobView:
+        if records.FLAW in job:
+            obstacle = Cause.UNREADABLE.because(words=complaint(view.id, job))
         found = obstacle or self._closed_queue(job.get("queue", "")) or self._ways_of(job)
         if isinstance(found, Reason):
             return replace(view, stage=Stage.BLOCKED, reason=found)
@@ -165,7 +171,7 @@ class Waiting:
         if (found := self._ways.get(key)) is None:
             try:
                 found = self._requests.ways(job)
-            except Unreadable as error:
+            except (ValueError, OverflowError) as error:
                 found = Cause.UNREADABLE.because(words=error)
             if not isinstance(found, Reason):
                 found = tuple(replace(way, draws=draws) for way in found)

@@ -9,6 +9,8 @@ from nodeward.schedulers.scheduler import SchedulerError
 
 Record = dict[str, str]
 """An object's attributes, with resources spelt as in `Resource_List.ncpus`."""
+FLAW = "flaw in the record"
+"""The key under which a job's record says why only a part of it could be read. No attribute has such a name."""
 
 _ATTRIBUTE = re.compile(r"^ +(\S+) = (.*)$", re.MULTILINE)
 _SIZE = re.compile(r"(\d{1,20})([kmgtp]?)([bw]?)", re.IGNORECASE | re.ASCII)

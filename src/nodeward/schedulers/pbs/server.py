@@ -16,6 +16,8 @@ from nodeward.schedulers.scheduler import SchedulerError
 
 class PbsCommands(Commands):
     def __init__(self, table: PbsTable, product: str) -> None:
+        # A user's reservation is a queue on OpenPBS, and only with -w are the line breaks in its values escaped.
+        self._wide = ("-w",) if product == "OpenPBS" else ()
         # Torque's PBS_QSTAT_ variables filter the job list.
         environment = {key: value for key, value in os.environ.items() if not key.startswith("PBS_QSTAT_")}
         environment |= {"LC_ALL": "C", "TZ": "UTC"}
@@ -32,7 +34,7 @@ class PbsCommands(Commands):
         return Server(*found.popitem())
 
     def queues(self) -> dict[str, Record]:
-        return records.parse(self.run("qstat", "-Q", "-f"), r"Queue: (\S+)", "qstat -Q")
+        return records.parse(self.run("qstat", "-Q", "-f", *self._wide), r"Queue: (\S+)", "qstat -Q")
 
 
 @dataclass(frozen=True)

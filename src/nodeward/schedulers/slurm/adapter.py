@@ -15,7 +15,8 @@ from nodeward.schedulers.commands import chunks
 from nodeward.schedulers.scheduler import Finding, RenderedFile, Scheduler, SchedulerError, Timers, TrialJob
 from nodeward.schedulers.slurm import check, jobs, render, reservations
 from nodeward.schedulers.slurm.commands import SlurmCommands
-from nodeward.schedulers.slurm.nodes import NodeList, NodeParser
+from nodeward.schedulers.slurm.describe import describe
+from nodeward.schedulers.slurm.nodes import UNREADABLE, NodeList, NodeParser
 from nodeward.schedulers.slurm.settings import SlurmSettings, SlurmTable
 from nodeward.schedulers.slurm.trial import SlurmTrialJob
 
@@ -50,6 +51,8 @@ class Slurm(Scheduler):
         self._drifted = False
         self._reopened_at = -math.inf
         self._overlooked: set[str] = set()
+        self._labels: Mapping[str, Collection[str]] = {}
+        self._unreadable: Collection[str] = ()
 
     def succeed(self, earlier: Scheduler) -> None:
         if isinstance(earlier, Slurm):
@@ -77,32 +80,43 @@ class Slurm(Scheduler):
     def trial_job(self, pool: str) -> TrialJob:
         return SlurmTrialJob(self._commands, self._all.partition(pool), self._spec.pools[pool].shape)
 
-    def describe(self, node: str) -> str:
-        shown = self._commands.run("scontrol", "--all", "--details", "show", "node", node)
-        return shown + self._commands.run("squeue", "--all", "--long", f"--nodelist={node}")
+    def describe(self, nodes: Collection[str]) -> Mapping[str, str]:
+        return describe(self._commands, nodes)
 
     def read(self, focus: Focus) -> Reading:
         at = time.time()
         # Nodes first: then a node that shows a job has that job in the list, unless it has since left.
-        listed = self._nodes(focus.extra)
-        queue = jobs.parse(self._commands.run("squeue", *jobs.ARGUMENTS), self._pools_in(listed), at)
-        reserved = reservations.parse(self._commands.run("scontrol", "-o", "show", "reservations"))
-        reopened = frozenset(name for name in focus.drained if name in listed.nodes and listed.nodes[name].open)
-        self._find_overlooked(listed, queue)
+        shown, rows = self._show_nodes(), self._commands.queue(jobs.FIELDS)
+        self._labels = jobs.labels(rows)
+        listed = self._nodes(shown, focus.extra)
+        queue = jobs.parse(rows, self._pools_in(listed), at)
+        reserved, unread = reservations.parse(self._commands.run("scontrol", "-o", "show", "reservations"))
+        # One that was unreadable only looked drained, so it has no drain to put back.
+        drained, self._unreadable = focus.drained.difference(self._unreadable), listed.set_aside
+        reopened = frozenset(name for name in drained if name in listed.nodes and listed.nodes[name].open)
+        self._find_overlooked(listed, queue.jobs)
         self._refresh_config()
         forgotten = reopened if reopened and self._nobody_updated_a_node() else frozenset()
-        nodes = listed.nodes | dict.fromkeys(self._overlooked, _OVERLOOKED)
-        return Reading(at, nodes, queue, reserved, forgotten, drifted=self._drifted)
+        nodes = listed.nodes | dict.fromkeys(self._overlooked, _OVERLOOKED) | self._maybe_busy(listed, queue, focus)
+        set_aside = (*queue.set_aside, *listed.set_aside.values(), *unread)
+        return Reading(at, nodes, queue.jobs, reserved, forgotten, drifted=self._drifted, set_aside=set_aside)
+
+    def _maybe_busy(self, listed: NodeList, queue: jobs.Queue, focus: Focus) -> dict[str, NodeView]:
+        """Returns the nodes that an unreadable job may hold, as busy: a suspended job leaves its node looking idle."""
+        if not queue.doubtful_pools:
+            return {}
+        names = focus.extra.union(*(self._spec.pools[pool].nodes for pool in queue.doubtful_pools))
+        return {name: replace(node, busy=True) for name, node in listed.nodes.items() if node.up and name in names}
 
     def apply(self, orders: Orders, seen: Reading) -> None:
         """An update of many nodes can fail in part. The next reading is the read-back."""
-        refusals = []
+        refusals, began = [], time.monotonic()
         for update in self._updates(orders, seen):
             try:
                 self._commands.run("scontrol", "update", *update)
             except SchedulerError as error:
                 refusals.append(error)
-                if time.time() - seen.at > self.settings.stale_after:
+                if time.monotonic() - began > self.settings.stale_after:
                     break
         if orders.warnings:
             self._warn(orders.warnings)
@@ -119,7 +133,8 @@ class Slurm(Scheduler):
         yield from _address_updates(dict(orders.addresses))
         if orders.nodes:
             # Look again: a job may have landed, or a person drained a node, while we were deciding.
-            now = self._nodes(frozenset(name for order in orders.nodes for name in order.nodes)).nodes
+            named = frozenset(name for order in orders.nodes for name in order.nodes)
+            now = self._nodes(self._show_nodes(), named).nodes
             for order in orders.nodes:
                 names = [name for name in order.nodes if name in now and _same(now[name], seen.nodes[name])]
                 if order.step is Step.DOWN and self.settings.placeholder_address:
@@ -168,10 +183,12 @@ class Slurm(Scheduler):
         for chunk in chunks(names):
             yield [f"nodename={','.join(chunk)}", f"state={_STATES[order.step]}", *reason]
 
-    def _nodes(self, extra: frozenset[str]) -> NodeList:
+    def _show_nodes(self) -> str:
+        return self._commands.run("scontrol", "--all", "-o", "show", "nodes")
+
+    def _nodes(self, text: str, extra: frozenset[str]) -> NodeList:
         ours = self._spec.pool_of
-        text = self._commands.run("scontrol", "--all", "-o", "show", "nodes")
-        return self._parser.parse(text, lambda name: name in ours or name in extra)
+        return self._parser.parse(text, lambda name: name in ours or name in extra, self._labels)
 
     def _pools_in(self, listed: NodeList) -> dict[str, frozenset[str]]:
         found: dict[str, set[str]] = {}
@@ -216,6 +233,8 @@ class Slurm(Scheduler):
 
 
 def _same(now: NodeView, then: NodeView) -> bool:
+    if now is UNREADABLE:
+        return False
     return now is then or replace(now, address=None) == replace(then, address=None, overlooked=False)
 
 

@@ -1,8 +1,11 @@
 """Runs Slurm's own commands."""
 
 import os
+import secrets
+from collections.abc import Sequence
 
 from nodeward.schedulers.commands import Commands
+from nodeward.schedulers.scheduler import SchedulerError
 from nodeward.schedulers.slurm.settings import SlurmTable
 
 _USERS_DEFAULTS = ("SQUEUE_", "SCONTROL_", "SINFO_", "SCANCEL_", "SBATCH_", "SLURM_CLUSTERS")
@@ -19,6 +22,21 @@ class SlurmCommands(Commands):
             environment["SLURM_CONF"] = str(table.conf)
         package = "Slurm's client commands (the slurm-client package)"
         super().__init__(table.bin_dir, environment, table.timeout, package)
+
+    def queue(self, fields: Sequence[str]) -> list[list[str]]:
+        """Returns these fields of every job.
+
+        squeue prints users' text raw, line breaks and all, so the fields are divided by a secret that is new for
+        each call. It travels in the environment, since any user can read a command's arguments with `ps`.
+        """
+        secret = secrets.token_hex(8)
+        between, end = f"|{secret}|", f"|{secret}."
+        layout = f":{between},".join(fields) + f":{end}"
+        text = self.run("squeue", "--all", "--noheader", variables={"SQUEUE_FORMAT2": layout})
+        *records, rest = text.split(end + "\n")
+        if rest.strip():
+            raise SchedulerError(f"squeue's list of jobs is cut short or unreadable: {rest[:120]!r}")
+        return [record.split(between) for record in records]
 
     def configuration(self) -> dict[str, str]:
         """What the running slurmctld was given, by lower-case key."""

@@ -1,35 +1,30 @@
 """Reads `squeue`."""
 
-import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from nodeward.config import hostlist
 from nodeward.core.reading import JobView, Stage
 from nodeward.core.reasons import Cause, Reason, one_line
-from nodeward.schedulers.scheduler import SchedulerError
 
-_FIELDS = (
-    "NumCPUs",
-    "UserName",
-    "JobArrayID",
+FIELDS = (
     "JobID",
+    "UserName",
     "State",
+    "Partition",
+    "NodeList",
+    "JobArrayID",
+    "NumCPUs",
     "BatchFlag",
     "Requeue",
     "RestartCnt",
     "NumNodes",
     "EligibleTime",
-    "Partition",
-    "NodeList",
+    "Account",
     "Reason",
+    "MCSLabel",
 )
-END = f"|end-{secrets.token_hex(8)}"
-"""Ends each record. The reason can quote a user's burst buffer request or a plugin's output, line breaks and
-all, so it comes last and its end cannot be guessed."""
-AFTER_ACCOUNT = f"|account-{secrets.token_hex(8)}"
-"""With no accounting, a user may give any text as the account."""
-ARGUMENTS = ("--all", "--noheader", f"--Format=Account:{AFTER_ACCOUNT}," + ":|,".join(_FIELDS) + f":{END}")
 
 _WANTS_NODES = ("Resources", "Priority", "NodeDown", "ReqNodeNotAvail", "Nodes required for job are DOWN")
 _BLOCKS = {"JobHeld": Cause.JOB_HELD, "Dependency": Cause.DEPENDENT, "BeginTime": Cause.DEFERRED}
@@ -49,27 +44,71 @@ _STAGES = {
 expand = lru_cache(maxsize=16384)(hostlist.expand)
 
 
-def parse(text: str, pools_in: Mapping[str, frozenset[str]], now: float) -> dict[str, JobView]:
-    """`pools_in` gives our pools for each partition."""
-    jobs = {}
-    *records, rest = text.split(END + "\n")
-    if rest.strip():
-        raise SchedulerError(f"squeue's list of jobs is cut short or unreadable: {rest[:120]!r}")
-    for record in records:
+@dataclass(frozen=True)
+class Queue:
+    jobs: dict[str, JobView] = field(default_factory=dict)
+    set_aside: list[str] = field(default_factory=list)
+    doubtful_pools: set[str] = field(default_factory=set)
+    """Those in which a job that cannot be read may be running, on nodes that are not known."""
+
+
+def parse(rows: Iterable[Sequence[str]], pools_in: Mapping[str, frozenset[str]], now: float) -> Queue:
+    """Turns rows of FIELDS into jobs. `pools_in` gives our pools for each partition."""
+    queue = Queue()
+    for row in rows:
         try:
-            job = _job(record, pools_in, now)
+            job = _job(row, pools_in, now)
         except ValueError:
-            raise SchedulerError(f"squeue printed a line that cannot be read: {record[:120]!r}") from None
-        if job.pools or job.nodes or not job.pending:
-            jobs[job.id] = job
-    return jobs
+            _set_aside(queue, row, pools_in)
+        else:
+            if job.pools or job.nodes or not job.pending:
+                queue.jobs[job.id] = job
+    return queue
 
 
-def _job(line: str, pools_in: Mapping[str, frozenset[str]], now: float) -> JobView:
-    account, _, line = line.partition(AFTER_ACCOUNT)
-    cpus, user, spelled, job_id, state, batch, requeue, restarts, width, eligible, partitions, nodes, reason = (
-        field.strip() for field in line.split("|", len(_FIELDS) - 1)
-    )
+def labels(rows: Iterable[Sequence[str]]) -> dict[str, set[str]]:
+    """Returns, by node, the MCS labels of its jobs that could pass for more than one word of the node's record."""
+    found: dict[str, set[str]] = {}
+    for row in rows:
+        if len(row) == len(FIELDS) and (" " in row[-1] or "\n" in row[-1]):
+            for name in _known_nodes(row[FIELDS.index("NodeList")]):
+                found.setdefault(name, set()).add(row[-1])
+    return found
+
+
+def _set_aside(queue: Queue, row: Sequence[str], pools_in: Mapping[str, frozenset[str]]) -> None:
+    """Keeps what can be trusted of a row. With a field too many or too few, only its first two are believed."""
+    whole = len(row) == len(FIELDS)
+    job_id, user, state, partitions, listed = [*(text.strip() for text in row[: 5 if whole else 2]), *[""] * 4][:5]
+    pools = _pools(partitions, pools_in) if partitions else frozenset[str]().union(*pools_in.values())
+    words = f"squeue's record of job {job_id[:40]!r} of user {user[:40]!r} cannot be read"
+    nodes, numbered = _known_nodes(listed), job_id.isdecimal()
+    if state == "PENDING" or _STAGES.get(state) is Stage.BLOCKED:
+        if numbered and pools:
+            reason = Cause.UNREADABLE.because(words=words)
+            queue.jobs[job_id] = JobView(job_id, Stage.BLOCKED, pools=pools, user=user, reason=reason)
+    elif numbered and nodes:
+        queue.jobs[job_id] = JobView(job_id, Stage.RUNNING, nodes, pools, len(nodes), requeueable=False, user=user)
+        queue.set_aside.append(f"{words}, so it counts as running on {listed[:80]}")
+    elif pools:
+        queue.doubtful_pools.update(pools)
+        queue.set_aside.append(f"{words}, so every node that is up in {', '.join(sorted(pools))} counts as busy")
+
+
+def _known_nodes(text: str) -> tuple[str, ...]:
+    try:
+        return expand(text.strip())
+    except ValueError:
+        return ()
+
+
+def _pools(partitions: str, pools_in: Mapping[str, frozenset[str]]) -> frozenset[str]:
+    return frozenset(pool for name in partitions.split(",") for pool in pools_in.get(name, ()))
+
+
+def _job(row: Sequence[str], pools_in: Mapping[str, frozenset[str]], now: float) -> JobView:
+    job_id, user, state, partitions, nodes, spelled, *rest = map(str.strip, row)
+    cpus, batch, requeue, restarts, width, eligible, account, reason, _ = rest
     not_before = float(eligible) if eligible.isdigit() else 0.0
     if state == "PENDING":
         requeued = reason.startswith("BeginTime") and int(restarts) > 0 and not_before < now + _REQUEUE_DELAY
@@ -82,7 +121,7 @@ def _job(line: str, pools_in: Mapping[str, frozenset[str]], now: float) -> JobVi
         id=str(int(job_id)),
         stage=stage,
         nodes=() if pending or not nodes or nodes.startswith("(") else expand(nodes),
-        pools=frozenset(pool for name in partitions.split(",") for pool in pools_in.get(name, ())),
+        pools=_pools(partitions, pools_in),
         width=_width(width),
         requeueable=batch != "0" and requeue == "1",
         restarts=int(restarts),

@@ -1,7 +1,7 @@
 """Reads `scontrol -o show nodes`, the only listing that is both cheap and the same on every version."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -22,6 +22,17 @@ _STAMP = r"\[([^\[\]]*@(?:\d+|\d{4}-\d\d-\d\dT[\d:]+))\]"
 _STAMPED = re.compile(rf" Reason=(.*?) {_STAMP}(?: {{8}}(.*?){_END}|(?=\s|$))", re.DOTALL)
 _UNSTAMPED = re.compile(rf" Reason=(.*?){_END}", re.DOTALL)
 _FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra)=")
+_LABEL = " MCS_label="
+UNREADABLE = NodeView(
+    Power.UP,
+    Service.DRAINED,
+    Closer.PERSON,
+    reason="its record in Slurm cannot be read",
+    sealed=True,
+    busy=True,
+    responding=True,
+)
+"""Stands in for a record that cannot be read. Every rule leaves a busy node that a person has drained alone."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,8 @@ class NodeList:
     """Each node's, as printed."""
     unheard: set[str]
     """At rest, with the NOT_RESPONDING flag that `resume` leaves behind."""
+    set_aside: dict[str, str]
+    """Why each node that is shown as UNREADABLE is so."""
 
 
 class NodeParser:
@@ -48,25 +61,29 @@ class NodeParser:
     def forget(self, name: str) -> None:
         self._leftovers.pop(name, None)
 
-    def parse(self, text: str, wanted: Callable[[str], bool]) -> NodeList:
+    def parse(self, text: str, wanted: Callable[[str], bool], labels: Mapping[str, Collection[str]]) -> NodeList:
+        """`labels` has the MCS labels of each node's jobs, which are users' text in the middle of its record."""
         if not text.endswith("\n") or not text.startswith((_FIRST_KEY, "No nodes in the system")):
             raise SchedulerError(f"scontrol's list of nodes is cut short or unreadable: {text[:80]!r}")
-        found = NodeList({}, {}, set())
-        for record in _records(text):
+        found = NodeList({}, {}, set(), {})
+        for record in _records(text, labels):
             name = record[: record.find(" ")]
-            if wanted(name):
-                if name in found.nodes:
-                    raise SchedulerError(f"scontrol lists {name} twice; a reason or comment may imitate it")
-                flags = _flags(_field(record, " State="))
-                found.nodes[name] = node = self._node(name, record, flags)
-                if node is RESTING and "NOT_RESPONDING" in flags:
-                    found.unheard.add(name)
-                found.partitions[name] = _field(record, " Partitions=")
+            if not wanted(name):
+                continue
+            flags = _flags(_field(record, " State="))
+            if name in found.nodes or not flags:
+                flaw = f"lists {name} twice (a comment may imitate it)" if flags else f"shows no state for {name}"
+                found.set_aside[name] = f"scontrol {flaw}, so that node is left alone"
+                found.nodes[name] = UNREADABLE
+                found.unheard.discard(name)
+                continue
+            found.nodes[name] = node = self._node(name, record, flags)
+            if node is RESTING and "NOT_RESPONDING" in flags:
+                found.unheard.add(name)
+            found.partitions[name] = _field(record, " Partitions=")
         return found
 
     def _node(self, name: str, record: str, flags: frozenset[str]) -> NodeView:
-        if not flags:
-            raise SchedulerError(f"scontrol shows no state for {name}")
         if "POWERED_DOWN" in flags and flags <= _AT_REST:
             return RESTING
         service = _service(flags)
@@ -104,17 +121,29 @@ class NodeParser:
         return closer, fault, words
 
 
-def _records(text: str) -> Iterator[str]:
+def _records(text: str, labels: Mapping[str, Collection[str]]) -> Iterator[str]:
     """A comment may hold line breaks, so records are split at their first key and not at each line.
 
     One at a time: `split` would copy tens of megabytes, and keep every other thread waiting meanwhile.
     """
     start = 0 if text.startswith(_FIRST_KEY) else len(text)
     while start < len(text):
+        start += len(_FIRST_KEY)
+        head = ""
+        if labels and (own := labels.get(text[start : text.find(" ", start)])):
+            head, start = _past_label(text, start, own)
         end = text.find(_BETWEEN, start)
         end = len(text) if end < 0 else end
-        yield text[start + len(_FIRST_KEY) : end]
+        yield head + text[start:end]
         start = end + 1
+
+
+def _past_label(text: str, start: int, labels: Collection[str]) -> tuple[str, int]:
+    """Returns a record up to its MCS label, and the place where it goes on after that."""
+    key = text.find(_LABEL, start, text.find("\n", start))
+    value = key + len(_LABEL)
+    shown = [label for label in labels if key >= 0 and text.startswith(f"{label} ", value)]
+    return (text[start:key], value + max(map(len, shown))) if shown else ("", start)
 
 
 def _behind_leftover(old: tuple[str, str], new: tuple[str, str], flags: frozenset[str]) -> tuple[Fault, str] | None:

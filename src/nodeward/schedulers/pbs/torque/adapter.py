@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,12 +18,15 @@ from nodeward.schedulers.pbs.settings import TorquePoolTable, TorqueTable
 from nodeward.schedulers.pbs.torque import nodes, output, requests
 from nodeward.schedulers.pbs.torque import setup as torque_setup
 from nodeward.schedulers.pbs.trial import TorqueTrialJob
-from nodeward.schedulers.scheduler import Finding, RenderedFile, SchedulerError, TrialJob
+from nodeward.schedulers.scheduler import Finding, RenderedFile, Scheduler, SchedulerError, TrialJob
 from nodeward.schedulers.tables import pool_tables, scheduler_table
 
 _POOLED = ("mem", "ncpus", "nodect")
 """All that pbs_sched counts down."""
 _NODE_CHECK_RATE = 150
+_SECOND_LOOKS = 20
+"""The most commands that one listing spends on jobs that are imitated. More would make the reading stale."""
+_IMITATED = "is imitated in another job's text"
 
 
 class Torque(Pbs):
@@ -35,6 +39,12 @@ class Torque(Pbs):
         super().__init__(scheduler_table(TorqueTable, config), spec)
         self._pools = pool_tables(TorquePoolTable, config)
         self._literal = self.settings.placed_by != "pbs_sched"
+        self._reports: dict[str, tuple[int, float]] = {}
+        """The stamp on each mom's last report, and when that came by the monotonic clock."""
+
+    def succeed(self, earlier: Scheduler) -> None:
+        if isinstance(earlier, Torque):
+            self._reports = earlier._reports
 
     def render(self) -> list[RenderedFile]:
         steps = torque_setup.steps(self.settings, self.spec)
@@ -53,10 +63,46 @@ class Torque(Pbs):
         return {} if text is None else output.nodes(text)
 
     def list_jobs(self, names: Sequence[str] = ()) -> dict[str, Record]:
-        if not names:
-            return output.jobs(self.commands.run("qstat", "-f", "-x"))
-        text = self.on_jobs("qstat", "-f", "-x", *names)
-        return output.jobs(text) if text.strip() else {}
+        text = self.on_jobs("qstat", "-f", "-x", *names) if names else self.commands.run("qstat", "-f", "-x")
+        if names and not text.strip():
+            return {}
+        answer = output.jobs(text)
+        return dict(answer.shown) if answer.sound else self._genuine(answer, names)
+
+    def _genuine(self, answer: output.Jobs, names: Sequence[str]) -> dict[str, Record]:
+        """Sorts out an answer that may hold imitations, by asking qselect, which prints no text of any user's."""
+        tasks = self.select()
+        real = {*tasks, *map(jobs.array_of, tasks)}.intersection(names or (name for name, _ in answer.shown))
+        found: dict[str, Record] = {}
+        repeated = answer.repeated
+        for name, job in answer.shown:
+            if name in repeated and name in real:
+                # Until it has been asked for by name, it keeps every host that any of its records gives it.
+                hosts = "+".join(filter(None, (found.get(name, {}).get("exec_host"), job.get("exec_host"))))
+                found[name] = {records.FLAW: _IMITATED} | ({"exec_host": hosts} if hosts else {})
+            elif name in real:
+                found[name] = job
+        self._look_again([name for name in found if name in repeated], found)
+        return found
+
+    def _look_again(self, imitated: list[str], found: dict[str, Record]) -> None:
+        """Asks for these jobs by name. Where the imitator is among them, halving parts it from the others."""
+        groups = list(batches(imitated, 2000))
+        for _ in range(_SECOND_LOOKS):
+            if not groups:
+                return
+            names = groups.pop(0)
+            text = self.on_jobs("qstat", "-f", "-x", *names)
+            answer = output.jobs(text) if text.strip() else output.Jobs([], sound=True)
+            # Nothing that a user wrote comes before the first record.
+            shown, doubtful = dict(reversed(answer.shown)), answer.repeated - {name for name, _ in answer.shown[:1]}
+            for name in set(names) - doubtful:
+                if name in shown:
+                    found[name] = shown[name]
+                else:
+                    del found[name]
+            left = [name for name in names if name in doubtful]
+            groups += batches(left, len(left) // 2 + len(left) % 2 or 1)
 
     def select_started(self) -> list[str]:
         """qselect cannot ask for suspended jobs, so they are found by leaving out the others."""
@@ -69,14 +115,27 @@ class Torque(Pbs):
 
     def hosts(self, listing: Listing) -> dict[str, Host]:
         use = nodes.Use(nodes.gpus_in_use(listing.started.values()), self._memory_in_use(listing))
-        since = listing.at - (records.whole(listing.server.attributes.get("node_check_rate")) or _NODE_CHECK_RATE)
+        longest = records.whole(listing.server.attributes.get("node_check_rate")) or _NODE_CHECK_RATE
+        ages = self._ages_of_reports(listing)
         found = {}
         for name, node in listing.nodes.items():
-            host = nodes.host(name, node, use, tuple(self.settings.checker_prefixes), since)
+            host = nodes.host(name, node, use, tuple(self.settings.checker_prefixes), fresh=ages[name] <= longest)
             if name == self.settings.placeholder_name and not host.responding:
                 host = replace(host, room=None)
             found[name] = self.judged(name, host, records.whole(nodes.reported(node, "ncpus")), nodes.memory(node))
         return found
+
+    def _ages_of_reports(self, listing: Listing) -> dict[str, float]:
+        """Returns the seconds since each mom's last report. The wall clock dates only the first one that is seen."""
+        now, reports = time.monotonic(), {}
+        for name, node in listing.nodes.items():
+            stamp, known = records.whole(nodes.reported(node, "rectime")) or 0, self._reports.get(name)
+            if known is None or not stamp:
+                reports[name] = stamp, now - max(0.0, listing.at - stamp)
+            else:
+                reports[name] = known if known[0] == stamp else (stamp, now)
+        self._reports = reports
+        return {name: now - came for name, (_, came) in reports.items()}
 
     def _memory_in_use(self, listing: Listing) -> dict[str, float]:
         used: dict[str, float] = defaultdict(float)

@@ -54,8 +54,8 @@ def gpus_in_use(jobs: Iterable[Record]) -> Counter[str]:
     return used
 
 
-def host(name: str, node: Record, use: Use, checkers: tuple[str, ...], fresh_since: float) -> Host:
-    """A mom whose last report is older than `fresh_since` is silent, whatever that report said."""
+def host(name: str, node: Record, use: Use, checkers: tuple[str, ...], *, fresh: bool) -> Host:
+    """A mom whose last report is not `fresh` is silent, whatever that report said."""
     states = set(node.get("state", "").split(","))
     down = not states.isdisjoint(("down", "state-unknown", _NEW, ""))
     # After a server restart an offline node is not marked down, though no mom has reported for it.
@@ -65,7 +65,7 @@ def host(name: str, node: Record, use: Use, checkers: tuple[str, ...], fresh_sin
     health = _HEALTH.search(node.get("status", ""))
     if health:
         note = _APPENDED.sub("", note)
-    if health and down and (records.whole(reported(node, "rectime")) or 0) >= fresh_since:
+    if health and down and fresh:
         # The server marks it down, but it answers, and its jobs go on.
         words = one_line(health[1])
         view = replace(view, responding=True, closer=Closer.SCHEDULER, fault=Fault.OTHER, reason=words)

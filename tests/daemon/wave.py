@@ -1,0 +1,45 @@
+"""A wave of failed machines, handed to the daemon's chores as its loop would hand them."""
+
+import asyncio
+import time
+from types import SimpleNamespace
+
+from nodeward.core.actions import Chore
+from nodeward.core.spec import Errand
+from nodeward.daemon.chores import Chores
+from tests.waiting import finishing_threads
+
+
+def fail(site, store, machines, *, passes, every, console):
+    """Each pass fails its share and begins to end it. Returns the seconds that the work took after the last pass."""
+    site = SimpleNamespace(config=site.config, scheduler=site.scheduler, providers={"lab": console})
+
+    async def run():
+        done = []
+        chores = Chores(store, done.append)
+        for number in range(passes):
+            await asyncio.sleep(every if number else 0)
+            for awaited in (False, True):
+                chores.start(site, Chore(Errand.EVIDENCE, tuple(machines[number::passes]), awaited))
+        last = time.monotonic()
+        while others := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(others)
+        assert len(done) == len(machines)
+        return last
+
+    with finishing_threads():
+        last = asyncio.run(run())
+    return time.monotonic() - last
+
+
+class Consoles:
+    """A provider that only shows consoles, and notes which."""
+
+    def __init__(self, takes=0.0):
+        self.asked = []
+        self._takes = takes
+
+    def console(self, instance):
+        self.asked.append(instance)
+        time.sleep(self._takes)
+        return f"{instance}: kernel panic"
