@@ -25,6 +25,7 @@ class Part(NamedTuple):
 _PARTS = {
     "starts": Part("starts", "from submission to running, beside stock Slurm power saving", waits=True),
     "idle": Part("idle", "the idle daemon's share of a core", waits=True),
+    "why": Part("why", "the readings of the scheduler, with and without a user who loops `why`"),
     "gridengine": Part("gridengine", "from submission to running, on Grid Engine", waits=True),
     "aws": Part("aws_calls", "the calls made to a fake AWS account", waits=True),
     "hook": Part("hook", "the resume hook, for 1,000 nodes"),
