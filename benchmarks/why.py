@@ -34,22 +34,22 @@ _CASES = {"Nobody asks": (), "Four loops on an unknown job": ("999",) * 4, "One 
 
 
 def tables() -> list[Table]:
-    table = Table("A user who loops why", ("Case", "Answers", "Readings in 30 s"))
+    table = Table("A user who loops why", ("Case", "Answers", "Readings", "In"))
     with labs.temporary(Options(config=f'[scheduler]\npoll = "{_POLL}s"')) as lab:
-        quiet = None
+        # A daemon that has just started reads more often.
+        labs.until(lambda: _await_reading(lab) > _POLL - 1, "the daemon to settle")
         for case, subjects in _CASES.items():
-            # Each case starts just after a reading, so that all have the same chance of one more.
+            # Each case starts just after a reading, so that all are alike.
             _await_reading(lab)
             before, began = _listings(lab), time.monotonic()
             answers = int(labs.output(lab, sys.executable, "-c", _LOOP, str(_SECONDS), *subjects))
             readings, took = _listings(lab) - before, time.monotonic() - began
-            quiet = readings if quiet is None else quiet
-            met = 0 < readings <= max(quiet, took // _POLL) and bool(answers) == bool(subjects)
-            table.add(case, f"{answers:,}", str(readings), target="none added", met=met)
+            met = 0 < readings <= took // _POLL + 1 and bool(answers) == bool(subjects)
+            table.add(case, f"{answers:,}", str(readings), f"{took:.0f} s", target=f"one each {_POLL} s", met=met)
         _await_reading(lab)
         job = labs.output(lab, "sbatch", "--parsable", "--hold", "--output=/dev/null", "--wrap=true").strip()
         found = json.loads(labs.output(lab, "nodeward", "why", job, "--json"))["name"] == job
-        table.add("A job submitted just after a reading", "1", "", target="it is found", met=found)
+        table.add("A job submitted just after a reading", "1", "", "", target="it is found", met=found)
     return [table]
 
 
@@ -59,6 +59,8 @@ def _listings(lab: Lab) -> int:
     return int(count[1]) if count else 0
 
 
-def _await_reading(lab: Lab) -> None:
-    before = _listings(lab)
+def _await_reading(lab: Lab) -> float:
+    """Return how long the wait was."""
+    before, began = _listings(lab), time.monotonic()
     labs.until(lambda: _listings(lab) > before, "a reading")
+    return time.monotonic() - began
