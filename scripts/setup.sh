@@ -34,7 +34,9 @@ apt_install() {
     have apt-get || die "there is no apt-get here; install these by hand and run this again: $*"
     say "Installing with apt-get: $*"
     need_root "installing packages"
-    "${as_root[@]}" bash -c "$(declare -f install_without_services); install_without_services \"\$@\"" - "$@" >&2 ||
+    # One install at a time, because each puts the services' policy in place and removes it again.
+    flock --close "$checkout" \
+        "${as_root[@]}" bash -c "$(declare -f install_without_services); install_without_services \"\$@\"" - "$@" >&2 ||
         die "apt-get could not install $*; correct what it reports above and run this again"
 }
 
@@ -55,6 +57,12 @@ install_without_services() {
     for package; do
         case $package in slurmctld | slurmd | munge | gridengine-master | gridengine-exec | prometheus) systemctl --quiet disable "$package" || true ;; esac
     done
+}
+
+# Starts an install in the background, since pip uses one core. The caller repeats it later, which waits for it and
+# reports any failure. Only root does this, because sudo could not ask for a password there.
+install_ahead() {
+    ((EUID)) || { "$@" >/dev/null 2>&1 & }
 }
 
 # Each argument is PROGRAM:PACKAGE.
