@@ -15,7 +15,7 @@ from nodeward.providers.openstack.provider import OpenStackProvider
 from tests.openstack.relay import Relay
 from tests.openstack.stack import Stack
 from tests.providers.support import CLUSTER
-from tests.waiting import eventually
+from tests.waiting import wait_for
 
 on_one_worker = pytest.mark.xdist_group("openstack")
 """Each worker that runs one of these tests would start a cloud of its own."""
@@ -62,7 +62,7 @@ class Project:
             relay.close()
         for key in self.servers():
             self.admin.compute.delete(f"/servers/{key}")
-        eventually(lambda: not self.servers())
+        wait_for(lambda: not self.servers(), "every server to be deleted")
         for port in self.ports():
             self.admin.network.delete_port(port)
 
@@ -109,7 +109,7 @@ class Project:
         return list(self.member.network.ports())
 
     def await_status(self, key, status):
-        eventually(lambda: self.member.compute.get_server(key).status == status)
+        wait_for(lambda: self.member.compute.get_server(key).status == status, f"server {key} to be {status}")
 
     def boot(self, provider, *nodes, status="ACTIVE", **details):
         result = provider.launch(request(*nodes, cluster=provider.cluster_id, **details))

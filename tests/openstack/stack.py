@@ -149,6 +149,8 @@ class Stack:
                 "fernet_tokens": {"key_repository": folder / "fernet"},
                 "fernet_receipts": {"key_repository": folder / "fernet"},
                 "credential": {"key_repository": folder / "credential"},
+                # As at a real site. Without a cache, each login and each check of a token reads many tables.
+                "cache": {"enabled": True, "backend": "dogpile.cache.memory"},
                 "identity": {"password_hash_rounds": 4},
             },
             "placement": {"placement_database": {**self._database("placement"), "sync_on_startup": True}},

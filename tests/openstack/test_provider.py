@@ -13,7 +13,7 @@ from tests.openstack.project import CREATE, LIST, offering, on_one_worker, reque
 from tests.openstack.relay import lose_reply
 from tests.openstack.stack import upload_image
 from tests.providers.support import failure_of, listed, states
-from tests.waiting import eventually
+from tests.waiting import wait_for
 
 pytestmark = on_one_worker
 
@@ -32,7 +32,7 @@ def test_a_server_has_its_zone_address_console_and_both_user_datas_and_is_broken
     project.admin.compute.reset_server_state(key, "error")
     assert (listed(provider, key).state, listed(provider, key).complaint) == ("alive", "Nova gives its status as ERROR")
     project.member.compute.stop_server(key)
-    eventually(lambda: states(provider) == {key: "broken"})
+    wait_for(lambda: states(provider) == {key: "broken"}, "the server to stop")
 
 
 def test_a_quota_gives_part_of_a_launch_unless_all_are_needed(project):
@@ -40,7 +40,7 @@ def test_a_quota_gives_part_of_a_launch_unless_all_are_needed(project):
     provider = project.provider()
     refused = provider.launch(request("n1", "n2", min_count=2))
     assert (refused.instances, refused.failure.kind) == ((), "quota")
-    eventually(lambda: not provider.instances() and not project.ports())
+    wait_for(lambda: not provider.instances() and not project.ports(), "the servers and their ports to go")
     partial = provider.launch(request("n1", "n2"))
     assert ([instance.node for instance in partial.instances], partial.failure.kind) == (["n1"], "quota")
 
@@ -50,7 +50,7 @@ def test_one_lost_reply_does_not_hold_up_the_rest_and_all_are_listed_across_page
     project.nova.once(CREATE, lose_reply)
     result = provider.launch(asked)
     assert ([instance.node for instance in result.instances], result.failure.kind) == (["n2", "n3"], "unknown")
-    eventually(lambda: set(states(provider).values()) == {"broken"})
+    wait_for(lambda: set(states(provider).values()) == {"broken"}, "every server to fail")
     assert sorted((i.node, i.labels) for i in provider.instances()) == [(node, asked.labels) for node in asked.nodes]
 
 
@@ -76,7 +76,7 @@ def test_a_silent_nova_times_out_and_a_failed_listing_is_never_empty(project):
 def test_a_failed_server_is_read_again_for_its_fault(project):
     provider = project.provider()
     (key,) = project.boot(provider, "n1", way=offering("vast"), status="ERROR")
-    eventually(lambda: project.servers()[key].fault)
+    wait_for(lambda: project.servers()[key].fault, "the server's fault")
 
     def without_fault(forward):
         status, body = forward()
@@ -99,7 +99,7 @@ def test_a_locked_server_keeps_no_other_and_a_port_that_nova_loses_is_removed(pr
     project.admin.compute.lock_server(locked)
     failure = failure_of(provider.end, [locked, free])
     assert (failure.kind, "is locked" in failure.words) == ("config", True)
-    eventually(lambda: set(project.servers()) == {locked})
+    wait_for(lambda: set(project.servers()) == {locked}, "only the locked server to be left")
     project.member.network.create_port(network_id=project.ports()[0].network_id, device_id=free)
     assert list(states(provider)) == [locked]
     assert [port.device_id for port in project.ports()] == [locked]
