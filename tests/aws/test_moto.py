@@ -16,6 +16,7 @@ from nodeward.providers.aws.ec2 import Ec2Provider
 from tests.aws.fake import CLUSTER, GROUPED, PLAIN, REGION, provider_of, request, tags
 from tests.aws.support import failure_of, ids_of, listed
 
+pytestmark = pytest.mark.slow
 PAGE = (Path(__file__).parents[2] / "docs" / "aws.md").read_text(encoding="utf-8")
 IMAGE = {"ImageId": "ami-12c6146b", "InstanceType": "c5.xlarge"}
 

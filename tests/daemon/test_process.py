@@ -21,6 +21,7 @@ from tests.daemon.records import commit, with_machines
 from tests.slurm import squeue
 from tests.waiting import eventually
 
+pytestmark = pytest.mark.slow
 NOBODY = pwd.getpwnam("nobody")
 JOBS = [("nobody", 7), ("root", 8)]
 GROUP = grp.getgrgid(NOBODY.pw_gid).gr_name

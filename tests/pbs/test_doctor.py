@@ -132,6 +132,7 @@ def test_on_openpbs_the_waiting_qsub_tells_how_a_forgotten_job_ended(site, code)
 
 
 @pytest.mark.parametrize("kind", ["openpbs"])
+@pytest.mark.slow
 def test_why_knows_a_running_job_however_its_server_is_spelt(cluster):
     cluster.start()
     job = cluster.submit_cpus(1)
@@ -145,6 +146,7 @@ def test_why_knows_a_running_job_however_its_server_is_spelt(cluster):
 
 
 @pytest.mark.parametrize("kind", ["torque"])
+@pytest.mark.slow
 def test_the_command_takes_a_machine_through_its_life(cluster):
     def finish_what_runs(argv):
         for job in list(cluster.pbs.jobs.values()):

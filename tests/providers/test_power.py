@@ -136,6 +136,7 @@ def test_a_refused_password_is_not_tried_at_every_listing(fake):
     assert [path for _, _, path in fake.seen].count(N1) == 1
 
 
+@pytest.mark.slow
 def test_a_thousand_bmcs_are_listed_although_fifty_hang(fake):
     fake.answers = {f"GET /redfish/v1/Systems/n{number}": fake.hang for number in range(1, 51)}
     found = states(fake.provider(nodes="n[1-1000]", listing_wait=5, timeout=300))

@@ -46,6 +46,7 @@ def test_the_json_has_the_figures_the_saving_and_what_was_left_out(replay):
     assert progress.endswith("100%\n")
 
 
+@pytest.mark.slow
 def test_with_no_config_it_says_what_it_assumed_and_draws(replay, tmp_path):
     code, printed, _ = replay("-", "--plot=cost.svg", input=gzip.compress(TRACE.encode()))
     assert code == 0

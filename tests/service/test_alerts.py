@@ -80,6 +80,7 @@ def falling_silent(world):
 
 
 @pytest.mark.parametrize(("failure", "words"), [(never_joining, "breaker open"), (falling_silent, "many nodes of cpu")])
+@pytest.mark.slow
 def test_a_thousand_failing_nodes_give_one_alert_and_one_end(folder, receiver, failure, words):
     world = World(small_spec(size=1000))
     world.run(2)
@@ -221,6 +222,7 @@ def refuse_a_reload(folder, daemon):
     folder.config.write_text(good)
 
 
+@pytest.mark.slow
 def test_a_hanging_receiver_delays_nothing_and_its_messages_outlive_a_kill(folder, receiver, start):
     folder.write(top=receiver.table('timeout = "1h"'), scheduler='poll = "100ms"', pools=pool(nodes=""))
     receiver.code = None

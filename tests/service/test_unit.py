@@ -59,6 +59,7 @@ def test_the_unit_is_only_printed(folder):
     assert "give one alone" in refusal(folder.run("render", "--systemd", "--write"), 2)
 
 
+@pytest.mark.slow
 def test_bash_completes_commands_and_flags():
     script = """
         source <(nodeward --show-completion)

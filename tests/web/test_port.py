@@ -9,6 +9,8 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
+import pytest
+
 from nodeward.web.service import MOST_CONNECTIONS
 from tests.cli.support import NODEWARD, refusal
 from tests.waiting import eventually
@@ -106,6 +108,7 @@ def test_idle_connections_make_room_for_new_ones(folder):
         assert idle[0].recv(1) == b""
 
 
+@pytest.mark.slow
 def test_status_watch_waits_for_the_daemon_and_follows_changes_until_ctrl_c(folder):
     folder.install_slurm()
     seen = (folder.path / "seen").read_text
