@@ -8,6 +8,8 @@ import pytest
 from tests.lab.cluster import cut_short
 from tests.pbs.cluster import Cluster
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def unchecked(kind, folder):
