@@ -25,6 +25,7 @@ from nodeward.core.view import View
 from nodeward.daemon.agents import boot
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.agents.service import Agents
+from nodeward.daemon.clock import Clock
 from nodeward.daemon.site import Site
 from nodeward.lab.files import to_toml
 from tests.cli.support import CLUSTER_ID
@@ -43,7 +44,7 @@ class Bench:
         self.folder, self.path = folder, folder.path
         self.node = self.path / "node"
         self.state = State(Fleet("e", time.time(), CLUSTER_ID))
-        self.reading, self.troubles = None, {}
+        self.reading, self.troubles, self.clock = None, {}, Clock()
         self._thread, self._processes = None, []
         self.port = free_ports(1)
         (self.path / "state").mkdir()

@@ -1,6 +1,7 @@
 import pytest
 
 from nodeward.sim import promises
+from nodeward.sim.daemon import Setup
 from nodeward.sim.small import small_spec
 from nodeward.sim.world import World
 
@@ -36,7 +37,7 @@ class Story(World):
         return next((m.phase for m in self.daemon.state.machines.values() if m.node == name), None)
 
     def reload(self, **tables):
-        self.daemon.spec = small_spec(**tables)
+        self.edit_config(small_spec(**tables))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -52,8 +53,9 @@ def pytest_runtest_call(item):
 def story(request):
     request.node.worlds = []
 
-    def begin(*, boot=5.0, names_at_launch=True, like="slurm", **tables):
-        world = Story(small_spec(**tables), boot=boot, names_at_launch=names_at_launch, like=like)
+    def begin(*, boot=5.0, names_at_launch=True, like="slurm", agents=False, **tables):
+        setup = Setup(agents=agents)
+        world = Story(small_spec(**tables), boot=boot, names_at_launch=names_at_launch, like=like, setup=setup)
         request.node.worlds.append(world)
         world.run(2)
         return world

@@ -141,7 +141,7 @@ def test_an_ending_that_was_refused_is_not_sent_again_once_a_person_has_the_node
     world = story(metal=True)
     world.busy(1, runtime=2)
     world.provider.weather.dead_bmcs.add("cpu-1")
-    world.wait(lambda: world.events("call-failed"))
+    world.wait(lambda: world.events("call-failed") and not world.scheduler.nodes["cpu-1"].up)
     world.drain("cpu-1", "a look") if how == "drain" else world.command(Verb.HOLD, nodes=("cpu-1",), words="a look")
     world.run(3)
     world.provider.weather.dead_bmcs.clear()

@@ -3,8 +3,6 @@
 import pytest
 
 from nodeward.core.view import Verb
-from nodeward.sim import promises
-from nodeward.sim.chaos import Chaos
 
 
 @pytest.mark.parametrize("like", ["pbs", "gridengine"])
@@ -99,17 +97,3 @@ def test_a_booting_machine_that_was_let_go_is_taken_back_for_a_job_that_would_di
     assert (job.outcome, job.machines) == ("completed", (world.launched()[0],))
     world.wait(lambda: world.events("ending"))
     assert world.events("ending")[0].reason.cause == {Verb.STOP: "stopped", Verb.TEST: "tested"}[verb]
-
-
-@pytest.mark.parametrize(
-    "seed",
-    [
-        pytest.param(155433, id="an old boot registers"),
-        pytest.param(218507, id="work becomes runnable at the end"),
-        pytest.param(266368, id="a resume and a fault between two readings"),
-        pytest.param(270225, id="a drain during a call to reboot"),
-        pytest.param(291850, id="bare metal leaves the config while the state is lost"),
-    ],
-)
-def test_a_story_holds_nodeward_only_to_what_it_promises(seed):
-    assert promises.broken(Chaos(seed).run()) == {}

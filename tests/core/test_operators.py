@@ -48,7 +48,7 @@ def test_a_persons_down_and_power_down_ends_the_machine_and_leaves_the_name_down
     world = story(cpu="min = 1")
     world.run(20)
     if away:
-        world.daemon.kill()
+        world.kill_daemon()
     scontrol(world, Step.DOWN, "cpu-1", "bad memory")
     scontrol(world, Step.POWER_OFF, "cpu-1")
     world.run(20)

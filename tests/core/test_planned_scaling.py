@@ -156,7 +156,7 @@ def test_a_crashed_hosts_jobs_are_requeued_or_cleared_and_it_is_replaced(begin):
 def test_a_host_that_died_while_the_state_was_lost_gives_up_its_jobs_after_the_grace(begin):
     world = begin()
     (job,) = world.busy(1)
-    world.daemon.kill()
+    world.kill_daemon()
     world.crash(world.computer("cpu-1"))
     world.run(60)
     world.restart_daemon(lose_state=True)
@@ -216,7 +216,7 @@ def test_machines_that_were_booting_when_the_state_was_lost_still_time_out(begin
 def test_many_silent_hosts_that_are_not_ours_keep_their_jobs_and_raise_one_alert(begin):
     world = begin()
     jobs = world.busy(6, runtime=300)
-    world.daemon.kill()
+    world.kill_daemon()
     for name in listed(world):
         world.crash(world.computer(name))
     world.run(60)

@@ -10,7 +10,9 @@ KEEP_ONE = 'keep_failed = 1\nkeep_failed_for = "100s"'
 
 
 def chores(world, errand):
-    return [machine.node for chore in world.daemon.chores if chore.errand is errand for machine in chore.machines]
+    return [
+        machine.node for chore in world.daemon.programs.asked if chore.errand is errand for machine in chore.machines
+    ]
 
 
 def test_a_faulty_node_that_answers_finishes_its_job_and_is_then_replaced(story):
@@ -141,7 +143,7 @@ def test_a_held_machine_that_joins_late_takes_no_job_and_keeps_its_reason(story)
 
 def test_a_collector_that_hangs_delays_the_ending_by_its_timeout_at_most(story):
     world = story()
-    world.daemon.hanging.add(Errand.EVIDENCE)
+    world.daemon.programs.hanging.add(Errand.EVIDENCE)
     world.busy(1, runtime=2)
     world.scheduler.nodes["cpu-1"].fail_check("a disk is failing")
     world.wait(lambda: not world.alive())
@@ -150,7 +152,7 @@ def test_a_collector_that_hangs_delays_the_ending_by_its_timeout_at_most(story):
 
 def test_before_end_runs_before_the_end_even_across_a_restart_and_cannot_prevent_it(story):
     world = story(cpu='before_end = "/bin/tidy"\ncommand_timeout = "20s"')
-    world.daemon.hanging.add(Errand.BEFORE_END)
+    world.daemon.programs.hanging.add(Errand.BEFORE_END)
     world.busy(1, runtime=2)
     world.wait(lambda: chores(world, Errand.BEFORE_END))
     world.restart_daemon()
@@ -161,21 +163,21 @@ def test_before_end_runs_before_the_end_even_across_a_restart_and_cannot_prevent
 
 def test_a_failing_after_join_makes_the_node_faulty_and_a_run_of_them_opens_the_breaker(story):
     world = story(cpu='after_join = "/bin/enrol"\nmin = 1')
-    world.daemon.complaints[Errand.AFTER_JOIN] = "the directory is down"
+    world.daemon.programs.complaints[Errand.AFTER_JOIN] = "the directory is down"
     world.wait(lambda: world.events("breaker-opened"))
     assert "after_join: the directory is down" in world.events("breaker-opened")[0].reason.text
     assert len(world.launched()) == 3
-    world.daemon.complaints.clear()
+    world.daemon.programs.complaints.clear()
 
 
 def test_a_whole_wave_that_fails_after_join_is_closed_to_new_jobs(story):
     world = story(cpu='after_join = "/bin/enrol"')
     world.prove()
-    world.daemon.complaints[Errand.AFTER_JOIN] = "the directory is down"
+    world.daemon.programs.complaints[Errand.AFTER_JOIN] = "the directory is down"
     jobs = [world.submit("cpu", 10) for _ in range(20)]
     world.run(40)
     assert len(world.closed()) == 8 and sum(bool(job.outcome) for job in jobs) <= 8
-    world.daemon.complaints.clear()
+    world.daemon.programs.complaints.clear()
     world.wait(lambda: all(job.outcome for job in jobs))
 
 

@@ -80,7 +80,7 @@ def test_a_machine_that_fails_is_neither_held_nor_repaired_nor_followed_by_anoth
     world.wait(lambda: trial(world).failure)
     assert trial(world).failure.cause is Cause.NEVER_JOINED
     assert leaves_nothing(world, 1)
-    assert world.daemon.chores
+    assert world.daemon.programs.asked
 
 
 def test_a_machine_that_dies_while_booting_is_not_followed_by_another(story):

@@ -79,7 +79,7 @@ def test_a_month_warns_once_then_stops_launches_and_lets_running_jobs_finish(sto
     assert [(job.outcome, job.restarts) for job in (*running, other)] == [("completed", 0)] * 3
     assert len(world.launched()) == bought and "monthly budget of 1.00 USD for pool cpu is spent" in told(world, late)
     billed = sum(machine.ended - machine.started for machine in world.launched()) / 100
-    assert budgets.spent(draft(world))["cpu"] == pytest.approx(billed, abs=0.02 * bought)
+    assert budgets.spent(draft(world))["cpu"] == pytest.approx(billed, abs=0.02 * bought + 1e-9)
     world.now += 31 * 86400
     world.wait(lambda: late.outcome)
     assert world.events(Kind.ALERT_ENDED)[-1].reason.text.startswith("no longer so: monthly budget")

@@ -15,10 +15,9 @@ from nodeward.core.events import Event, Kind
 from nodeward.core.problem import BadInput
 from nodeward.core.reading import JobView, Reading, Stage
 from nodeward.core.state import Fleet, State
-from nodeward.daemon import cost_report, history, ledger, meter, periods
+from nodeward.daemon import cost_report, history, ledger, loop, meter, periods
 from nodeward.daemon.meter import Heading, Meter, Use
 from nodeward.daemon.store import Store
-from nodeward.sim import daemon as sim_daemon
 from nodeward.sim.chaos import Chaos
 from tests.daemon.records import REASON, commit, machine
 
@@ -36,13 +35,14 @@ def books(tmp_path):
 
 @pytest.mark.parametrize("seed", [3, 4, 9])
 def test_through_faults_and_crashes_the_five_uses_add_up_to_every_machines_life(books, monkeypatch, seed):
-    lives, kept = {}, {"meter": Meter(1000.0, 1000.0), "reading": None}
+    chaos = Chaos(seed)
+    lives, kept = {}, {"meter": Meter(chaos.began, chaos.began), "reading": None}
 
     def metered(state, view, now):
         decision = decide(state, view, now)
         if random.random() < 0.05:
             # A crash loses what was not saved.
-            kept.update(meter=Meter(*[ledger.metered_until(books) or 1000.0] * 2), reading=None)
+            kept.update(meter=Meter(*[ledger.metered_until(books) or chaos.began] * 2), reading=None)
         after = kept["meter"].after(state, kept["reading"], decision, now)
         if after.due(decision):
             ledger.write(books, after.unsaved, after.until)
@@ -51,9 +51,10 @@ def test_through_faults_and_crashes_the_five_uses_add_up_to_every_machines_life(
         lives.update({m.id: now - m.launched_at for m in [*decision.gone, *state.machines.values()] if m.launched_at})
         return decision
 
-    decide, random, chaos = sim_daemon.decide, Random(seed), Chaos(seed)
-    monkeypatch.setattr(sim_daemon, "decide", metered)
-    monkeypatch.setattr(chaos.world, "restart_daemon", lambda lose_state: None)
+    decide, random = loop.decide, Random(seed)
+    monkeypatch.setattr(loop, "decide", metered)
+    for fault in ("restart_daemon", "restore_state", "step_clock"):
+        monkeypatch.setattr(chaos.world, fault, lambda *_, **__: None)
     chaos.run()
     unsaved = kept["meter"].unsaved + meter.still_booting(chaos.world.daemon.state.machines, kept["meter"].until)
     total = cost_report.cost(ledger.totals(books, unsaved, 0, chaos.world.now), ["pool"])["total"]

@@ -7,8 +7,7 @@ from nodeward.config import file
 from nodeward.core.instances import Listing
 from nodeward.plugin import InstanceState, ProviderError, Shape
 from nodeward.sim import promises
-from nodeward.sim.daemon import SimDaemon
-from nodeward.sim.provider import Computer
+from nodeward.sim.provider import Computer, Weather
 from nodeward.sim.record import MachineFact
 from nodeward.sim.world import World
 from tests.providers.support import CLUSTER
@@ -30,14 +29,15 @@ class Story(World):
         offerings = ", ".join(f'{{ provider = "cloud", type = "{flavor}" }}' for flavor in flavors)
         config = file.parse(f"{CONFIG}offerings = [{offerings}]")
         provider = project.provider(*config.pools["cpu"].offerings_of("cpu"))
-        super().__init__(config.spec({"cloud": provider.traits}, {"cpu": Shape(4, 1024)}))
-        self.project = project
-        self.provider = _Bridge(provider, self.record)
-        self.daemon = SimDaemon(self.record, self.scheduler, self.provider, lambda: self.now)
+        self.project, self._real = project, provider
+        traits = replace(provider.traits, quiet_poll=1.0, busy_poll=1.0)
+        super().__init__(config.spec({"cloud": traits}, {"cpu": Shape(4, 1024)}))
+
+    def _new_provider(self, boot, names_at_launch):
+        return _Bridge(self._real, self.record)
 
     def wait(self, condition):
-        # One pass to a tick, because each makes a real listing.
-        eventually(lambda: self.tick(5) or condition(), limit=400)
+        eventually(lambda: self.tick() or condition(), limit=400)
 
     def events(self, cause):
         return [event for event in self.daemon.events if event.reason.cause == cause]
@@ -53,16 +53,19 @@ class _Bridge:
     """Gives the simulated daemon a real provider, and the simulated scheduler a computer for each running server."""
 
     def __init__(self, provider, record):
-        self.computers = {}
+        self.computers, self.weather, self.traits = {}, Weather(), provider.traits
         self._provider, self._record = provider, record
 
     def step(self, now):
         pass
 
-    def launch(self, request, now):
+    def hides(self, computer):
+        return False
+
+    def launch(self, request, now, asked):
         return self._provider.launch(request)
 
-    def end(self, ids, now):
+    def end(self, ids, now, asked):
         try:
             self._provider.end(ids)
         except ProviderError as error:

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 
 from nodeward.core.decide import focus_of
 from nodeward.replay.cloud import Conditions
 from nodeward.replay.run import Replay
 from nodeward.sim import promises
+from nodeward.sim.small import small_spec
 from nodeward.sim.world import World
 from tests.replay.support import START, arrival, cluster_of, config_text, random_arrivals
 
@@ -103,8 +106,8 @@ def test_the_stepped_simulator_agrees_to_within_a_second_a_machine():
     jobs = [arrival(0, 30), arrival(10, 20, cpus=2), arrival(45, 5), arrival(100, 10, width=3), arrival(125, 10)]
     run = replay(jobs, idle=20, boot=7)
     outcome = run.run()
-    world, submitted = World(run.record.spec, boot=7), []
-    world.now = START - 2.0
+    spec = replace(run.record.spec, traits=dict.fromkeys(run.record.spec.traits, small_spec().traits["cloud"]))
+    world, submitted = World(spec, boot=7, now=START - 9.0), []
     for job in jobs:
         world.run(job.at - 1 - world.now)
         submitted.append(world.submit("cpu", job.runtime, width=job.need.width, cpus=job.need.cpus))

@@ -30,8 +30,9 @@ def write(before: State, decision: "Decision") -> None:
         log.info("the scheduler answers again")
     for event in decision.events:
         level = logging.WARNING if event.kind is Kind.ALERT else logging.INFO
-        about = subject(event.nodes, event.job, event.pool)
-        log.log(level, "%s %s: %s", about, event.kind, event.reason.text, extra={"facts": _facts(event)})
+        if log.isEnabledFor(level):
+            about = subject(event.nodes, event.job, event.pool)
+            log.log(level, "%s %s: %s", about, event.kind, event.reason.text, extra={"facts": _facts(event)})
 
 
 def _facts(event: Event) -> dict[str, object]:

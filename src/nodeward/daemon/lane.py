@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeVar
@@ -12,6 +11,7 @@ from nodeward.core.actions import Call, EndCall, LaunchCall
 from nodeward.core.instances import ErrorClass, Failure, LaunchRequest, LaunchResult, Listing, Message
 from nodeward.core.reasons import span
 from nodeward.core.view import CallFailed, EndAccepted, Launched, News, Unknown
+from nodeward.daemon.clock import Clock
 from nodeward.daemon.waiting import in_thread, until
 from nodeward.plugin import Provider, ProviderError
 
@@ -31,6 +31,7 @@ class Lane:
         hear: Hear | None,
         show: Callable[[Listing | Unknown, bool], None],
         veto: Callable[[LaunchRequest], Failure | None] = lambda request: None,
+        clock: Clock | None = None,
     ) -> None:
         """`show` gets each listing, and whether it is worth a pass at once.
 
@@ -38,6 +39,7 @@ class Lane:
         `veto` is asked at the last moment, since a launch may wait long for its turn.
         """
         self.provider = provider
+        self._clock = clock or Clock()
         self._prepare = prepare
         self._tell = tell
         self._show = show
@@ -87,9 +89,9 @@ class Lane:
             return Failure(ErrorClass.CONFIG, f"the launch could not be prepared: {error}")
         if provider.traits.fixed_hardware:
             await asyncio.gather(*(self._endings[name] for name in request.nodes if name in self._endings))
-        start = max(self._next_launch, time.monotonic())
+        start = max(self._next_launch, self._clock.monotonic())
         self._next_launch = start + provider.traits.launch_interval
-        await asyncio.sleep(start - time.monotonic())
+        await asyncio.sleep(start - self._clock.monotonic())
         async with self._slots:
             await self._turn()
             return self._veto(request) or await self._guarded(lambda: provider.launch(prepared))
@@ -114,7 +116,7 @@ class Lane:
 
     async def _turn(self) -> None:
         """A token bucket, kept as the time at which it will be full again."""
-        traits, now = self.provider.traits, time.monotonic()
+        traits, now = self.provider.traits, self._clock.monotonic()
         self._next_turn = max(self._next_turn, now) + 1 / traits.calls_per_second
         await asyncio.sleep(max(0.0, self._next_turn - now - traits.call_burst / traits.calls_per_second))
 
@@ -174,7 +176,7 @@ class Lane:
         return await self._guarded(lambda: provider.acknowledge(handles)) if handles else None
 
     def _list(self) -> Listing:
-        provider, at = self.provider, time.time()
+        provider, at = self.provider, self._clock.wall()
         instances = tuple(provider.instances())
         recipes = {}
         for offering in provider.offerings:

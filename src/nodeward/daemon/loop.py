@@ -3,10 +3,8 @@
 import asyncio
 import contextlib
 import logging
-import secrets
-import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -20,6 +18,7 @@ from nodeward.core.rules import reclaim
 from nodeward.core.view import Heard, News, Restarted, Unknown, View
 from nodeward.daemon import journal, ledger
 from nodeward.daemon.chores import Chores, before_launch
+from nodeward.daemon.clock import Clock
 from nodeward.daemon.diagnoses import diagnosed
 from nodeward.daemon.dry_run import DryRun
 from nodeward.daemon.gates import Gates
@@ -37,11 +36,22 @@ _PRUNE_EVERY = 600.0
 
 
 class Daemon:
-    def __init__(self, site: Site, store: Store, lock: FolderLock, *, dry: bool = False) -> None:
+    def __init__(
+        self,
+        site: Site,
+        store: Store,
+        lock: FolderLock,
+        *,
+        dry: bool = False,
+        clock: Clock | None = None,
+        chores: Callable[[Store, Callable[[News], None]], Chores] = Chores,
+    ) -> None:
+        self.clock = clock or Clock()
+        now = self.clock.wall()
         self.site = site
         self.store = store
-        self.state = restored(store.load(site.config.id, time.time()), site.spec, secrets.token_hex(4), time.time())
-        self._meter = store.meter(time.time())
+        self.state = restored(store.load(site.config.id, now), site.spec, store.new_epoch(), now)
+        self._meter = store.meter(now)
         site.require_fit(self.state)
         self.state = replace(self.state, fleet=replace(self.state.fleet, cluster_id=site.config.id))
         self.insight: Insight | None = None
@@ -58,7 +68,7 @@ class Daemon:
         """Set by each pass, for the courier of alerts to clear."""
         self.woken = asyncio.Event()
         """Set by whatever calls for a reading soon."""
-        self._chores = Chores(store, self._tell)
+        self._chores = chores(store, self._tell)
         self._lock = lock
         self._news: list[News] = [Restarted()]
         self._awaited: list[tuple[News, asyncio.Future[None]]] = []
@@ -139,7 +149,7 @@ class Daemon:
         async with self._one_pass:
             news, self._news = self._news, []
             awaited, self._awaited = self._awaited, []
-            now, began = time.time(), time.monotonic()
+            now, began = self.clock.wall(), self.clock.monotonic()
             if isinstance(seen, Reading) and not 0 <= now - seen.at <= self.site.scheduler.settings.stale_after:
                 seen = Unknown(f"the last reading took {span(abs(now - seen.at))}, too long to trust")
             view = View(self.site.spec, (*news, *(item for item, _ in awaited)), seen, listings)
@@ -152,7 +162,7 @@ class Daemon:
                 _answer(awaited, error)
                 return None
             self.set_trouble("state", None)
-            self.tally.count(decision, time.monotonic() - began)
+            self.tally.count(decision, self.clock.monotonic() - began)
             self.state = decision.state
             self.passed.set()
             self.insight = decision.insight or self.insight
@@ -196,7 +206,7 @@ class Daemon:
             async with self._one_pass:
                 # A state file that cannot be written is reported by the next pass.
                 with contextlib.suppress(Problem):
-                    more = await in_thread(partial(self.store.prune, self.site.config.history, time.time()))
+                    more = await in_thread(partial(self.store.prune, self.site.config.history, self.clock.wall()))
             await asyncio.sleep(1.0 if more else _PRUNE_EVERY)
 
     def _fit_lanes(self) -> None:
@@ -209,7 +219,7 @@ class Daemon:
             else:
                 # Even to receive a message changes a queue.
                 hear, show = None if self.dry_run else partial(self._hear, name), partial(self._show, name)
-                self._lanes[name] = Lane(provider, self._prepare, self._tell, hear, show, self._veto)
+                self._lanes[name] = Lane(provider, self._prepare, self._tell, hear, show, self._veto, self.clock)
 
     async def _hear(self, provider: str, messages: Sequence[Message]) -> list[str]:
         try:

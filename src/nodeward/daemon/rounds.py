@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from functools import partial
 
 from nodeward.core.actions import Orders
@@ -42,9 +41,9 @@ class Rounds:
     async def one(self) -> tuple[Reading | Unknown, Decision | None, float]:
         """Returns what was seen, what was decided, and how long the reading took."""
         daemon = self._daemon
-        listings, began = daemon.take_listings(), time.monotonic()
+        listings, began = daemon.take_listings(), daemon.clock.monotonic()
         seen = await self._read()
-        took = time.monotonic() - began
+        took = daemon.clock.monotonic() - began
         daemon.pulse = Pulse("deciding and saving")
         decision = await daemon.make_pass(seen, listings)
         daemon.gates.review(seen if decision else Unknown("the state cannot be saved"), began)
@@ -95,7 +94,9 @@ class Rounds:
         releasing = any(job.requeued_from is not None for job in decision.state.jobs.values())
         pause = settings.busy_poll if moving or releasing or len(self._daemon.gates) else settings.poll
         await asyncio.sleep(took)
-        await until(self._daemon.woken, min(max(pause, _SHARE * took) - took, decision.wake - time.time()))
+        await until(
+            self._daemon.woken, min(max(pause, _SHARE * took) - took, decision.wake - self._daemon.clock.wall())
+        )
 
 
 def _moving(node: NodeView) -> bool:

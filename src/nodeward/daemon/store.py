@@ -62,12 +62,16 @@ class Store:
         if "fleet" not in singles:
             if singles or any(tables.values()):
                 raise self._damaged("its fleet record is missing")
-            singles["fleet"] = Fleet(secrets.token_hex(4), now, cluster_id)
+            singles["fleet"] = Fleet(self.new_epoch(), now, cluster_id)
             self._complete = False
         if singles["fleet"].backed_up_at is not None:
             # Most of a backup is dropped before its first pass, so that pass writes all.
             self._complete = False
         return State(**singles, **tables)
+
+    def new_epoch(self) -> str:
+        """Return a prefix for machine ids and launch tokens that no copy of this file has used."""
+        return secrets.token_hex(4)
 
     def commit(self, decision: Decision, meter: Meter | None = None) -> None:
         """All or nothing, and on the disk when this returns."""

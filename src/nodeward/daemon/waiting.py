@@ -4,25 +4,38 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import TypeVar
+from concurrent.futures import Executor, Future
+from typing import ParamSpec, TypeVar
 
 Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+
+
+class _ThreadEach(Executor):
+    """Runs each call on a thread of its own, so that one that hangs starves no pool and does not delay the exit."""
+
+    def submit(
+        self, work: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Future[Result]:
+        future: Future[Result] = Future()
+        future.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                future.set_result(work(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, name="in_thread", daemon=True).start()
+        return future
+
+
+_THREADS = _ThreadEach()
 
 
 async def in_thread(work: Callable[[], Result]) -> Result:
-    """On a thread of its own, so that a call that hangs starves no pool and does not delay the exit."""
-    future: Future[Result] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="in_thread", daemon=True).start()
-    return await asyncio.wrap_future(future)
+    """Run blocking work off the event loop. The simulator's event loop runs it in a step of its own instead."""
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, work)
 
 
 async def until(event: asyncio.Event, timeout: float) -> bool:

@@ -35,11 +35,11 @@ class ReplayProvider(SimProvider):
         self._chance = random.Random(conditions.seed)
         self._booting: deque[Computer] = deque()
 
-    def launch(self, request: LaunchRequest, now: float) -> LaunchResult:
+    def launch(self, request: LaunchRequest, now: float, asked: float | None = None) -> LaunchResult:
         if self._chance.random() < self._conditions.launch_failures:
             self.refusals += 1
             return LaunchResult(failure=_REFUSAL)
-        result = super().launch(request, now)
+        result = super().launch(request, now, asked)
         self.prices |= {instance.id: request.offering.price for instance in result.instances}
         return result
 

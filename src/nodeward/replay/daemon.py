@@ -1,29 +1,35 @@
-"""The simulated daemon, with a pass only when one could decide something."""
+"""Calls `decide` for a replay, and only when it could decide something.
+
+A replay has no faults of the daemon's own, so it needs neither the real loop nor its call queues.
+"""
 
 import math
 from collections.abc import Callable
 
-from nodeward.core.decide import Decision
+from nodeward.core.actions import Call, EndCall, LaunchCall
+from nodeward.core.decide import Decision, decide
 from nodeward.core.events import Kind
 from nodeward.core.machine import Phase
 from nodeward.core.reading import Reading
 from nodeward.core.spec import Spec
-from nodeward.core.state import State
+from nodeward.core.state import Fleet, State
+from nodeward.core.view import EndAccepted, ErrandDone, Launched, News, Restarted, Unknown, View
 from nodeward.replay.cloud import ReplayProvider
 from nodeward.replay.scheduler import ReplayScheduler
-from nodeward.sim.daemon import SimDaemon
-from nodeward.sim.record import Record
+from nodeward.sim.record import Record, note_explanations
 
 _ROUTINE = (Phase.BOOTING, Phase.READY, Kind.IN_SERVICE)
 _QUARTER_HOUR = 15
 """In minutes. Every time zone is a whole number of these from UTC."""
 
 
-class ReplayDaemon(SimDaemon):
+class ReplayDaemon:
     def __init__(
         self, record: Record, scheduler: ReplayScheduler, provider: ReplayProvider, clock: Callable[[], float]
     ) -> None:
-        super().__init__(record, scheduler, provider, clock)
+        self.state = State(Fleet("replay", clock(), record.spec.cluster_id))
+        self._record, self._provider = record, provider
+        self._news: list[News] = [Restarted()]
         self.scheduler = scheduler
         self.wake = clock()
         """When there must be a pass even if nothing happens."""
@@ -37,20 +43,30 @@ class ReplayDaemon(SimDaemon):
 
     def turn(self, now: float) -> None:
         """One pass, with its orders and calls carried out at once."""
+        spec, before, listings = self._record.spec, self.state, {}
         if self.calls_made:
             self._provider.step(now)
-        before = self.state
-        decision = self._pass(self.look(now), self._list() if self.calls_made else {})
+            listings = dict.fromkeys(spec.traits, self._provider.list(spec.offerings.values(), now) or Unknown(""))
+        decision = decide(before, View(spec, tuple(self._news), self.look(now), listings), now)
+        self.state = decision.state
+        note_explanations(self._record, decision)
         self.scheduler.changed = False
-        self._do(decision.chores)
         self.scheduler.apply(decision.orders, now)
-        self.news += filter(None, [self._make(call, now) for call in decision.calls])
+        self._news = [ErrandDone(c.errand, tuple(m.id for m in c.machines)) for c in decision.chores if c.awaited]
+        self._news += filter(None, [self._make(call, now) for call in decision.calls])
         self.calls_made = bool(decision.calls)
         self.passes += 1
-        self.events.clear()
-        self.chores.clear()
-        unsettled = self.scheduler.changed or self.calls_made or self.news or _may_go_on(before, decision)
+        unsettled = self.scheduler.changed or self.calls_made or self._news or _may_go_on(before, decision)
         self.wake = now + 1 if unsettled else min(decision.wake, self._next_on_calendar(now))
+
+    def _make(self, call: Call, now: float) -> News | None:
+        """Make a call, and return its outcome. A replay's machines are named at launch, and always end when told."""
+        if isinstance(call, LaunchCall):
+            return Launched(call.request.labels.token, self._provider.launch(call.request, now))
+        if isinstance(call, EndCall):
+            self._provider.end(call.instances, now)
+            return EndAccepted(call.provider, call.instances)
+        return None
 
     def _next_on_calendar(self, now: float) -> float:
         step = self._calendar_step

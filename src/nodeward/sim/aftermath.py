@@ -1,91 +1,124 @@
-"""The end of a run: people mend what waits for them, the work finishes, and the record is completed."""
+"""The end of a run: the faults clear, the work finishes, the machines go, and the record is completed.
+
+Nobody helps. A person acts only where the config or the promises say that nodeward waits for one.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from nodeward.core.machine import Phase
-from nodeward.core.reading import Closer
+from nodeward.core.reading import Closer, Mark, Power
 from nodeward.core.view import Verb
-from nodeward.sim.scheduler import Job
+from nodeward.sim import promises
 
 if TYPE_CHECKING:
     from nodeward.sim.world import World
 
+_LOOK_EVERY = 5
+
 
 def settle(world: "World", limit: float) -> None:
+    """Run until the cluster has been whole and at rest at two looks in a row, or until the limit."""
+    record, deadline, calm = world.record, world.now + limit, 0
     _fill(world, world.daemon.spec.pools)
-    deadline = world.now + limit
-    while world.now < deadline:
-        # Fixed hardware that failed waits for a person.
-        world.command(Verb.RELEASE, nodes=world.daemon.spec.names)
-        for name in _waiting_for_a_person(world):
-            world.scheduler.nodes[name].reopen(world.now)
-        world.run(30)
-        broken = (name for name, pool in world.daemon.state.pools.items() if pool.breaker)
-        if _quiet(world) and not _fill(world, broken):
-            world.run(5)
-            # A dead computer that pinned a place may just have been forgotten, which makes more work runnable.
-            if not _runnable(world):
-                break
-    _complete(world)
+    while world.now < deadline and calm < 2:
+        _clear_common_faults(world)
+        _act_as_asked(world)
+        world.run(_LOOK_EVERY)
+        _complete(world)
+        shrunk = [pool.name for pool in promises.shrunk(record)]
+        if not (record.waiting or record.surplus):
+            # A breaker probes only while work waits.
+            _fill(world, shrunk)
+        calm = 0 if record.waiting or record.surplus or record.short or shrunk else calm + 1
 
 
-def _fill(world: "World", pools: Iterable[str]) -> list[Job]:
-    """Work that needs the whole pool shows whether it is whole. A breaker probes only while work waits."""
-    return [world.submit(pool, 1.0, width=width) for pool in pools if (width := _widest(world, pool)) > 0]
+def _fill(world: "World", pools: Iterable[str]) -> None:
+    """Submit work that needs the whole of each pool, to show whether it is whole."""
+    for pool in pools:
+        if (width := _widest(world, pool)) > 0:
+            world.submit(pool, 1.0, width=width)
 
 
-def _waiting_for_a_person(world: "World") -> list[str]:
+def _clear_common_faults(world: "World") -> None:
+    """End whatever made many nodes of a pool sick at once. Their own checks then pass, and put them back.
+
+    A fault of a few nodes stays, so that nodeward has to replace them.
+    """
+    nodes, agents = world.scheduler.nodes, world.daemon.agents.values()
+    for pool in world.record.spec.pools.values():
+        checked = [nodes[name] for name in pool.nodes if nodes[name].closer is Closer.CHECKER]
+        silent = [name for name in pool.nodes if nodes[name].up and not nodes[name].responding]
+        failing = [
+            a for a in agents if a.computer.complaining and a.computer.running and a.computer.fact.pool == pool.name
+        ]
+        if len(checked) + len(silent) + len(failing) > world.record.spec.policy.sick_count:
+            for node in checked:
+                node.reopen(world.now)
+            for agent in failing:
+                agent.restart(world.now)
+
+
+def _act_as_asked(world: "World") -> None:
+    """Do what `nodeward status` leaves to a person, in the cases that the manual states."""
     state, nodes = world.daemon.state, world.scheduler.nodes
+    # An operator's hold that came back with a lost or old state, and failed hardware that is kept with no expiry.
+    held = [name for name, record in state.nodes.items() if record.hold and record.hold.until is None]
+    if held := [name for name in held if name in world.held or _kept_for_good(world, name)]:
+        world.command(Verb.RELEASE, nodes=tuple(held))
     # With our state lost, a node of our closing may bear no reason. Grid Engine keeps none, and Slurm erases it as it
     # powers a node up.
     wordless = (name for name, record in state.nodes.items() if record.drain and not record.drain.words)
-    names = [name for name in wordless if world.state_lost and nodes[name].closer is not Closer.PERSON]
-    # When a health checker has closed much of a pool, repair stops.
-    stopped = (world.record.spec.pools[name] for name, pool in state.pools.items() if pool.mass_failure)
-    names += [name for pool in stopped for name in pool.nodes if nodes[name].closer is Closer.CHECKER]
-    return names + [name for name in sorted(world.missed_resumes - _drained(world)) if world.persons_words(name)]
+    names = [name for name in wordless if world.record.state_lost and nodes[name].mark is not Mark.PERSONS]
+    names += [name for name in sorted(world.observer.missed_resumes) if world.persons_words(name)]
+    for name in set(names) - _drained(world):
+        nodes[name].reopen(world.now)
+
+
+def _kept_for_good(world: "World", name: str) -> bool:
+    pool = world.daemon.spec.pool_of.get(name)
+    return pool is not None and pool.fixed and pool.keep_failed_for is None
 
 
 def _drained(world: "World") -> set[str]:
     return {drain.node for drain in world.record.drains if drain.end == math.inf}
 
 
+def _pinned(world: "World") -> set[str]:
+    """Return the nodes whose drain keeps a machine, which takes up a place under the limits."""
+    billed = {machine.node for machine in world.record.machines if machine.ours and machine.ended == math.inf}
+    # Nothing says that a machine which left the listing with no word is gone, so it goes on counting.
+    unlisted = {c.fact.node for c in world.provider.computers.values() if c.listed_from == math.inf}
+    nodes = world.scheduler.nodes
+    return {name for name in _drained(world) if name in billed | unlisted or nodes[name].power is not Power.OFF}
+
+
 def _widest(world: "World", pool_name: str) -> int:
-    spec, drained = world.daemon.spec, _drained(world)
-    pool = spec.pools[pool_name]
-    pinned = {c.instance.node for c in world.provider.computers.values() if c.instance.node in drained}
-    pinned |= {machine.node for machine in world.daemon.state.machines.values() if machine.node in drained}
-    own = sum(name in pool.nodes for name in pinned)
-    others = sum(other.min for other in spec.pools.values() if other is not pool) + len(pinned)
+    spec, drained, pinned = world.daemon.spec, _drained(world), _pinned(world)
+    if (pool := spec.pools.get(pool_name)) is None:
+        return 0
+    own = len(pinned.intersection(world.record.spec.pools[pool_name].nodes))
+    others = sum(other.min + other.spare for other in spec.pools.values() if other is not pool) + len(pinned)
     in_cluster = pool.max if spec.max is None else spec.max - others
     return min(len(set(pool.nodes) - drained), pool.max - own, in_cluster)
 
 
-def _runnable(world: "World") -> list[str]:
-    return [job.id for job in world.scheduler.jobs.values() if not job.held and job.width <= _widest(world, job.pool)]
-
-
-def _quiet(world: "World") -> bool:
-    state, pools, now = world.daemon.state, world.daemon.spec.pools, world.now
-    free = [machine for machine in state.machines.values() if not world.persons_words(machine.node)]
-    counts = Counter(machine.pool for machine in free)
-    ready = all(machine.phase is Phase.READY for machine in free)
-    settled = ready and all(count <= (pools[name].min if name in pools else 0) for name, count in counts.items())
-    resting = any(offering.rest_until > now for offering in state.offerings.values())
-    closed = any(node.hold or (node.breaker and node.breaker.probe_at > now) for node in state.nodes.values())
-    return settled and not (resting or closed or _runnable(world) or _waiting_for_a_person(world))
-
-
 def _complete(world: "World") -> None:
-    record, state = world.record, world.daemon.state
-    record.tracked = {machine.instance for machine in state.machines.values() if machine.instance}
+    record, spec, drained = world.record, world.daemon.spec, _drained(world)
     record.closed = {name: node.reason for name, node in world.scheduler.nodes.items() if not node.open}
     if world.like != "slurm":
-        record.closed |= {name: node.closed.text for name, node in state.nodes.items() if node.closed}
-    record.waiting = _runnable(world)
+        # These schedulers do not list a name with no machine, and Grid Engine keeps no reason, so only we can say it.
+        record.closed |= {name: node.closed.text for name, node in world.daemon.state.nodes.items() if node.closed}
+    widest = {pool: _widest(world, pool) for pool in record.spec.pools}
+    jobs = world.scheduler.jobs.values()
+    record.waiting = [job.id for job in jobs if job.nodes or (not job.held and job.width <= widest[job.pool])]
+    running = Counter(m.pool for m in record.machines if m.ours and m.ended == math.inf and m.node not in drained)
+    least = {name: [pool.min, *(shift.min for shift in pool.schedule)] for name, pool in spec.pools.items()}
+    most = {name: max(*least[name], pool.spare) for name, pool in spec.pools.items()}
+    record.surplus = [pool for pool, count in running.items() if count > most.get(pool, 0)]
+    # Up to a canary's worth of drained machines is made up for.
+    record.short = [pool for pool in least if running[pool] < min(*least[pool], widest[pool]) - len(drained)]
     for drain in record.drains:
         if drain.end == math.inf:
             drain.words_at_end = world.persons_words(drain.node)

@@ -1,194 +1,186 @@
-"""The daemon's loop in small steps, so that it can be delayed or killed between any two."""
+"""Runs the real daemon's loop and call queues on a stepped clock, so that it can be delayed or killed at any step."""
 
-from collections.abc import Callable, Iterator
+import logging
+import math
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, partial
+from pathlib import Path
 
-from nodeward.core.actions import Call, Chore, EndCall, LaunchCall
-from nodeward.core.decide import Decision, Insight, decide, focus_of
+from nodeward.config.agent import AgentTable, PoolAgentTable
+from nodeward.config.pools import PoolTable
+from nodeward.config.schema import Config
+from nodeward.core.decide import Decision, Insight
 from nodeward.core.events import Event
-from nodeward.core.instances import Listing
-from nodeward.core.machine import Phase
-from nodeward.core.reading import Reading
-from nodeward.core.reasons import Cause
-from nodeward.core.spec import Errand, Spec
-from nodeward.core.state import SINGLES, TABLES, Fleet, State
-from nodeward.core.view import CallFailed, EndAccepted, ErrandDone, Launched, News, Restarted, Unknown, View
+from nodeward.core.instances import LaunchRequest
+from nodeward.core.spec import Spec
+from nodeward.core.state import State
+from nodeward.core.view import News
+from nodeward.daemon.agents.desk import Desk
+from nodeward.daemon.agents.keys import Keys
+from nodeward.daemon.loop import Daemon
+from nodeward.daemon.rounds import Rounds
+from nodeward.daemon.site import Site
+from nodeward.sim.adapters import ProviderAdapter, SchedulerAdapter
+from nodeward.sim.agents import SimAgent, keys_folder
+from nodeward.sim.event_loop import SteppedLoop
+from nodeward.sim.host import MemoryStore, NoLock, Programs, SimChores, SimClock
 from nodeward.sim.provider import SimProvider
-from nodeward.sim.record import Record
+from nodeward.sim.record import Record, note_explanations
 from nodeward.sim.scheduler import SimScheduler
 
-
-@dataclass
-class _Flight:
-    call: Call
-    lands_at: float
-    answered: bool = True
-    """False once the caller has died. The call still takes effect."""
+_log = logging.getLogger("nodeward")
 
 
-@dataclass
-class _Lull:
-    """A pass that did nothing."""
+@dataclass(frozen=True)
+class Setup:
+    """What a story's config says beyond its pools."""
 
-    at: float
-    spec: Spec
-    sight: object
-    decision: Decision
+    poll: float = 1.0
+    agents: bool = False
+    provisioned: bool = False
+    """The agents carry the provisioned secret, and not their launch's token."""
 
 
-def _timeless(seen: Reading | Unknown, listings: dict[str, Listing | Unknown]) -> object:
-    read = (seen.nodes, seen.hosts, seen.jobs, seen.reservations) if isinstance(seen, Reading) else seen
-    return read, [(it.instances, it.recipes, it.limits) if isinstance(it, Listing) else it for it in listings.values()]
+class _Site(Site):
+    def user_data(self, request: LaunchRequest) -> str:
+        """Return nothing. A simulated agent takes its token from the keys, with no script to carry it."""
+        return ""
 
 
 class SimDaemon:
     def __init__(
-        self, record: Record, scheduler: SimScheduler, provider: SimProvider, clock: Callable[[], float]
+        self, record: Record, scheduler: SimScheduler, provider: SimProvider, now: Callable[[], float], setup: Setup
     ) -> None:
-        self.spec = record.spec
         self.call_time = 0.0
-        self.poll = 0.0
-        """How long it rests after a pass that did nothing, unless news or a deadline comes first."""
-        self.doze = 0.0
-        """How long it then goes without a pass while everything looks the same. This only saves time."""
+        """How long each launch, naming and ending takes."""
         self.events: list[Event] = []
-        self.chores: list[Chore] = []
-        self.hanging: set[Errand] = set()
-        self.complaints: dict[Errand, str] = {}
+        self.programs = Programs()
+        self.clock = SimClock(now)
+        self.store = MemoryStore(self._keep)
+        self.agents: dict[str, SimAgent] = {}
+        """By instance."""
         self.alive = False
-        self.insight: Insight | None = None
-        self._record, self._scheduler, self._provider, self._clock = record, scheduler, provider, clock
-        self._disk: dict[tuple[str, str], Any] = {}
-        self._flights: list[_Flight] = []
-        self._lives = 0
+        self._record, self._scheduler, self._provider, self.setup = record, scheduler, provider, setup
+        self._spec = record.spec
+        self._killed: list[SteppedLoop] = []
+        """The loops of earlier lives, for as long as calls of theirs are under way."""
         self.start()
 
+    @property
+    def state(self) -> State:
+        return self.real.state
+
+    @property
+    def insight(self) -> Insight | None:
+        return self.real.insight
+
+    @property
+    def deciding(self) -> bool:
+        """Whether it is in the middle of a round, and so may act on a reading that is already out of date."""
+        return self._rounds.under_way.locked()
+
+    @property
+    def spec(self) -> Spec:
+        """What the config file says. To set it is to edit the file and, if the daemon runs, to reload."""
+        return self._spec
+
+    @spec.setter
+    def spec(self, spec: Spec) -> None:
+        self._spec = spec
+        if self.alive:
+            self._finish(self._reload())
+            self._record.reloads.append((self.clock.true(), spec))
+
     def start(self) -> None:
-        """From what was committed, and nothing else."""
-        self._lives += 1
-        self._disk.setdefault(("fleet", ""), Fleet(f"life{self._lives}x", self._clock(), self.spec.cluster_id))
-        fields: dict[str, Any] = {name: {} for name in TABLES}
-        for (table, key), record in self._disk.items():
-            if table in SINGLES:
-                fields[table] = record
-            else:
-                fields[table][key] = record
-        self.state = State(**fields)
-        self.news: list[News] = [Restarted()]
-        self._listings: dict[str, Listing | Unknown] = {}
-        self._steps = self._loop()
-        self.deciding = False
-        """It has read the scheduler, and has yet to act on that."""
-        self._rest_until = 0.0
-        self._lull: _Lull | None = None
+        """Start from what was committed, and nothing else."""
+        chores = partial(SimChores, self.programs)
+        self.real = Daemon(self._site(), self.store, NoLock(), clock=self.clock, chores=chores)
+        self._rounds, self._desk = Rounds(self.real), Desk(self.real)
+        self._loop = SteppedLoop(self.clock.monotonic)
+        self._loop.create_task(self.real.run())
+        self._loop.create_task(self._rounds.run())
+        self._loop.advance(0)
+        self._record.reloads.append((self.clock.true(), self._spec))
         self.alive = True
 
-    def kill(self, *, lose_state: bool = False) -> None:
+    def kill(self) -> None:
+        if self.alive:
+            self._loop.kill()
+            self._killed.append(self._loop)
         self.alive = False
-        for flight in self._flights:
-            flight.answered = False
-        if lose_state:
-            self._disk = {}
+
+    def reboot(self) -> None:
+        """Kill the daemon with its host. The calls that it had sent land first, since a boot takes longer than they."""
+        self.kill()
+        for loop in self._killed:
+            loop.land_slow_calls()
+        self.clock.reboot()
 
     def commit(self, news: News) -> None:
-        self.news.append(news)
-        self._pass(None, {})
+        self._finish(self.real.commit(news))
 
-    def step(self, count: int) -> None:
-        for _ in range(count):
-            if self._flights:
-                self._land_calls()
-            if not self.alive or (self._clock() < self._rest_until and not self.news):
-                return
-            next(self._steps)
+    def step(self, steps: float = math.inf) -> None:
+        for loop in self._killed:
+            loop.advance(0)
+        self._killed = [loop for loop in self._killed if loop.has_slow_calls]
+        if self.setup.agents:
+            self._run_agents()
+        if self.alive:
+            self._advance(steps)
 
-    def _loop(self) -> Iterator[None]:
-        while True:
-            listings = self._list()
-            yield
-            frozen = self._scheduler.frozen
-            seen = Unknown("no answer") if frozen else self._scheduler.read(focus_of(self.state), self._clock())
-            self.deciding = True
-            yield
-            self.deciding = False
-            decision = self._repeated(seen, listings) or self._pass(seen, listings)
-            yield
-            self._do(decision.chores)
-            self._flights += [_Flight(call, self._clock() + self.call_time) for call in decision.calls]
-            yield
-            if isinstance(seen, Reading) and decision.orders and not self._scheduler.frozen:
-                self._scheduler.carry_out(decision.orders, seen, self._clock())
-            if self.news:
-                self._pass(None, {})
-            if self._lull:
-                self._rest_until = min(self._clock() + self.poll, decision.wake)
-            yield
+    def _advance(self, steps: float, until: Callable[[], object] = lambda: False) -> None:
+        # The story has the events, so the daemon's log would only repeat them on the terminal.
+        was, _log.disabled = _log.disabled, True
+        try:
+            self._loop.advance(steps, until)
+        finally:
+            _log.disabled = was
+        self._record.crashes.update(text for kind, text in self.real.troubles.items() if kind == "rules")
 
-    def _repeated(self, seen: Reading | Unknown, listings: dict[str, Listing | Unknown]) -> Decision | None:
-        """The last decision, if it did nothing and there is no cause to expect another."""
-        lull, now = self._lull, self._clock()
-        if lull is None or self.news or self.spec is not lull.spec or now > lull.at + self.doze:
-            return None
-        return lull.decision if now < lull.decision.wake and _timeless(seen, listings) == lull.sight else None
+    def _finish(self, work: Coroutine[None, None, None]) -> None:
+        task = self._loop.create_task(work)
+        self._advance(math.inf, task.done)
+        task.result()
 
-    def _do(self, chores: list[Chore]) -> None:
-        self.chores += chores
-        for chore in chores:
-            if chore.awaited and chore.errand not in self.hanging:
-                machines = tuple(machine.id for machine in chore.machines)
-                self.news.append(ErrandDone(chore.errand, machines, self.complaints.get(chore.errand)))
+    async def _reload(self) -> None:
+        async with self._rounds.under_way:
+            await self.real.move_to(self._site())
+        self.real.wake()
 
-    def _list(self) -> dict[str, Listing | Unknown]:
-        listing = self._provider.list(self.spec.offerings.values(), self._clock())
-        return dict.fromkeys(self.spec.traits, listing or Unknown("the listing failed"))
+    def _site(self) -> Site:
+        spec, setup = self._spec, self.setup
+        scheduler = SchedulerAdapter(self._scheduler, spec, self.clock, setup.poll)
+        adapter = partial(ProviderAdapter, self._provider, spec, clock=self.clock, call_time=lambda: self.call_time)
+        providers = {name: adapter(name) for name in spec.traits}
+        return _Site(Path("sim.toml"), _config(spec.cluster_id, tuple(spec.pools), setup), spec, scheduler, providers)
 
-    def _pass(self, seen: Reading | Unknown | None, listings: dict[str, Listing | Unknown]) -> Decision:
-        news, self.news = self.news, []
-        decision = decide(self.state, View(self.spec, tuple(news), seen, listings), self._clock())
-        for change in decision.changes:
-            if change.record is None:
-                del self._disk[change.table, change.key]
-            else:
-                self._disk[change.table, change.key] = change.record
-        self.state = decision.state
-        self.insight = decision.insight or self.insight
-        self._keep(decision)
-        idle = not (decision.changes or decision.orders or decision.calls or decision.events or news)
-        self._lull = _Lull(self._clock(), self.spec, _timeless(seen, listings), decision) if seen and idle else None
-        self._rest_until = 0.0
-        return decision
+    def _run_agents(self) -> None:
+        now, keys = self.clock.true(), Keys.of(self.real.site.config)
+        for key, computer in self._provider.computers.items():
+            if not computer.fact.ours:
+                continue
+            if key not in self.agents:
+                token = keys.provisioned if self.setup.provisioned else keys.token(computer.instance.labels.token)
+                self.agents[key] = SimAgent(computer, token, next_at=computer.ready_at)
+                computer.ready_at = math.inf
+            agent = self.agents[key]
+            if self.alive and agent.next_at <= now and computer.running and computer.reachable:
+                self._loop.create_task(agent.call(self._desk, now))
+                self._advance(0)
 
     def _keep(self, decision: Decision) -> None:
         self.events += decision.events
-        machines = {**decision.state.machines, **{machine.id: machine for machine in decision.gone}}
-        for event in decision.events:
-            machine = machines.get(event.machine or "")
-            if machine and machine.instance and event.reason.text:
-                ended = event.kind is Phase.ENDING or event.reason.cause is Cause.RESTARTED
-                (self._record.explained_ends if ended else self._record.explained).add(machine.instance)
-                if event.kind is Phase.DRAINING and event.reason.cause is Cause.NEVER_JOINED:
-                    for computer in self._provider.computers.values():
-                        computer.fact.late |= computer.running and computer.fact.instance == machine.instance
+        note_explanations(self._record, decision)
+        self._record.alerts += [(self.clock.true(), e.reason.cause) for e in decision.events if e.kind == "alert"]
 
-    def _land_calls(self) -> None:
-        now = self._clock()
-        landed = [flight for flight in self._flights if flight.lands_at <= now]
-        self._flights = [flight for flight in self._flights if flight.lands_at > now]
-        for flight in landed:
-            news = self._make(flight.call, now)
-            if news and flight.answered:
-                self.news.append(news)
 
-    def _make(self, call: Call, now: float) -> News | None:
-        if isinstance(call, LaunchCall):
-            return Launched(call.request.labels.token, self._provider.launch(call.request, now))
-        if isinstance(call, EndCall):
-            failure = self._provider.end(call.instances, now)
-            return (
-                CallFailed(call.provider, call.instances, failure)
-                if failure
-                else EndAccepted(call.provider, call.instances)
-            )
-        self._provider.name(call.names, now)
-        return None
+@cache
+def _config(cluster_id: str, pools: tuple[str, ...], setup: Setup) -> Config:
+    """Return the parts of a config that the daemon reads beside the spec."""
+    table = PoolTable.model_construct(agent=PoolAgentTable(provisioned=setup.provisioned))
+    extra = (
+        {"agent": AgentTable(address="head", prepare=[]), "state_dir": Path(keys_folder().name)} if setup.agents else {}
+    )
+    config = Config.model_validate({"cluster": "sim", "id": cluster_id, "scheduler": {"kind": "slurm"}})
+    return config.model_copy(update={"pools": dict.fromkeys(pools, table), **extra})

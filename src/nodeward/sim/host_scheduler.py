@@ -36,7 +36,7 @@ class SimHostScheduler(SimScheduler):
             # An entry is bound to the first machine that reports under it.
             if node and reports and node.power is Power.STARTING:
                 node.turn(Power.UP, now)
-                node.computer = computer
+                node.computer, computer.fact.joined = computer, min(now, computer.fact.joined)
         for node in self.nodes.values():
             if node.computer and node.computer.running and node.computer.reachable:
                 node.heard_at, node.responding = now, True
@@ -119,6 +119,7 @@ class _Adapter(HostScheduler):
     def remove(self, names: Sequence[str]) -> None:
         for node in self._touch(names):
             self.delete([_view(self._scheduler.jobs[job]) for job in node.jobs])
+            self._scheduler.record.given_up += [(node.name, self._now)] if node.up else []
             node.reopen(self._now)
             node.turn(Power.OFF, self._now)
 

@@ -25,7 +25,7 @@ class SimMetal(SimProvider):
         self.restarts: MutableSequence[tuple[str, Restart]] = []
         self._labels = Labels(record.spec.cluster_id, "", "", "", "")
 
-    def launch(self, request: LaunchRequest, now: float) -> LaunchResult:
+    def launch(self, request: LaunchRequest, now: float, asked: float | None = None) -> LaunchResult:
         (name,) = request.nodes
         weather = self.weather
         self.launch_calls += 1
@@ -35,22 +35,27 @@ class SimMetal(SimProvider):
         if computer and request.restart:
             self.restarts.append((name, request.restart))
             self.destroy(computer, now)
-            computer.fact.ended_by_us = True
+            computer.fact.ended_by_us, computer.fact.end_asked = True, asked
         if computer is None or request.restart:
-            self.start(request.labels, name, now).fact.known_as = name
+            fact = self.start(request.labels, name, now).fact
+            fact.known_as, fact.asked, fact.repair = name, asked, computer is not None
+            fact.price = request.offering.price or 0.0
         if weather.lost_replies:
             weather.lost_replies -= 1
             return LaunchResult(failure=Failure(ErrorClass.UNKNOWN, f"{name}: the connection dropped"))
         return LaunchResult((self._instance(name),))
 
-    def end(self, ids: Iterable[str], now: float) -> Failure | None:
+    def end(self, ids: Iterable[str], now: float, asked: float | None = None) -> Failure | None:
         names = [*ids]
         reachable = (self._on(name) for name in names if not self._dead(name))
-        failure = super().end([computer.instance.id for computer in reachable if computer], now)
+        failure = super().end([computer.instance.id for computer in reachable if computer], now, asked)
         return failure or next(filter(None, map(self._dead, names)), None)
 
     def list(self, offerings: Iterable[Offering], now: float) -> Listing | None:
         return Listing(now, tuple(self._instance(name) for name in self._record.spec.names))
+
+    def hides(self, computer: Computer) -> bool:
+        return computer.instance.node in self.weather.dead_bmcs
 
     def _on(self, name: str) -> Computer | None:
         return next((c for c in self.computers.values() if c.running and c.instance.node == name), None)

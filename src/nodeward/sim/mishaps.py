@@ -4,14 +4,16 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from random import Random
+from typing import get_args
 
 from nodeward.core.instances import ErrorClass, Failure
 from nodeward.core.reading import Closer, Power, Reservation
 from nodeward.core.spec import Budget
 from nodeward.core.view import Verb
+from nodeward.sim.host import Disk
 from nodeward.sim.provider import Computer
 from nodeward.sim.small import LISTING_LAG
-from nodeward.sim.world import World
+from nodeward.sim.world import Restore, World
 
 Mishap = Callable[[], str | None]
 
@@ -19,13 +21,16 @@ Mishap = Callable[[], str | None]
 class Mishaps:
     def __init__(self, world: World, random: Random) -> None:
         self._world, self._random = world, random
+        self._copies: list[Disk] = []
+        self._vanished = 0
 
     def possible(self, *, arrivals: bool) -> list[Mishap]:
         found: list[Mishap] = [self.refuse, self.break_image, self.trouble_calls, self.trouble_listing]
         found += [self.hurt_machine, self.split_network, self.reconnect, self.fail_check]
-        found += [self.kill_daemon, self.lose_state, self.freeze]
-        found += [self.cancel, self.drain, self.operate, self.hold, self.renew, self.reload]
-        found += [] if self._world.provider.traits.fixed_hardware else [self.reclaim]
+        found += [self.kill_daemon, self.lose_state, self.restore_state, self.step_clock, self.freeze]
+        found += [self.cancel, self.drain, self.operate, self.hold, self.renew, self.reload, self.resize]
+        found += [] if self._world.provider.traits.fixed_hardware else [self.reclaim, self.falsify_listing, self.vanish]
+        found += [self.complain] if self._world.daemon.setup.agents else []
         found += [self.reserve] if self._world.like == "slurm" else []
         return found + ([self.arrive] if arrivals else [])
 
@@ -75,6 +80,29 @@ class Mishaps:
         weather.listing_fails = self._random.random() < 0.3
         return f"lag {weather.listing_lag:.0f}, fails {weather.listing_fails}, dead BMC {name}"
 
+    def falsify_listing(self) -> str:
+        provider, empty = self._world.provider, self._random.random() < 0.6
+        if provider.weather.listing_frozen is None or empty:
+            provider.weather.listing_frozen = () if empty else provider.truth(self._world.now)
+        return "empty" if empty else "stale"
+
+    def vanish(self) -> str | None:
+        """Delete a machine with no word in the listing. Many at once would stop repair, as promised, for good."""
+        if (computer := self._some_computer()) is None or self._vanished >= self._world.record.spec.policy.sick_count:
+            return None
+        self._vanished += 1
+        self._world.crash(computer)
+        computer.listed_from = math.inf
+        return computer.instance.id
+
+    def complain(self) -> str:
+        pool, world = self._pool(), self._world
+        agents = [a for a in world.daemon.agents.values() if a.computer.running and a.computer.fact.pool == pool]
+        agents = agents[: self._random.choice([1, len(agents)])]
+        for agent in agents:
+            agent.complain(world.now)
+        return " ".join(agent.computer.instance.id for agent in agents)
+
     def hurt_machine(self) -> str | None:
         if (computer := self._some_computer()) is None:
             return None
@@ -114,7 +142,7 @@ class Mishaps:
     # The daemon and the scheduler.
 
     def kill_daemon(self) -> str:
-        self._world.daemon.kill()
+        self._world.kill_daemon()
         return "with its state kept"
 
     def lose_state(self) -> str | None:
@@ -122,6 +150,26 @@ class Mishaps:
             return None
         self._world.restart_daemon(lose_state=True)
         return "and restart"
+
+    def keep_copy(self) -> None:
+        """Copy the state file, as a backup job might at any moment."""
+        self._copies.append(self._world.copy_state())
+
+    def restore_state(self) -> str | None:
+        if not self._copies or self._random.random() >= 0.5:
+            return None
+        age = self._random.randrange(len(self._copies))
+        disk, how = self._copies[-1 - age], self._random.choice(get_args(Restore))
+        # A rollback leaves no sign, so an order to force that it brings back is obeyed, as the manual warns.
+        if how == "rollback" and any(getattr(r, "switches", None) and r.switches.forced for r in disk.values()):
+            how = "copy"
+        self._world.restore_state(disk, how)
+        return f"by {how}, from {age} s ago"
+
+    def step_clock(self) -> str:
+        seconds = self._random.choice([-1, 1]) * self._random.choice([20, 3600, 86400])
+        self._world.step_clock(seconds)
+        return f"by {seconds} s"
 
     def freeze(self) -> str:
         self._world.freeze(True)
@@ -151,6 +199,7 @@ class Mishaps:
         return name
 
     def _may_drain(self, name: str) -> bool:
+        """Whether a drain now would be one that the promise covers. The person reads `nodeward status` first."""
         world = self._world
         node, record = world.scheduler.nodes[name], world.daemon.state.nodes.get(name)
         # Nothing can call back a machine that has been told to end, or to restart.
@@ -168,30 +217,44 @@ class Mishaps:
         random = self._random
         verb = random.choice([Verb.STOP, Verb.PAUSE, Verb.RETRY, *[Verb.START, Verb.RESUME] * 2])
         flags = {"force": random.random() < 0.1} if verb is Verb.STOP else {"endings": random.random() < 0.5}
-        self._world.command(verb, random.choice([None, self._pool()]), **flags)
-        return verb
+        pool = random.choice([None, self._pool()])
+        self._world.command(verb, pool if pool in self._world.daemon.spec.pools else None, **flags)
+        return f"{verb} {pool} {flags}"
 
     def hold(self) -> str:
         verb = self._random.choice([Verb.HOLD, Verb.RELEASE])
-        self._world.command(verb, nodes=self._some_nodes(), words="a look")
-        return verb
+        self._world.command(verb, nodes=(names := self._some_nodes()), words="a look")
+        return f"{verb} {' '.join(names)}"
 
     def renew(self) -> str:
         self._world.command(Verb.REPLACE, nodes=self._some_nodes(), batch=2, cancel=self._random.random() < 0.2)
         return Verb.REPLACE
 
     def reload(self) -> str:
-        """None raises a limit, so the story's first limits hold throughout."""
-        first, random = self._world.record.spec, self._random
-        pool = first.pools[self._pool()]
-        kept = pool.nodes[: random.choice([2, 8, 8])]
-        most = min(random.choice([1, pool.max, pool.max]), len(kept))
+        """Change a pool's limits and budgets, or the cluster's."""
+        spec, random = self._world.daemon.spec, self._random
+        pool = spec.pools.get(self._pool()) or spec.pools["cpu"]
+        most = min(random.choice([1, 2, self._world.record.spec.pools[pool.name].max, 99]), len(pool.nodes))
         least, spare = min(random.choice([0, 0, 2]), most), random.choice([0, 0, 1])
         priced = tuple(replace(offering, price=1.0) for offering in pool.offerings)
         budget = random.choice([Budget(), Budget(), Budget(hourly=2.0), Budget(monthly=0.01)])
-        pool = replace(pool, nodes=kept, max=most, min=least, spare=spare, offerings=priced, budget=budget)
-        self._world.daemon.spec = replace(first, pools={**first.pools, pool.name: pool})
-        return f"{pool.name} has {len(kept)} names, min {least}, max {most}, spare {spare}, {budget}"
+        pool = replace(pool, max=most, min=least, spare=spare, offerings=priced, budget=budget)
+        pools = {**spec.pools, pool.name: pool}
+        top = random.choice([spec.max, spec.max, None, 3])
+        top = top and max(top, sum(other.min + other.spare for other in pools.values()) + 1)
+        self._world.edit_config(replace(spec, pools=pools, max=top))
+        return f"{pool.name} has min {least}, max {most}, spare {spare}, {budget}; the cluster has max {top}"
+
+    def resize(self) -> str:
+        """Take names out of a pool, remove the gpu pool, or put either back."""
+        spec, first = self._world.daemon.spec, self._world.record.spec.pools[self._pool()]
+        kept = first.nodes[: self._random.choice([1, 2, 99, *[0] * (first.name == "gpu")])]
+        most = min(first.max, len(kept))
+        pools = {**spec.pools, first.name: replace(first, nodes=kept, max=most, min=min(first.min, most))}
+        pools = {name: pool for name, pool in pools.items() if pool.nodes}
+        top = spec.max and max(spec.max, sum(pool.min + pool.spare for pool in pools.values()) + 1)
+        self._world.edit_config(replace(spec, pools=pools, max=top))
+        return f"{first.name} has {len(kept)} names"
 
     def reserve(self) -> str:
         start, names = self._world.now + self._random.choice([0.0, 20.0]), self._some_nodes()

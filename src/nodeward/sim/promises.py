@@ -1,28 +1,39 @@
 """One checker for each promise. Each yields a sentence for every breach that it finds."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
 
-from nodeward.core.spec import Pool
+from nodeward.core.calendar import month_start
+from nodeward.core.spec import Budget, Pool, Spec
 from nodeward.sim.record import Interruption, MachineFact, Record
 
 Breaches = Iterator[str]
 _NOTICE = 5.0
 """Time allowed for nodeward to see a deadline pass."""
 _LISTING = 15.0
+_TO_ENROL = 10.0
+"""Time allowed for the daemon to accept the agent of a machine that the listing shows."""
+_CLUSTER = ""
 
 
 def jobs_are_safe(record: Record) -> Breaches:
     for cut in record.interruptions:
         if not any(_excuses(record, machine, cut) for machine in cut.machines):
             yield f"job {cut.job} was cut short at {cut.at:.0f}, and had lost none of {[m.id for m in cut.machines]}"
+    for machine in record.machines:
+        if machine.refused_for > _TO_ENROL and machine.joined == math.inf and not (machine.hidden or machine.doomed):
+            yield f"the agent of {machine.id} was turned away, while a job that cannot be requeued waited for it"
 
 
 def blind_means_still(record: Record) -> Breaches:
     for machine in record.machines:
-        if machine.ended_by_us and any(window.covers(machine.node, machine.ended) for window in record.blind):
+        if machine.ended_by_us and any(window.covers(machine.node, machine.end_asked_at) for window in record.blind):
             yield f"{machine.id} was ended at {machine.ended:.0f}, when nothing could be known of {machine.node}"
+    for name, at in record.given_up:
+        if any(window.covers(name, at) for window in record.outbreaks):
+            yield f"{name} was given up at {at:.0f}, when many nodes of its pool were sick at once"
 
 
 def only_its_own(record: Record) -> Breaches:
@@ -31,18 +42,32 @@ def only_its_own(record: Record) -> Breaches:
 
 
 def caps_hold(record: Record) -> Breaches:
+    """Judge each launch by the limits, budgets, stops and pauses that were in force while its call was made."""
     ours = [machine for machine in record.machines if machine.ours and not machine.unasked]
-    for pool in record.spec.pools.values():
-        if (peak := _peak([machine for machine in ours if machine.pool == pool.name])) > pool.max:
-            yield f"pool {pool.name} had {peak} machines, over its limit of {pool.max}"
-    if record.spec.max is not None and _peak(ours) > record.spec.max:
-        yield f"the cluster had {_peak(ours)} machines, over its limit of {record.spec.max}"
+    counted = [machine for machine in ours if not machine.hidden]
+    steps = [(m.started, 1, m) for m in counted] + [(m.ended + m.lingers, -1, m) for m in counted]
+    counts, rates = Counter[str](), Counter[str]()
+    for _, step, machine in sorted(steps, key=lambda entry: (*entry[:2], not entry[2].repair)):
+        for scope in (machine.pool, _CLUSTER):
+            counts[scope] += step
+            rates[scope] += round(step * machine.price * 1e6)
+        if step > 0 and not machine.repair:
+            specs = record.specs_between(machine.asked_at, machine.started)
+            if all(over := [_over(record, spec, machine, counts, rates) for spec in specs]):
+                yield f"with {machine.id}, at {machine.started:.0f}, {over[0]}"
+    for ban in record.bans:
+        for machine in (machine for machine in ours if machine.pool == ban.pool):
+            if ban.kind != "endings" and machine.asked is not None and ban.start < machine.asked < ban.end:
+                yield f"{machine.id} was launched at {machine.asked:.0f}, after a stop or pause at {ban.start:.0f}"
 
 
 def no_leak_no_twin(record: Record) -> Breaches:
     ours = [machine for machine in record.machines if machine.ours]
-    yield from (f"{m.id} runs on, forgotten" for m in ours if m.ended == math.inf and m.instance not in record.tracked)
-    named = sorted((machine for machine in ours if machine.node), key=lambda m: (m.node, m.named_from, m.ended))
+    if record.tracked is not None:
+        running = (machine for machine in ours if machine.ended == math.inf)
+        yield from (f"{m.id} runs on, forgotten" for m in running if m.instance not in record.tracked)
+    yield from (f"pool {pool} still runs machines that nothing needs" for pool in record.surplus)
+    named = sorted((m for m in ours if m.node and not m.hidden), key=lambda m: (m.node, m.named_from, m.ended))
     for first, second in pairwise(named):
         if first.node == second.node and second.named_from < min(first.ended, second.ended):
             yield f"{first.id} and {second.id} ran as {first.node} at once"
@@ -53,11 +78,18 @@ def the_operator_wins(record: Record) -> Breaches:
         if drain.words_at_end != drain.words:
             yield f"{drain.node} was drained for {drain.words!r}, and was found with {drain.words_at_end!r}"
         for machine in record.machines:
-            if machine.node == drain.node and machine.ended_by_us and drain.start < machine.ended < drain.end:
+            if machine.node == drain.node and machine.ended_by_us and drain.start < machine.end_asked_at < drain.end:
                 yield f"{machine.id} was ended while a person had {drain.node} drained"
+    restarted: dict[str | None, list[float]] = {}
+    for machine in (machine for machine in record.machines if machine.repair):
+        restarted.setdefault(machine.node, []).append(machine.started)
     for machine in record.machines:
-        if machine.ended_by_us and any(window.covers(machine.node, machine.ended) for window in record.holds):
+        if machine.ended_by_us and any(window.covers(machine.node, machine.end_asked_at) for window in record.holds):
             yield f"{machine.id} was ended while {machine.node} was held"
+        paused = (ban for ban in record.bans if ban.kind == "endings" and ban.pool == machine.pool)
+        ended = machine.ended_by_us and machine.ended not in restarted.get(machine.node, ())
+        if ended and any(ban.start < machine.end_asked_at < ban.end for ban in paused):
+            yield f"{machine.id} was ended at {machine.end_asked_at:.0f}, while endings were paused"
 
 
 def failure_is_bounded_and_heals(record: Record) -> Breaches:
@@ -67,11 +99,24 @@ def failure_is_bounded_and_heals(record: Record) -> Breaches:
         for doomed, run in groupby(launched, key=lambda machine: machine.doomed):
             if doomed and not pool.fixed:
                 yield from _waste(record, pool, list(run))
-        drained = {drain.node for drain in record.drains if drain.end == math.inf}
+        for short_lived, run in groupby(launched, key=lambda machine: machine.short_lived and not machine.used):
+            if short_lived and not pool.fixed:
+                # Each join closes the breaker, and so earns a canary's worth of launches.
+                yield from _waste(record, pool, list(run), each_try=1 + record.spec.policy.canary)
+    for pool in shrunk(record):
+        yield f"pool {pool.name} has too few names in service: {record.closed}"
+    yield from (f"pool {pool} is below its minimum" for pool in record.short)
+    yield from (f"job {job} never ran" for job in record.waiting)
+    yield from (f"job {job} waited on a name that nobody would start" for job in sorted(record.stranded))
+
+
+def shrunk(record: Record) -> Iterator[Pool]:
+    """Yield the pools that have fewer names in service than their limits allow."""
+    drained = {drain.node for drain in record.drains if drain.end == math.inf}
+    for pool in record.last_spec.pools.values():
         usable = [name for name in pool.nodes if name not in record.closed or name in drained]
         if len(usable) < min(pool.max, _share(record, pool)):
-            yield f"pool {pool.name} has shrunk to {len(usable)} nodes: {record.closed}"
-    yield from (f"job {job} never ran" for job in record.waiting)
+            yield pool
 
 
 def everything_has_a_reason(record: Record) -> Breaches:
@@ -81,6 +126,10 @@ def everything_has_a_reason(record: Record) -> Breaches:
         if machine.ended_by_us and machine.instance not in record.explained_ends:
             yield f"no event says why {machine.id} was ended"
     yield from (f"{name} is out of service with no reason" for name, words in record.closed.items() if not words)
+    for moment in record.contradicted:
+        if not any(cause == "listing-doubted" and at <= moment for at, cause in record.alerts):
+            yield f"by {moment:.0f}, no alert had said that the listing leaves out a machine whose node answers"
+    yield from sorted(record.crashes)
 
 
 PROMISES: Mapping[str, Callable[[Record], Breaches]] = {
@@ -106,36 +155,57 @@ def _excuses(record: Record, machine: MachineFact, cut: Interruption) -> bool:
     grace = record.spec.policy.silent_grace if cut.ordered and not dead else 0.0
     lost = machine.hurt + grace <= cut.at <= machine.healed + _NOTICE
     forced = any(window.covers(machine.node, cut.at) for window in record.forced)
-    return lost or forced or _joined_too_late(machine, cut)
+    return lost or forced or _joined_too_late(record, machine, cut)
 
 
-def _joined_too_late(machine: MachineFact, cut: Interruption) -> bool:
-    """The race that the promise states: given up as late, with its node left open for a job that would die."""
-    return not cut.requeueable and machine.late and machine.ended - _NOTICE <= machine.joined <= cut.at
+def _joined_too_late(record: Record, machine: MachineFact, cut: Interruption) -> bool:
+    """The race that the promise states: a machine joins as it is ended for lateness, under a job that would die."""
+    pool = record.spec.pools.get(machine.pool)
+    late = pool is not None and machine.joined >= machine.started + pool.boot_timeout
+    return not cut.requeueable and late and machine.end_asked_at - _NOTICE <= machine.joined <= cut.at
 
 
-def _peak(machines: Sequence[MachineFact]) -> int:
-    peak = count = 0
-    for _, step in sorted([(m.started, 1) for m in machines] + [(m.ended + m.lingers, -1) for m in machines]):
-        count += step
-        peak = max(peak, count)
-    return peak
+def _over(record: Record, spec: Spec, machine: MachineFact, counts: Counter[str], rates: Counter[str]) -> str | None:
+    """Return the limit of this config that the machine breaks, if any. `rates` are in millionths."""
+    pool = spec.pools.get(machine.pool)
+    if pool is None:
+        return f"pool {machine.pool} grew, although it had left the config"
+    for scope, most, budget in ((pool.name, pool.max, pool.budget), (_CLUSTER, spec.max, spec.budget)):
+        whose = f"pool {scope}" if scope else "the cluster"
+        if most is not None and counts[scope] > most:
+            return f"{whose} had {counts[scope]} machines, over its limit of {most}"
+        if machine.price and budget.hourly is not None and rates[scope] > round(budget.hourly * 1e6):
+            return f"{whose} cost {rates[scope] / 1e6} an hour, over its budget of {budget.hourly}"
+        if _month_spent(record, spec, scope, budget, machine.asked_at - _NOTICE):
+            return f"{whose} grew, although its monthly budget of {budget.monthly} was spent"
+    return None
+
+
+def _month_spent(record: Record, spec: Spec, scope: str, budget: Budget, moment: float) -> bool:
+    """Whether the machines that the daemon knew of had spent the month's budget. A lost state forgets the month."""
+    if budget.monthly is None:
+        return False
+    if any(moment <= at <= moment + _NOTICE for at in record.state_lost):
+        return False
+    start = max([month_start(moment + _NOTICE, spec.zone), *(at for at in record.state_lost if at < moment)])
+    billed = (m for m in record.machines if m.ours and scope in (_CLUSTER, m.pool) and m.started >= start)
+    return sum(m.price * max(0.0, min(m.ended, moment) - m.known) / 3600 for m in billed) > budget.monthly
 
 
 def _share(record: Record, pool: Pool) -> float:
     """What the cluster's limit leaves for a pool."""
     others = sum(m.ours and m.ended == math.inf and m.pool != pool.name for m in record.machines)
-    return math.inf if record.spec.max is None else record.spec.max - others
+    return math.inf if record.last_spec.max is None else record.last_spec.max - others
 
 
-def _waste(record: Record, pool: Pool, run: Sequence[MachineFact]) -> Breaches:
+def _waste(record: Record, pool: Pool, run: Sequence[MachineFact], each_try: int = 1) -> Breaches:
     """A run of bad machines is bounded once the first has gone, and before that too if the recipe never worked."""
     first_gone = min(machine.ended for machine in run)
     untried = not any(m.pool == pool.name and m.started <= run[0].started and not m.doomed for m in record.machines)
-    early = [machine for machine in run if untried and machine.started < first_gone]
+    early = [machine for machine in run if untried and each_try == 1 and machine.started < first_gone]
     later = [machine for machine in run if machine.started > first_gone + _NOTICE]
     for bought in filter(None, (early, later)):
-        if len(bought) > (allowed := _allowance(record, pool, run[0].started, bought[-1].started)):
+        if len(bought) > (allowed := each_try * _allowance(record, pool, run[0].started, bought[-1].started)):
             yield f"pool {pool.name} bought {len(bought)} bad machines in the time for {allowed}"
 
 

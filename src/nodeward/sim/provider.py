@@ -18,6 +18,8 @@ from nodeward.core.spec import Offering, Traits
 from nodeward.sim.record import MachineFact, Record
 
 _REMEMBERED = 30.0
+_LOSS_REMEMBERED = 3600.0
+"""How long a machine that went by itself is listed as gone. EC2 keeps one for about an hour."""
 
 
 @dataclass
@@ -32,6 +34,12 @@ class Computer:
     """Its node daemon has been heard by the scheduler, and will not register again."""
     ends_at: float = math.inf
     dies_at: float = math.inf
+    answered: bool = False
+    """The call that made it was answered with its id."""
+    refused: bool = False
+    """The daemon turned its agent away at the last try."""
+    complaining: bool = False
+    """The daemon has been told by its agent that a check fails."""
 
     @property
     def running(self) -> bool:
@@ -58,6 +66,8 @@ class Weather:
     late_failures: int = 0
     listing_lag: float = 0.0
     listing_fails: bool = False
+    listing_frozen: tuple[Instance, ...] | None = None
+    """What every listing shows instead of the truth: nothing, as with a wrong filter, or what a cache has kept."""
     endings_fail: bool = False
 
 
@@ -66,6 +76,8 @@ class SimProvider:
         self.traits = traits
         self.boot = boot
         self.end_time = 1.0
+        self.omits_ended = False
+        """A machine that we ended leaves the listing, as on OpenStack, and is not listed as gone."""
         self.image = "first"
         self.weather = Weather()
         self.computers: dict[str, Computer] = {}
@@ -83,10 +95,11 @@ class SimProvider:
                 computer.fact.hurt, computer.fact.healed = min(computer.fact.hurt, now), math.inf
             if computer.ends_at <= now and computer.instance.state is not InstanceState.GONE:
                 computer.instance = replace(computer.instance, state=InstanceState.GONE)
-            if computer.ends_at + _REMEMBERED < now:
+            if computer.ends_at + (_REMEMBERED if computer.fact.ended_by_us else _LOSS_REMEMBERED) < now:
                 del self.computers[key]
 
-    def launch(self, request: LaunchRequest, now: float) -> LaunchResult:
+    def launch(self, request: LaunchRequest, now: float, asked: float | None = None) -> LaunchResult:
+        """`asked` is when the call began, if it took time."""
         self.launch_calls += 1
         weather = self.weather
         if self.traits.repeatable_launch and (earlier := self._by_token.get(request.labels.token)):
@@ -97,6 +110,9 @@ class SimProvider:
             return LaunchResult(failure=refusal or Failure(ErrorClass.CAPACITY, "not that many in stock"))
         made = [self.start(request.labels, name if self._names_at_launch else None, now) for name in names]
         self._by_token[request.labels.token] = made
+        for computer in made:
+            computer.fact.asked, computer.fact.price = asked, request.offering.price or 0.0
+            computer.answered = not weather.lost_replies
         accepted = tuple(replace(computer.instance, address=None) for computer in made)
         for computer in made[: weather.late_failures]:
             weather.late_failures -= 1
@@ -114,8 +130,10 @@ class SimProvider:
         life = self.weather.dying_images.get(labels.pool, math.inf)
         ours = labels.cluster == self._record.spec.cluster_id
         fact = MachineFact(f"i-{number}", labels.pool, name, now, ours=ours, doomed=never or small or life < self.boot)
+        fact.short_lived = life < math.inf
         self._record.machines.append(fact)
-        instance = Instance(fact.id, labels, node=name, address=f"address-{number}")
+        address = f"10.{number >> 16}.{number >> 8 & 255}.{number & 255}"
+        instance = Instance(fact.id, labels, node=name, address=address)
         ready_at = math.inf if never or not ours else now + self.boot
         computer = Computer(
             instance, fact, ready_at, now + self.weather.listing_lag, mismatched=small, dies_at=now + life
@@ -130,13 +148,15 @@ class SimProvider:
                 computer.fact.named = now if computer.fact.node is None else computer.fact.named
                 computer.fact.node = name
 
-    def end(self, ids: Iterable[str], now: float) -> Failure | None:
+    def end(self, ids: Iterable[str], now: float, asked: float | None = None) -> Failure | None:
         if self.weather.endings_fail:
             return Failure(ErrorClass.TRANSIENT, "try again later")
         for key in ids:
             if (computer := self.computers.get(key)) and computer.ends_at == math.inf:
                 self.destroy(computer, now)
-                computer.fact.ended_by_us = True
+                computer.fact.ended_by_us, computer.fact.end_asked = True, asked
+                if self.hides(computer):
+                    computer.fact.lingers = 0.0  # Nothing could show that it had yet to finish ending.
         return None
 
     def destroy(self, computer: Computer, now: float) -> None:
@@ -148,5 +168,19 @@ class SimProvider:
         """Other clusters' instances too, like a cloud that ignores the filter."""
         if self.weather.listing_fails:
             return None
-        shown = tuple(computer.instance for computer in self.computers.values() if computer.listed_from <= now)
+        shown = self.truth(now) if self.weather.listing_frozen is None else self.weather.listing_frozen
         return Listing(now, shown, {offering.key: self.image for offering in offerings}, dict(self.limits))
+
+    def truth(self, now: float) -> tuple[Instance, ...]:
+        """Return what an honest listing shows."""
+        return tuple(
+            computer.instance
+            for computer in self.computers.values()
+            if computer.listed_from <= now
+            and not (self.omits_ended and computer.fact.ended_by_us and computer.ends_at <= now)
+        )
+
+    def hides(self, computer: Computer) -> bool:
+        """Whether the listing would leave it out, or misstate its name, even once the lag had passed."""
+        frozen, own = self.weather.listing_frozen, computer.instance
+        return frozen is not None and not any((shown.id, shown.node) == (own.id, own.node) for shown in frozen)

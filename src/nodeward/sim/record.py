@@ -2,7 +2,11 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Literal
 
+from nodeward.core.decide import Decision
+from nodeward.core.machine import Phase
+from nodeward.core.reasons import Cause
 from nodeward.core.spec import Spec
 
 
@@ -15,8 +19,21 @@ class MachineFact:
     ours: bool = True
     doomed: bool = False
     """Its image could never make a working node."""
+    short_lived: bool = False
+    """Its image joins and then shuts itself down."""
+    used: bool = False
+    """A job ran on it."""
     unasked: bool = False
-    """The provider added it by itself, or its BMC hid that it was on, so no limit of ours could have allowed for it."""
+    """The provider added it by itself, so no limit of ours could have allowed for it."""
+    hidden: bool = False
+    """The provider hid it from a daemon that had no other way to know of it."""
+    repair: bool = False
+    """It is a restart of a computer that was already on."""
+    price: float = 0.0
+    asked: float | None = None
+    """When the call that made it began, if that was before it started."""
+    known: float = math.inf
+    """By when the provider had told a running daemon of it."""
     spoilt: bool = False
     """The provider failed to build it or took it away, so its fate says nothing of its image."""
     known_as: str | None = None
@@ -24,21 +41,31 @@ class MachineFact:
     named: float | None = None
     """When it got its node's name, if that was after it started."""
     joined: float = math.inf
-    """When it registered with the simulated Slurm."""
-    late: bool = False
-    """nodeward gave it up for not joining in time."""
+    """When it registered with the simulated scheduler."""
+    refused_for: float = 0.0
+    """For how long its agent was turned away while a job that cannot be requeued waited for it."""
     hurt: float = math.inf
     """When it crashed or was cut off."""
     healed: float = math.inf
     """When it could be reached again."""
     ended: float = math.inf
     ended_by_us: bool = False
+    end_asked: float | None = None
+    """When the call that ended it began."""
     lingers: float = 0.0
     """For how long after its end it is still billed."""
 
     @property
     def named_from(self) -> float:
         return self.started if self.named is None else self.named
+
+    @property
+    def asked_at(self) -> float:
+        return self.started if self.asked is None else self.asked
+
+    @property
+    def end_asked_at(self) -> float:
+        return self.ended if self.end_asked is None else self.end_asked
 
     @property
     def instance(self) -> str:
@@ -54,6 +81,16 @@ class Window:
 
     def covers(self, node: str | None, moment: float) -> bool:
         return self.start <= moment <= self.end and (self.nodes is None or node in self.nodes)
+
+
+@dataclass
+class Ban:
+    """An operator's stop or pause of one pool, from when it was accepted until it was lifted or lost."""
+
+    pool: str
+    kind: Literal["stop", "launches", "endings"]
+    start: float
+    end: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -81,12 +118,26 @@ class DrainFact:
 @dataclass
 class Record:
     spec: Spec
+    """The first config."""
+    reloads: list[tuple[float, Spec]] = field(default_factory=list)
+    """Each config that the daemon accepted or started with, and when."""
+    bans: list[Ban] = field(default_factory=list)
+    state_lost: list[float] = field(default_factory=list)
+    """When the state file was deleted, or replaced by an old one."""
     machines: list[MachineFact] = field(default_factory=list)
     interruptions: list[Interruption] = field(default_factory=list)
     forced: list[Window] = field(default_factory=list)
     """When an operator had asked for jobs to be cut short."""
     blind: list[Window] = field(default_factory=list)
     """When nothing could be known of these nodes."""
+    outbreaks: list[Window] = field(default_factory=list)
+    """When these nodes were sick, and so many of their pool that repair should stop."""
+    given_up: list[tuple[str, float]] = field(default_factory=list)
+    """Each node that was powered down or stripped of its jobs by order, and when."""
+    contradicted: list[float] = field(default_factory=list)
+    """When the listing had long left out a machine whose node answered."""
+    stranded: set[str] = field(default_factory=set)
+    """Jobs that waited long on a name that had left the config, for a machine that nobody would start."""
     drains: list[DrainFact] = field(default_factory=list)
     holds: list[Window] = field(default_factory=list)
     """When an operator had these nodes held."""
@@ -94,14 +145,43 @@ class Record:
     """Nodes that were changed in the scheduler."""
     fresh_starts: list[float] = field(default_factory=list)
     """When a breaker's memory was wiped, by `retry`, a new recipe or a lost state file."""
+
+    # What nodeward said. Only the checker of its explanations reads this.
+    alerts: list[tuple[float, str]] = field(default_factory=list)
+    """When each alert started, and its cause."""
+    crashes: set[str] = field(default_factory=set)
+    """What it reported of errors in its own rules."""
     explained: set[str] = field(default_factory=set)
     """Instances whose start has an event."""
     explained_ends: set[str] = field(default_factory=set)
 
     # How things stood at the end, once every fault had been cleared and the cluster had settled.
-    tracked: set[str] = field(default_factory=set)
-    """Instances that nodeward knew of."""
+    tracked: set[str] | None = None
+    """Instances that nodeward knew of, for a run that ends before its machines have to."""
+    surplus: list[str] = field(default_factory=list)
+    """Pools that still ran machines that nothing needed."""
+    short: list[str] = field(default_factory=list)
+    """Pools that ran fewer machines than their minimum."""
     closed: dict[str, str] = field(default_factory=dict)
     """Nodes out of service, with their reasons."""
     waiting: list[str] = field(default_factory=list)
     """Jobs that could have run and had not."""
+
+    def specs_between(self, start: float, end: float) -> list[Spec]:
+        """Return every config that was in force at some moment from `start` to `end`."""
+        earlier = [self.spec, *(spec for at, spec in self.reloads if at < start)]
+        return [earlier[-1], *(spec for at, spec in self.reloads if start <= at <= end)]
+
+    @property
+    def last_spec(self) -> Spec:
+        return self.reloads[-1][1] if self.reloads else self.spec
+
+
+def note_explanations(record: Record, decision: Decision) -> None:
+    """Note the instances whose start or end the decision's events explain."""
+    gone = {machine.id: machine for machine in decision.gone}
+    for event in decision.events:
+        machine = gone.get(event.machine or "") or decision.state.machines.get(event.machine or "")
+        if machine and machine.instance and event.reason.text:
+            ended = event.kind is Phase.ENDING or event.reason.cause is Cause.RESTARTED
+            (record.explained_ends if ended else record.explained).add(machine.instance)

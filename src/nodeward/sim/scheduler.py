@@ -46,6 +46,7 @@ class SimScheduler:
     finished: list[Job] = field(default_factory=list)
     reservations: list[Reservation] = field(default_factory=list)
     warned: list[str] = field(default_factory=list)
+    reads: int = 0
     _turned_away: set[tuple[str, int, int]] = field(default_factory=set)
     """The sizes of job that found no room in this step."""
 
@@ -91,6 +92,8 @@ class SimScheduler:
         for order in orders.nodes:
             for name in order.nodes:
                 self.record.touched.add(name)
+                if order.step is Step.POWER_OFF and self.nodes[name].up:
+                    self.record.given_up.append((name, now))
                 self.update(self.nodes[name], order, now)
         self.warned += orders.warnings
         for name, address in orders.addresses.items():
@@ -121,6 +124,7 @@ class SimScheduler:
         for job in [self.jobs[job_id] for job_id in node.jobs]:
             if job.stage is Stage.RUNNING:
                 self.record.interruptions.append(Interruption(job.id, job.machines, now, ordered, job.requeueable))
+                self.record.given_up += [(node.name, now)] if ordered else []
             if job.requeueable:
                 self._vacate(job, now)
                 job.restarts, job.not_before = job.restarts + 1, now + REQUEUE_DELAY
@@ -203,6 +207,8 @@ class SimScheduler:
         if job.stage is Stage.STARTING and all(node.up for node in nodes):
             job.stage, job.started = Stage.RUNNING, now
             job.machines = tuple(node.computer.fact for node in nodes if node.computer)
+            for machine in job.machines:
+                machine.used = True
         due = job.stage is Stage.RUNNING and now >= job.started + job.runtime
         if due and all(node.heard_at == now for node in nodes):
             self.finish(job, "completed", now)

@@ -1,5 +1,7 @@
 """The small cluster on which most stories are played."""
 
+import math
+from dataclasses import dataclass
 from functools import cache
 
 from nodeward.config import file
@@ -36,6 +38,19 @@ offerings = [{{ provider = "cloud", zone = "1" }}, {second}]
 """
 
 
+@dataclass(frozen=True)
+class Queue:
+    """How fast the provider takes calls, and how often it is listed while nothing moves."""
+
+    max_batch: int = 20
+    launch_interval: float = 0.0
+    calls_at_once: int = 20
+    quiet_poll: float = 1.0
+
+
+PROMPT = Queue()
+
+
 @cache
 def small_spec(
     *,
@@ -46,6 +61,7 @@ def small_spec(
     gpus: int = 4,
     repeatable: bool = False,
     metal: bool = False,
+    queue: Queue = PROMPT,
 ) -> Spec:
     """Pools `cpu` of `size` nodes and `gpu` of `gpus`, with short timers. Each text is TOML added to that table."""
     second = "" if metal else '{ provider = "cloud", zone = "2" }'
@@ -54,7 +70,12 @@ def small_spec(
     traits = Traits(
         listing_lag=LISTING_LAG,
         repeatable_launch=repeatable,
-        max_batch=20,
+        max_batch=queue.max_batch,
+        launch_interval=queue.launch_interval,
+        calls_at_once=queue.calls_at_once,
+        calls_per_second=math.inf,
+        quiet_poll=queue.quiet_poll,
+        busy_poll=1.0,
         fixed_hardware=metal,
         machines_arrive=not metal,
     )

@@ -7,37 +7,45 @@ from typing import Any, Literal
 
 from nodeward.core.actions import NodeOrder, Step
 from nodeward.core.instances import Labels, Notice
-from nodeward.core.machine import Phase
-from nodeward.core.reading import Closer, Mark
+from nodeward.core.reading import Closer, Mark, Power
 from nodeward.core.spec import Spec
 from nodeward.core.view import Command, Verb
 from nodeward.sim import aftermath
-from nodeward.sim.daemon import SimDaemon
+from nodeward.sim.daemon import Setup, SimDaemon
+from nodeward.sim.host import Disk
 from nodeward.sim.host_scheduler import SimHostScheduler
 from nodeward.sim.metal import SimMetal
 from nodeward.sim.nodes import Node
+from nodeward.sim.observer import Observer
 from nodeward.sim.provider import Computer, SimProvider, Weather
-from nodeward.sim.record import DrainFact, Record, Window
+from nodeward.sim.record import Ban, DrainFact, Record, Window
 from nodeward.sim.scheduler import Job, SimScheduler
 
 Like = Literal["slurm", "pbs", "gridengine"]
+Restore = Literal["copy", "snapshot", "rollback"]
+"""How an old state file comes back: by cp or rsync, with an image of the whole host, or under a running host."""
 TICK = 1.0
-_STEPS_IN_A_TICK = 10
-"""Two whole passes."""
-_IN_FLIGHT = 15.0
-"""A call that was decided just before the daemon went blind may land this much later."""
+_STEPS_IN_A_TICK = 100_000
+"""Far more than any tick needs, so that a daemon that spins does not hang the story."""
+_IN_FLIGHT = 8.0
+"""A slow daemon may act for this long on what it saw before."""
+_PLAIN = Setup()
 
 
 class World:
-    def __init__(self, spec: Spec, *, boot: float = 5.0, names_at_launch: bool = True, like: Like = "slurm") -> None:
-        self.now = 1_000.0
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        boot: float = 5.0,
+        names_at_launch: bool = True,
+        like: Like = "slurm",
+        setup: Setup = _PLAIN,
+        now: float = 1_000.0,
+    ) -> None:
+        self.now = now
         self.record = Record(spec)
-        traits = next(iter(spec.traits.values()))
-        self.provider = (
-            SimMetal(self.record, traits, boot=boot)
-            if traits.fixed_hardware
-            else SimProvider(self.record, traits, boot=boot, names_at_launch=names_at_launch)
-        )
+        self.provider = self._new_provider(boot, names_at_launch)
         nodes = {name: Node(name, pool.shape.cpus) for name, pool in spec.pool_of.items()}
         longest = max(pool.patience + 4 * pool.boot_timeout for pool in spec.pools.values())
         self.like = like
@@ -46,39 +54,24 @@ class World:
             if like == "slurm"
             else SimHostScheduler(self.record, nodes, resume_timeout=math.inf, keeps_notes=like == "pbs")
         )
-        self.daemon = SimDaemon(self.record, self.scheduler, self.provider, lambda: self.now)
+        self.daemon = SimDaemon(self.record, self.scheduler, self.provider, lambda: self.now, setup)
+        self.observer = Observer(self.record, self.scheduler, self.provider)
+        self.held: set[str] = set()
+        """Every node that an operator has asked to hold."""
         self._frozen_at = math.inf
-        self.state_lost = False
-        self._resumed: dict[str, float] = {}
-        """Nodes that a person has resumed, and when, until the daemon has seen that."""
-        self.missed_resumes: set[str] = set()
-        """Those among them that a fault closed again first."""
+
+    def _new_provider(self, boot: float, names_at_launch: bool) -> SimProvider:
+        traits = next(iter(self.record.spec.traits.values()))
+        if traits.fixed_hardware:
+            return SimMetal(self.record, traits, boot=boot)
+        return SimProvider(self.record, traits, boot=boot, names_at_launch=names_at_launch)
 
     def tick(self, steps: int = _STEPS_IN_A_TICK) -> None:
         self.now += TICK
         self.provider.step(self.now)
         self.scheduler.step(self.now, self.provider.computers.values())
-        self._note_the_unknowable()
+        self.observer.look(self.now, self.daemon.spec, watched=self.daemon.alive and not self.scheduler.frozen)
         self.daemon.step(steps)
-
-    def _note_the_unknowable(self) -> None:
-        if self._resumed:
-            records, nodes = self.daemon.state.nodes, self.scheduler.nodes
-            read_at = self.daemon.insight.reading.at if self.daemon.insight else 0.0
-            self._resumed = {
-                name: at
-                for name, at in self._resumed.items()
-                if read_at <= at or (name in records and records[name].drain)
-            }
-            self.missed_resumes |= {
-                name for name in self._resumed if nodes[name].closer in (Closer.SCHEDULER, Closer.CHECKER)
-            }
-        if isinstance(self.provider, SimMetal) and (self.provider.weather.dead_bmcs or self.state_lost):
-            dropped = (name for name in self.record.spec.names if name not in self.daemon.spec.pool_of)
-            unseen = self.provider.weather.dead_bmcs.union(dropped if self.state_lost else ())
-            hidden = unseen - {machine.node for machine in self.daemon.state.machines.values()}
-            for computer in self.provider.computers.values():
-                computer.fact.unasked |= computer.running and computer.instance.node in hidden
 
     def run(self, seconds: float) -> None:
         for _ in range(round(seconds / TICK)):
@@ -101,21 +94,48 @@ class World:
             return
         self.daemon.commit(Command(verb, "admin", pool, **details))
         record, names = self.record, frozenset(details.get("nodes", ()))
+        self._note_bans(verb, pool, details)
         if verb is Verb.RETRY:
             record.fresh_starts.append(self.now)
         elif details.get("force"):
             record.forced.append(Window(self.now, nodes=frozenset(record.spec.pools[pool].nodes) if pool else None))
         elif verb is Verb.START and pool is None:
             record.forced = [replace(window, end=min(window.end, self.now + _IN_FLIGHT)) for window in record.forced]
-        elif verb is Verb.HOLD and "duration" not in details:
+        elif verb is Verb.HOLD:
+            self.held |= names
+            self.observer.excused |= names
             # A hold does not reach a machine that is already ending, nor stop a job that is starting.
-            record.holds += [Window(self.now, nodes=frozenset({name})) for name in sorted(names) if self._steady(name)]
+            steady = [name for name in sorted(names) if "duration" not in details and self._steady(name)]
+            record.holds += [Window(self.now, nodes=frozenset({name})) for name in steady]
         elif verb is Verb.RELEASE:
             self._end_holds(names)
+        elif verb is Verb.REPLACE:
+            self.observer.excused |= names
+
+    def _note_bans(self, verb: Verb, pool: str | None, details: dict[str, Any]) -> None:
+        kinds: list[Any] = ["stop"] if verb in (Verb.STOP, Verb.START) else []
+        if verb in (Verb.PAUSE, Verb.RESUME):
+            kinds = [kind for kind in ("launches", "endings") if details.get(kind, True)]
+        pools = [name for name in self.daemon.spec.pools if pool in (None, name)]
+        if verb in (Verb.STOP, Verb.PAUSE):
+            self.record.bans += [Ban(name, kind, self.now) for name in pools for kind in kinds]
+            self.observer.excused.update(n for p in pools if verb is Verb.STOP for n in self.record.spec.pools[p].nodes)
+        else:
+            self._lift_bans(lambda ban: ban.pool in pools and ban.kind in kinds)
+
+    def _lift_bans(self, which: Callable[[Ban], bool]) -> None:
+        for ban in filter(which, self.record.bans):
+            ban.end = min(ban.end, self.now)
 
     def _steady(self, name: str) -> bool:
-        machines = [machine for machine in self.daemon.state.machines.values() if machine.node == name]
-        return [machine.phase for machine in machines] == [Phase.READY] and self.scheduler.nodes[name].up
+        node = self.scheduler.nodes[name]
+        return node.power is Power.UP and node.open and node.responding and name in self.daemon.spec.pool_of
+
+    def edit_config(self, spec: Spec) -> None:
+        """Change the config file, and reload it. A pool that is removed takes its own stops and pauses with it."""
+        self.daemon.spec = spec
+        self._lift_bans(lambda ban: ban.pool not in spec.pools)
+        self.observer.excused.update(self.record.spec.names)
 
     def _end_holds(self, names: frozenset[str]) -> None:
         self.record.holds = [
@@ -139,7 +159,7 @@ class World:
             if drain.node == name and drain.end == math.inf:
                 drain.end, drain.words_at_end = self.now, self.persons_words(name)
         self.scheduler.update(self.scheduler.nodes[name], NodeOrder(Step.OPEN, (name,)), self.now)
-        self._resumed[name] = self.now
+        self.observer.resumed(name)
 
     def computer(self, name: str) -> Computer:
         return next(c for c in self.provider.computers.values() if c.running and c.instance.node == name)
@@ -174,28 +194,61 @@ class World:
                 self.record.blind.append(Window(self._frozen_at + _IN_FLIGHT, self.now))
             self.scheduler.frozen, self._frozen_at = frozen, self.now
 
+    def step_clock(self, seconds: float) -> None:
+        """Step the time of day on the daemon's host."""
+        self.daemon.clock.skew += seconds
+
+    def kill_daemon(self) -> None:
+        self.daemon.kill()
+        self.observer.daemon_died(self.now)
+
     def restart_daemon(self, *, lose_state: bool = False) -> None:
-        self.daemon.kill(lose_state=lose_state)
-        self.daemon.start()
+        self.kill_daemon()
         if lose_state:
-            self.state_lost = True
-            self.record.fresh_starts.append(self.now)
-            # A hold is rebuilt from the node's reason, so one that had not reached the scheduler is lost.
-            nodes = self.scheduler.nodes
-            self._end_holds(frozenset(name for name, node in nodes.items() if node.mark is not Mark.HELD))
+            self._replace_state({})
+        self.daemon.start()
+
+    def copy_state(self) -> Disk:
+        return dict(self.daemon.store.disk)
+
+    def restore_state(self, disk: Disk, how: Restore = "copy") -> None:
+        self.kill_daemon()
+        self._replace_state(disk)
+        self.observer.missed_resumes.update(drain.node for drain in self.record.drains)
+        if how == "snapshot":
+            self.daemon.reboot()
+        elif how == "rollback":
+            self.observer.rolled_back_at = self.now
+        self.daemon.store.is_copy |= how == "copy"
+        self.daemon.start()
+
+    def _replace_state(self, disk: Disk) -> None:
+        self.daemon.store.disk = dict(disk)
+        self.record.state_lost.append(self.now)
+        self.record.fresh_starts.append(self.now)
+        self.observer.state_lost(self.daemon.spec)
+        self._lift_bans(lambda ban: True)
+        # A hold is rebuilt from the node's reason, so one that had not reached the scheduler is lost.
+        nodes = self.scheduler.nodes
+        self._end_holds(frozenset(name for name, node in nodes.items() if node.mark is not Mark.HELD))
 
     # The end of a run.
 
-    def settle(self, limit: float = 6_000.0) -> Record:
+    def settle(self, limit: float = 3_000.0) -> Record:
         """Clears every fault, lets the work finish and the machines go, and completes the record."""
         self.provider.weather = Weather()
+        self.daemon.programs.complaints.clear()
         self.freeze(False)
+        self.scheduler.reservations.clear()
         for computer in self.provider.computers.values():
             self.reconnect(computer)
         if not self.daemon.alive:
             self.daemon.start()
+        # The operator takes back the operator's own orders, and does nothing else to help.
         self.command(Verb.START)
         self.command(Verb.RESUME)
+        if self.held:
+            self.command(Verb.RELEASE, nodes=tuple(sorted(self.held)))
         aftermath.settle(self, limit)
         return self.record
 

@@ -108,7 +108,7 @@ def _compare(draft: Draft, reading: Reading, machine: Machine, instance: Instanc
         _absent(draft, reading, machine, listing)
     # Fixed hardware keeps its id, so a listing from before its launch tells of the machine before this one.
     elif instance.state is not InstanceState.UNKNOWN and not (
-        draft.is_fixed(machine) and listing.at < (machine.launched_at or 0.0)
+        draft.is_fixed(machine) and listing.at <= (machine.launched_at or 0.0)
     ):
         _present(draft, reading, machine, instance)
 

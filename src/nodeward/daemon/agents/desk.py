@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import re
-import time
 from functools import partial
 from typing import Any, Protocol
 
@@ -18,6 +17,7 @@ from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.agents.logs import Logs
 from nodeward.daemon.agents.proof import Claim, Refusal, judge
 from nodeward.daemon.agents.wire import Request
+from nodeward.daemon.clock import Clock
 from nodeward.daemon.site import Site
 from nodeward.daemon.waiting import in_thread
 
@@ -31,6 +31,7 @@ _MOST_NOTED = 100
 class Books(Protocol):
     """The daemon, as far as agents concern it."""
 
+    clock: Clock
     site: Site
     state: State
     troubles: dict[str, str]
@@ -48,7 +49,7 @@ class Desk:
         self.host_keys: dict[str, str] = {}
         """By machine. Newer than the stored one after a reboot without a disk."""
         self._daemon = daemon
-        self._opened_at = time.monotonic()
+        self._opened_at = daemon.clock.monotonic()
         self._heard_at: dict[str, float] = {}
         self._noted: set[tuple[str, Refusal]] = set()
 
@@ -57,8 +58,8 @@ class Desk:
         site = daemon.site
         for machine in self.addresses.at(address, daemon.state.machines, site.spec):
             claim = Claim(request, address, machine, Keys.of(site.config))
-            silent_for = time.monotonic() - self._heard_at.get(machine.id, self._opened_at)
-            refusal = judge(claim, site, daemon.reading, silent_for, time.time())
+            silent_for = daemon.clock.monotonic() - self._heard_at.get(machine.id, self._opened_at)
+            refusal = judge(claim, site, daemon.reading, silent_for, daemon.clock.wall())
             if refusal is None:
                 try:
                     return await self._accept(claim, site)
@@ -87,7 +88,7 @@ class Desk:
         awaited = pool.fixed and machine.phase in COMING and machine.agent_key is None
         if awaited and request.verb != "join":
             return self._reply(claim, site) | {"has_logs": False}
-        self._heard_at[machine.id] = time.monotonic()
+        self._heard_at[machine.id] = daemon.clock.monotonic()
         host_key = request.host_key if _HOST_KEY.fullmatch(request.host_key) else None
         if machine.agent_key != claim.key:
             await daemon.commit(AgentEnrolled(machine.id, claim.key, host_key, replaces=machine.agent_key))
@@ -120,7 +121,7 @@ class Desk:
         pool = site.spec.pool_of[name]
         machine = self._daemon.state.machines.get(claim.machine.id, claim.machine)
         return {
-            "time": time.time(),
+            "time": self._daemon.clock.wall(),
             "ticket": claim.ticket,
             "orders": orders.orders(
                 site.config.agent, site.config.pools[pool.name].agent, pool, name, site.config.scheduler["kind"]

@@ -1,0 +1,109 @@
+"""The simulated scheduler and provider, behind the interfaces that the real adapters have."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from nodeward.core.actions import Orders
+from nodeward.core.instances import ErrorClass, Instance, LaunchRequest, LaunchResult, Listing
+from nodeward.core.reading import Focus, Reading
+from nodeward.core.spec import Offering, Spec
+from nodeward.plugin import Provider, ProviderError
+from nodeward.schedulers.scheduler import Finding, RenderedFile, Scheduler, SchedulerError, SchedulerTable
+from nodeward.sim.event_loop import SlowCall
+from nodeward.sim.host import SimClock
+from nodeward.sim.provider import SimProvider
+from nodeward.sim.scheduler import SimScheduler
+
+Result = TypeVar("Result")
+
+
+class SchedulerAdapter(Scheduler):
+    def __init__(self, scheduler: SimScheduler, spec: Spec, clock: SimClock, poll: float) -> None:
+        self.settings = SchedulerTable.model_construct(poll=poll)
+        self._scheduler, self._spec, self._clock = scheduler, spec, clock
+
+    def read(self, focus: Focus) -> Reading:
+        """Return only what a real adapter would: the names in the config or the focus, and the pools in the config."""
+        self._require_answer()
+        self._scheduler.reads += 1
+        spec, whole = self._spec, self._scheduler.read(focus, self._clock.true())
+        nodes = {name: node for name, node in whole.nodes.items() if name in spec.pool_of or name in focus.extra}
+        jobs = {key: job for key, job in whole.jobs.items() if job.nodes or all(map(spec.pools.get, job.pools))}
+        fresh = {pool: room for pool, room in whole.fresh.items() if pool in spec.pools}
+        reservations = whole.reservations
+        if skew := self._clock.skew:
+            # Dates follow the site's clock. `last_busy` does not: it keeps the time at which it was written.
+            jobs = {key: replace(job, not_before=job.not_before and job.not_before + skew) for key, job in jobs.items()}
+            reservations = tuple(replace(r, start=r.start + skew, end=r.end + skew) for r in reservations)
+        return replace(whole, at=self._clock.wall(), nodes=nodes, jobs=jobs, fresh=fresh, reservations=reservations)
+
+    def apply(self, orders: Orders, seen: Reading) -> None:
+        self._require_answer()
+        self._scheduler.carry_out(orders, seen, self._clock.true())
+
+    def _require_answer(self) -> None:
+        if self._scheduler.frozen:
+            raise SchedulerError("no answer")
+
+    def succeed(self, earlier: Scheduler) -> None:
+        """It learns nothing."""
+
+    def require_commands(self) -> None:
+        """It runs none."""
+
+    def describe(self, node: str) -> str:
+        return repr(self._scheduler.nodes[node])
+
+    def render(self) -> list[RenderedFile]:
+        return []
+
+    def check(self) -> list[Finding]:
+        return []
+
+
+class ProviderAdapter(Provider):
+    def __init__(
+        self, provider: SimProvider, spec: Spec, name: str, clock: SimClock, call_time: Callable[[], float]
+    ) -> None:
+        self.traits = spec.traits[name]
+        self.offerings = [offering for offering in spec.offerings.values() if offering.provider == name]
+        self._provider, self._clock, self._call_time = provider, clock, call_time
+        self._listed = Listing(0.0, ())
+
+    def launch(self, request: LaunchRequest) -> LaunchResult:
+        asked = self._clock.true()
+        return self._call(lambda: self._provider.launch(request, self._clock.true(), asked))
+
+    def end(self, ids: Sequence[str]) -> None:
+        self._call(partial(self._end, ids, self._clock.true()))
+
+    def name(self, names: Mapping[str, str]) -> None:
+        self._call(lambda: self._provider.name(names, self._clock.true()))
+
+    def instances(self) -> Sequence[Instance]:
+        listing, skew = self._provider.list(self.offerings, self._clock.true()), self._clock.skew
+        if listing is None:
+            raise ProviderError(ErrorClass.TRANSIENT, "the listing failed")
+        self._listed = listing
+        return [
+            replace(found, notice=replace(found.notice, at=found.notice.at + skew)) if skew and found.notice else found
+            for found in listing.instances
+        ]
+
+    def recipe(self, offering: Offering) -> str:
+        return self._listed.recipes.get(offering.key, "")
+
+    def limit(self, offering: Offering) -> int | None:
+        return self._listed.limits.get(offering.key)
+
+    def _end(self, ids: Sequence[str], asked: float) -> None:
+        if failure := self._provider.end(ids, self._clock.true(), asked):
+            raise ProviderError(failure.kind, failure.words)
+
+    def _call(self, finish: Callable[[], Result]) -> Result:
+        """Make a call that takes effect, and is answered, after the story's call time."""
+        if seconds := self._call_time():
+            raise SlowCall(seconds, finish)
+        return finish()

@@ -1,0 +1,59 @@
+"""Simulated node agents. They speak to the daemon's real desk, and a machine joins only once that has accepted it."""
+
+import hashlib
+import math
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from nodeward.daemon.agents.desk import Desk
+from nodeward.daemon.agents.wire import Request
+from nodeward.sim.provider import Computer
+
+_HEARTBEAT = 20.0
+_RETRY = 2.0
+
+
+@cache
+def keys_folder() -> tempfile.TemporaryDirectory[str]:
+    """Return one folder of real keys for all the stories of this process. It is removed when the process ends."""
+    return tempfile.TemporaryDirectory(prefix="nodeward-sim-")
+
+
+@dataclass
+class SimAgent:
+    computer: Computer
+    token: str
+    next_at: float
+    """When it next calls the daemon. Infinity while a call is under way."""
+    verb: Literal["join", "beat", "fail"] = "join"
+    ticket: str = ""
+
+    def complain(self, now: float) -> None:
+        """Report a failed check, while the scheduler's daemon goes on running."""
+        if self.verb == "beat":
+            self.verb, self.next_at = "fail", now
+
+    def restart(self, now: float) -> None:
+        """Start again after a failed check, now that the check passes."""
+        self.verb, self.next_at = "join", now
+
+    async def call(self, desk: Desk, now: float) -> None:
+        computer, verb = self.computer, self.verb
+        key = hashlib.sha256(computer.instance.id.encode()).hexdigest()
+        request = Request(protocol=1, verb=verb, key=key, token=self.token, ticket=self.ticket, words="a check failed")
+        self.next_at, wait = math.inf, _RETRY
+        try:
+            reply = await desk.answer(computer.instance.address or "", request)
+            computer.refused = "refused" in reply
+            if computer.refused:
+                return
+            self.ticket = reply["ticket"]
+            computer.ready_at = min(computer.ready_at, now)
+            if verb != "beat":
+                computer.complaining = verb == "fail"
+            if self.verb == verb:
+                self.verb, wait = "beat", _HEARTBEAT
+        finally:
+            self.next_at = now + wait

@@ -1,0 +1,136 @@
+"""Watches the simulated scheduler and provider at each tick, and notes for the checkers what takes time to show.
+
+It never looks at the daemon's state.
+"""
+
+import math
+from collections import Counter, defaultdict
+
+from nodeward.core.reading import Closer, Mark, Power, Stage
+from nodeward.core.spec import Spec
+from nodeward.sim.provider import Computer, SimProvider
+from nodeward.sim.record import Record, Window
+from nodeward.sim.scheduler import SimScheduler
+
+_TO_LEARN = 10
+"""Ticks for which a daemon must be able to see a machine before it is held to know of it."""
+_TO_RELEASE = 30
+"""Ticks for which a job may wait on a name that has left the config."""
+_TO_SEE = 2
+"""Readings after which a change in the scheduler has been acted on. The first may have begun before the change."""
+
+
+class Observer:
+    def __init__(self, record: Record, scheduler: SimScheduler, provider: SimProvider) -> None:
+        self.excused: set[str] = set()
+        """Nodes that an operator's order or config may end, whether or not they are sick."""
+        self.forgotten: set[str] = set()
+        """Names that were outside the config when the state was lost, so that nothing says that they were ours."""
+        self.missed_resumes: set[str] = set()
+        """Nodes that a person resumed, and that a fault closed again before the daemon could see them in service."""
+        self.rolled_back_at = -math.inf
+        self._record, self._scheduler, self._provider = record, scheduler, provider
+        self._killed_at = -math.inf
+        self._seen_for: Counter[str] = Counter()
+        """By machine."""
+        self._joined_at_read: dict[str, int] = {}
+        self._resumed_at_read: dict[str, int] = {}
+        self._outbreak_at_read: dict[str, int] = {}
+        """By pool."""
+        self._stranded_for: Counter[str] = Counter()
+        self._omitted_for: Counter[str] = Counter()
+
+    def resumed(self, name: str) -> None:
+        self._resumed_at_read[name] = self._scheduler.reads
+
+    def daemon_died(self, now: float) -> None:
+        self._killed_at = now
+        self._resumed_at_read = dict.fromkeys(self._resumed_at_read, self._scheduler.reads)
+        self._outbreak_at_read.clear()
+        self._omitted_for.clear()
+
+    def state_lost(self, spec: Spec) -> None:
+        self._seen_for.clear()
+        self._joined_at_read.clear()
+        self.forgotten.update(name for name in self._record.spec.names if name not in spec.pool_of)
+
+    def look(self, now: float, spec: Spec, *, watched: bool) -> None:
+        """`watched` says that the daemon runs and that the scheduler answers."""
+        running = [c for c in self._provider.computers.values() if c.running and c.fact.ours]
+        for computer in running:
+            self._follow(computer, now, spec, watched)
+        self._find_missed_resumes()
+        self._find_outbreaks(running, now)
+        self._find_omissions(running if watched else [], now)
+        self._find_stranded_jobs(running, spec, watched)
+
+    def _follow(self, computer: Computer, now: float, spec: Spec, watched: bool) -> None:
+        """Note whether the daemon can have known of the machine, and whether it turns the agent away."""
+        fact, provider = computer.fact, self._provider
+        hides = provider.hides(computer)
+        listed = computer.listed_from <= now and not (hides or provider.weather.listing_fails)
+        if self._seen_for[fact.id] < _TO_LEARN:
+            told = listed or (computer.answered and fact.asked_at > self._killed_at)
+            self._seen_for[fact.id] = self._seen_for[fact.id] + 1 if told and watched else 0
+            lagging = fact.asked_at <= self.rolled_back_at <= computer.listed_from
+            nameless = fact.node in self.forgotten and fact.node not in spec.pool_of
+            fact.hidden |= hides or lagging or nameless
+        else:
+            fact.known = min(fact.known, now)
+        if computer.refused and listed and watched and (node := self._scheduler.nodes.get(fact.node or "")):
+            in_time = now < fact.started + self._record.spec.pools[fact.pool].boot_timeout
+            fact.refused_for += in_time and not all(self._scheduler.jobs[job].requeueable for job in node.jobs)
+
+    def _find_missed_resumes(self) -> None:
+        for name, read in list(self._resumed_at_read.items()):
+            if self._scheduler.reads >= read + _TO_SEE:
+                del self._resumed_at_read[name]
+            elif self._scheduler.nodes[name].closer in (Closer.SCHEDULER, Closer.CHECKER):
+                self.missed_resumes.add(name)
+
+    def _find_outbreaks(self, running: list[Computer], now: float) -> None:
+        scheduler, sick = self._scheduler, defaultdict(list)
+        for computer in running:
+            node, fact = scheduler.nodes.get(computer.fact.node or ""), computer.fact
+            if node is None or node.computer is not computer or node.power is not Power.UP:
+                continue
+            if node.responding and not computer.mismatched and self._seen_for[fact.id] >= _TO_LEARN:
+                self._joined_at_read.setdefault(fact.id, scheduler.reads)
+            elif scheduler.reads < self._joined_at_read.get(fact.id, math.inf) + _TO_SEE:
+                self._joined_at_read.pop(fact.id, None)
+            if node.responding and node.closer is not Closer.CHECKER and not computer.complaining:
+                continue
+            taken = node.closer is Closer.PERSON or node.mark is not Mark.OURS or node.name in self.excused
+            reserved = any(node.name in reservation.nodes for reservation in scheduler.reservations)
+            if fact.id in self._joined_at_read and not (taken or reserved or fact.spoilt or fact.hidden):
+                sick[fact.pool].append(node.name)
+        spec = self._record.spec
+        many = [pool for pool, names in sick.items() if len(names) > spec.policy.many_of(len(spec.pools[pool].nodes))]
+        self._outbreak_at_read = {pool: self._outbreak_at_read.get(pool, scheduler.reads) for pool in many}
+        for pool, read in self._outbreak_at_read.items():
+            if scheduler.reads > read:
+                self._record.outbreaks.append(Window(now, now, frozenset(sick[pool])))
+
+    def _find_omissions(self, running: list[Computer], now: float) -> None:
+        weather, nodes = self._provider.weather, self._scheduler.nodes
+        lying = weather.listing_frozen is not None and not weather.listing_fails
+        shown = {instance.id for instance in weather.listing_frozen or ()}
+        omitted = (c for c in running if lying and c.instance.id not in shown and not c.fact.hidden)
+        answering = (c for c in omitted if (node := nodes.get(c.fact.node or "")) and node.computer is c)
+        configured = self._record.last_spec.pools
+        ids = [c.fact.id for c in answering if c.reachable and c.fact.pool in configured]
+        self._omitted_for = Counter({key: self._omitted_for[key] + 1 for key in ids})
+        if 2 * self._provider.traits.listing_lag + 2 * _TO_LEARN in self._omitted_for.values():
+            self._record.contradicted.append(now)
+
+    def _find_stranded_jobs(self, running: list[Computer], spec: Spec, watched: bool) -> None:
+        scheduler = self._scheduler
+        if len(spec.names) == len(self._record.spec.names) or not watched:
+            self._stranded_for.clear()
+            return
+        served = {computer.fact.node for computer in running} | self.forgotten
+        dropped = (node for name, node in scheduler.nodes.items() if name not in spec.pool_of and name not in served)
+        waiting = (job for node in dropped if node.open and not node.up for job in node.jobs)
+        ids = [job for job in waiting if scheduler.jobs[job].stage is Stage.STARTING]
+        self._stranded_for = Counter({job: self._stranded_for[job] + 1 for job in ids})
+        self._record.stranded.update(job for job, ticks in self._stranded_for.items() if ticks > _TO_RELEASE)
