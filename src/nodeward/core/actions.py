@@ -75,6 +75,16 @@ Call = LaunchCall | NameCall | EndCall
 
 
 @dataclass(frozen=True, slots=True)
+class Queued:
+    """Calls that were handed out and have not begun."""
+
+    launches: tuple[str, ...] = ()
+    """By token, oldest first."""
+    endings: tuple[tuple[str, str], ...] = ()
+    """By provider and instance id."""
+
+
+@dataclass(frozen=True, slots=True)
 class Chore:
     """An errand for some machines of one pool."""
 

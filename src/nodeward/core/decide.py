@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nodeward.core.actions import Call, Chore, Orders
+from nodeward.core import clock
+from nodeward.core.actions import Call, Chore, Orders, Queued
 from nodeward.core.draft import Draft
 from nodeward.core.events import Event
 from nodeward.core.machine import Machine, Phase
@@ -26,11 +27,13 @@ from nodeward.core.rules import (
     launch,
     outcomes,
     planning,
+    queued,
     reclaim,
     recount,
     refuse,
     renew,
     repair,
+    restart,
     retire,
     service,
     sight,
@@ -63,12 +66,15 @@ class Decision:
     events: list[Event]
     orders: Orders
     calls: list[Call]
+    withdrawn: Queued
+    """Calls that must not begin."""
     chores: list[Chore]
     wake: float
     """When a deadline next falls; infinity if none does."""
     watch: frozenset[str]
     """Providers whose next listing is awaited."""
-    focus: Focus
+    clock_step: float
+    """How far the stored times were moved, to follow a step of the clock."""
     insight: Insight | None
     """None if this pass had no reading."""
 
@@ -78,14 +84,16 @@ def decide(state: State, view: View, now: float) -> Decision:
 
     Whatever is lost on the way is asked for again by a later pass.
     """
-    draft = Draft(state, view.spec, now)
+    step = clock.step_between(state.fleet.boot, view.boot, state, now) if view.boot else 0.0
+    draft = Draft(clock.shifted(state, step) if step else state, view.spec, now)
+    restart.apply(draft, view.news, view.boot, step)
     budgets.reprice(draft)
     commands.apply(draft, view.news)
     outcomes.apply(draft, view.news)
     reclaim.hear(draft, view.news)
     reading = hosts.interpret(draft, view.scheduler) if isinstance(view.scheduler, Reading) else None
     sight.apply(draft, View(view.spec, view.news, reading or view.scheduler, view.listings))
-    insight = _with_sight(draft, view, reading) if reading else None
+    insight = _with_sight(draft, view, reading) if reading else _without_sight(draft, view)
     alerts.apply(draft, reading)
     budgets.settle(draft)
     new = draft.state()
@@ -96,12 +104,19 @@ def decide(state: State, view: View, now: float) -> Decision:
         events=draft.all_events(),
         orders=draft.orders(),
         calls=draft.calls,
+        withdrawn=Queued(tuple(draft.withdrawn_launches), tuple(draft.withdrawn_endings)),
         chores=draft.chores(),
         wake=draft.wake,
         watch=_watched(new),
-        focus=focus_of(new),
+        clock_step=step,
         insight=insight,
     )
+
+
+def _without_sight(draft: Draft, view: View) -> Insight | None:
+    queued.withdraw_endings(draft, view.queued, None)
+    queued.withdraw_launches(draft, view.queued)
+    return None
 
 
 def _with_sight(draft: Draft, view: View, reading: Reading) -> Insight:
@@ -109,12 +124,15 @@ def _with_sight(draft: Draft, view: View, reading: Reading) -> Insight:
     drains.apply(draft, reading)
     holds.recover(draft, reading)
     sweep.apply(draft, reading, view.listings)
+    queued.withdraw_endings(draft, view.queued, reading)
     hosts.free_stranded_jobs(draft, reading)
     recount.notice(draft, reading)
     boot.apply(draft, reading)
     reclaim.apply(draft, reading)
     repair.apply(draft, reading)
     holds.apply(draft, reading)
+    queued.withdraw_launches(draft, view.queued)
+    queued.repeat_launches(draft)
     renew.apply(draft, reading)
     plan = planning.look(draft, reading)
     stalls.apply(draft, reading, plan)
@@ -135,8 +153,11 @@ def _with_sight(draft: Draft, view: View, reading: Reading) -> Insight:
     return Insight(draft.spec, reading, plan, draft.delays)
 
 
-def focus_of(state: State) -> Focus:
+def focus_of(state: State, spec: Spec) -> Focus:
     extra = {name for name, node in state.nodes.items() if node.removed}
+    if state.roster.names is not spec.names:
+        # No pass has yet marked the names that this config drops.
+        extra.update(name for name in state.roster.names if name not in spec.pool_of)
     extra.update(machine.node for machine in state.machines.values() if machine.node)
     return Focus(frozenset(extra), frozenset(name for name, node in state.nodes.items() if node.drain or node.hold))
 

@@ -42,6 +42,14 @@ class Draft:
         self.gone: list[Machine] = []
         self.events: list[Event] = []
         self.calls: list[Call] = []
+        self.first_reading = False
+        """This pass has the first reading since the daemon started."""
+        self.first_listed: set[str] = set()
+        """Providers whose survey this pass completes."""
+        self.repeats: list[str] = []
+        """The tokens of unanswered launches that may be sent again."""
+        self.withdrawn_launches: list[str] = []
+        self.withdrawn_endings: list[tuple[str, str]] = []
         self.addresses: dict[str, str] = {}
         self.job_starts: dict[str, float] = {}
         self.warnings: set[str] = set()
@@ -56,6 +64,8 @@ class Draft:
         self._chores: dict[tuple[Errand, str, bool], dict[str, Machine]] = {}
         self._node_events: dict[tuple[Kind, Reason, str | None], list[str]] = {}
         self._on_node: dict[str | None, list[str]] = {}
+        self._by_instance: dict[tuple[str, str | None], str] | None = None
+        """Built when it is first needed, which in most passes is never."""
         self._phases: set[Phase] = set()
         """Every phase that has had a machine in this pass. Most have none, and need no search."""
         for machine in self.machines.values():
@@ -82,11 +92,17 @@ class Draft:
         ids = self._on_node.get(name)
         return [*map(self.machines.__getitem__, ids)] if ids else []
 
+    def machine_at(self, provider: str, instance: str) -> Machine | None:
+        if self._by_instance is None:
+            self._by_instance = {(m.provider, m.instance): m.id for m in self.machines.values()}
+        return self.machines.get(self._by_instance.get((provider, instance), ""))
+
     def add(self, machine: Machine) -> Machine:
         if offering := self.spec.offerings.get(machine.offering):
             machine = replace(machine, price=offering.price)
         self.machines[machine.id] = machine
         self._enter(machine)
+        self._index_instance(machine)
         self._note_move(machine)
         return machine
 
@@ -95,11 +111,17 @@ class Draft:
         self._on_node.setdefault(machine.node, []).append(machine.id)
         self._phases.add(machine.phase)
 
+    def _index_instance(self, machine: Machine) -> None:
+        if self._by_instance is not None:
+            self._by_instance[machine.provider, machine.instance] = machine.id
+
     def amend(self, machine: Machine, **fields: Any) -> Machine:
         old = self.machines[machine.id]
         if not _alters(old, fields):
             return old
         new = self.machines[machine.id] = replace(old, **fields)
+        if new.instance != old.instance:
+            self._index_instance(new)
         if new.node != old.node:
             self._on_node[old.node].remove(old.id)
             self._on_node.setdefault(new.node, []).append(new.id)

@@ -28,6 +28,8 @@ class Kind(StrEnum):
     JOB_DEFERRED = "job-deferred"
     WOULD = "would"
     TEST_FAILED = "test-failed"
+    STATE_DOUBTED = "state-doubted"
+    CLOCK_STEPPED = "clock-stepped"
     COMMAND = "command"
     ALERT = "alert"
     ALERT_ENDED = "alert-ended"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from nodeward.core.clock import Deadline, Moment
 from nodeward.core.instances import Notice, Restart
 from nodeward.core.reasons import Reason
 from nodeward.core.spec import Errand
@@ -48,18 +49,20 @@ class Machine:
     phase: Phase
     reason: Reason
     """Why it entered this phase."""
-    since: float
-    deadline: float | None
-    requested_at: float
+    since: Moment
+    deadline: Deadline | None
+    requested_at: Moment
     price: float | None = None
     """For one hour, as the config had it when the machine was made."""
-    launched_at: float | None = None
-    joined_at: float | None = None
+    launched_at: Moment | None = None
+    joined_at: Moment | None = None
     instance: str | None = None
     """The provider's id for it."""
     address: str | None = None
     named: bool = False
     """The provider has confirmed its node name."""
+    listed: bool = False
+    """A listing has shown it running since the daemon started."""
     for_job: str | None = None
     probe: bool = False
     used: bool = False
@@ -71,7 +74,7 @@ class Machine:
     restart: Restart | None = None
     """While draining, on fixed hardware: it is not to end, but to be repaired in this way."""
     errands: tuple[Errand, ...] = ()
-    errands_until: float | None = None
+    errands_until: Deadline | None = None
     """When the wait for them is over. None until they have been started."""
     unlisting: bool = False
     """We have ordered its host removed from a scheduler that knows nothing of power."""
@@ -89,14 +92,21 @@ class Machine:
     """Its public SSH key, as its agent gave it."""
     complaint: str | None = None
     """What its agent, or a site's command, found wrong with it."""
-    idle_since: float | None = None
+    recheck_at: Deadline | None = None
+    """When `after_join` may be run again. Set only while the complaint is that command's."""
+    last_busy: float | None = None
+    """The scheduler's last word on when it had a job. That is by another clock, so only a change in it counts."""
+    idle_since: Moment | None = None
     needed: bool = False
     """It is idle, and kept for the minimum, as a spare or for a waiting job."""
-    kept_since: float | None = None
+    kept_since: Moment | None = None
     """When it was first kept for a waiting job, since it last had one."""
-    silent_since: float | None = None
+    silent_since: Moment | None = None
     silent_jobs: tuple[str, ...] = ()
     """What ran on it when it fell silent. The scheduler may requeue these before we give it up."""
-    missing_since: float | None = None
-    resend_at: float = 0.0
+    missing_since: Moment | None = None
+    """Since when listings have left it out."""
+    contradicted: bool = False
+    """Its node went on answering meanwhile."""
+    resend_at: Deadline = 0.0
     """When the call that this phase waits for (naming, ending) is next sent."""

@@ -231,6 +231,21 @@ class Reading:
         return self.nodes[name].busy or name in self._jobs_by_node
 
     @cached_property
+    def _names_by_address(self) -> Mapping[str | None, list[str]]:
+        found: dict[str | None, list[str]] = {}
+        for name, node in self.active.items():
+            if node.address:
+                found.setdefault(node.address, []).append(name)
+        return found
+
+    def names_at(self, address: str | None) -> list[str]:
+        return self._names_by_address.get(address, [])
+
+    def answers(self, name: str | None) -> bool:
+        node = self.nodes.get(name or "")
+        return node is not None and node.up and node.responding
+
+    @cached_property
     def rooms(self) -> Mapping[Room, list[str]]:
         """The hosts that respond, by what they have free."""
         found: dict[Room, list[str]] = {}

@@ -36,6 +36,8 @@ class Cause(StrEnum):
     JOINED_WRONG = "joined-wrong"
     CHECK_FAILED = "check-failed"
     DIED_BOOTING = "died-booting"
+    WITHDRAWN = "withdrawn"
+    OFFERING_REMOVED = "offering-removed"
     # Why a pool launches nothing.
     BREAKER = "breaker"
     OUTAGE = "outage"
@@ -66,6 +68,8 @@ class Cause(StrEnum):
     LOST = "lost"
     TWIN = "twin"
     STRAY = "stray"
+    SUPERSEDED = "superseded"
+    RENAMED = "renamed"
     ENDED = "ended"
     TESTED = "tested"
     # Why a test cannot go on.
@@ -128,6 +132,10 @@ class Cause(StrEnum):
     UNKNOWN_NAMES = "unknown-names"
     FOREIGN_NODE = "foreign-node"
     CONF_MISMATCH = "conf-mismatch"
+    LISTING_DOUBTED = "listing-doubted"
+    MISSING = "missing"
+    OLD_STATE = "old-state"
+    CLOCK_STEP = "clock-step"
     DRY_RUN = "dry-run"
 
     def because(self, **facts: object) -> "Reason":
@@ -215,13 +223,24 @@ _SENTENCES = {
     Cause.LOST: "machine lost: {words}",
     Cause.TWIN: "two machines claim this name; both go once it has no job",
     Cause.STRAY: "machine {instance} is ours but matches no node",
+    Cause.SUPERSEDED: "its record was out of date: machine {instance} has the node now",
+    Cause.RENAMED: "its record was out of date: the provider lists it as {name}",
+    Cause.WITHDRAWN: "its launch was withdrawn before it was sent: {why}",
+    Cause.OFFERING_REMOVED: "its offering has left the config",
+    Cause.LISTING_DOUBTED: "provider {provider} does not list {count} of our machines whose nodes were answering, such "
+    "as {name}, so its listing is not believed; check the provider's region, account and filter",
+    Cause.MISSING: "provider {provider} no longer lists {count} of our machines on drained or held nodes, such as "
+    "{name}; each counts toward the limits until its node is resumed or released",
+    Cause.OLD_STATE: "the state file may be out of date, because {why}; launches wait until the listing has caught "
+    "up, and a forced stop goes on as a plain one",
+    Cause.CLOCK_STEP: "the host's clock was stepped {way} by {by}; every timer keeps its length",
     Cause.ENDED: "the provider confirms that it is gone",
     Cause.RECOUNT: "GPU count to be learnt afresh, by one boot with no job",
     Cause.CANARY: "the rest are launched once one of the first {count} machines has joined",
     Cause.BACKING_OFF: "the launch waits a moment after an error",
     Cause.NAME_IN_USE: "an earlier machine under the same name has yet to go",
     Cause.UNEXPECTED: "the scheduler is about to power the node up",
-    Cause.SURVEYING: "the state file is new, so launches wait out the provider's listing lag, of up to {lag}",
+    Cause.SURVEYING: "the state file is new or old, so launches wait out the provider's listing lag, of up to {lag}",
     Cause.RUNNING: "job {job} is on {nodes}",
     Cause.STARTING: "job {job} has its nodes, and the scheduler is starting it",
     Cause.JOB_GONE: "job {job} has left the queue",

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from nodeward.core.clock import Boot, Deadline, Moment
 from nodeward.core.instances import Restart
 from nodeward.core.machine import Machine
 from nodeward.core.reasons import Cause, Reason
@@ -21,15 +22,16 @@ class Switches:
 
 @dataclass(frozen=True, slots=True)
 class Trouble:
-    since: float
+    since: Moment
     reason: Reason
 
 
 @dataclass(frozen=True, slots=True)
 class Fleet:
     epoch: str
-    """Random for each new state file, so that ids and tokens never repeat those of a lost one."""
-    created_at: float
+    """Random for each start, so that ids and tokens never repeat those of a lost or later state."""
+    created_at: Moment
+    """Until when another state may have been in use: when this one was made, or was last found to be old."""
     cluster_id: str
     serial: int = 0
     switches: Switches = Switches()
@@ -38,12 +40,17 @@ class Fleet:
     """Whether an earlier state may have left machines. None until the scheduler has been read."""
     blind: Trouble | None = None
     refused: Trouble | None = None
-    watching_since: float = 0.0
+    watching_since: Moment = 0.0
     """Start of the unbroken run of good readings. Silence before it proves nothing."""
-    cycle_at: float = 0.0
+    cycle_at: Deadline = 0.0
     """When a scheduler that needs the prompt is next asked to run a cycle."""
     backed_up_at: float | None = None
     """Set only in a backup."""
+    started_at: Moment = 0.0
+    read: bool = False
+    """The scheduler has been read since the daemon started."""
+    boot: Boot | None = None
+    """The host's clock, as it stood when the stored times were last true."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +59,7 @@ class Breaker:
 
     reason: Reason
     wait: float
-    probe_at: float
+    probe_at: Deadline
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +68,7 @@ class Trial:
 
     id: str
     user: str
-    until: float
+    until: Deadline
     """It is over by then, even if the command that began it was killed."""
     node: str | None = None
     machine: str | None = None
@@ -84,9 +91,9 @@ class PoolState:
     failures: int = 0
     """Boot failures in a row."""
     breaker: Breaker | None = None
-    failed_launch_at: float = 0.0
+    failed_launch_at: Moment = 0.0
     """When the newest machine that failed was requested. An older one that joins proves nothing."""
-    forgiven_at: float = 0.0
+    forgiven_at: Moment = 0.0
     """When the breaker last closed. Stragglers requested before then do not open it again.
 
     On fixed hardware: when a node last joined.
@@ -98,7 +105,7 @@ class PoolState:
     boot_time: float = 0.0
     """From request to joining, averaged over recent machines. 0 until one has joined."""
     mass_failure: bool = False
-    mass_changed_at: float = 0.0
+    mass_changed_at: Moment = 0.0
     """When `mass_failure` last changed."""
     trial: Trial | None = None
 
@@ -110,10 +117,10 @@ class OfferingState:
     errors: int = 0
     """Transient errors in a row."""
     error: Reason | None = None
-    error_at: float = 0.0
-    retry_at: float = 0.0
+    error_at: Moment = 0.0
+    retry_at: Deadline = 0.0
     """Launches wait for this offering until then, and do not move on to the next."""
-    rest_until: float = 0.0
+    rest_until: Deadline = 0.0
     """Launches pass over this offering until then."""
     breaker: Breaker | None = None
 
@@ -121,10 +128,10 @@ class OfferingState:
 @dataclass(frozen=True, slots=True)
 class ProviderState:
     surveyed: bool = False
-    """Every machine that an earlier state file left at this provider has been seen."""
+    """Since the daemon started, a listing has shown every machine that another state may have left here."""
     unlisted: Trouble | None = None
     throttle: float = 0.0
-    slow_until: float = 0.0
+    slow_until: Deadline = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,10 +144,10 @@ class Launch:
     machines: tuple[str, ...]
     nodes: tuple[str, ...]
     min_count: int
-    sent_at: float
+    sent_at: Moment
     restart: Restart | None = None
     sends: int = 1
-    unsure_since: float | None = None
+    unsure_since: Moment | None = None
     """Set while no answer is on its way."""
 
 
@@ -149,9 +156,9 @@ class Want:
     """A node that needs a machine."""
 
     reason: Reason
-    since: float
+    since: Moment
     jobs: tuple[str, ...] = ()
-    ask_at: float | None = None
+    ask_at: Deadline | None = None
     """For a want of our own: when to tell the scheduler (again) to expect the node."""
     probe: bool = False
     """It may launch while the pool may not, and its node takes no new job until it has joined."""
@@ -178,7 +185,7 @@ class Hold:
     """The node stays out of service, and its machine stays on, for a person to look at."""
 
     reason: Reason
-    until: float | None
+    until: Deadline | None
     failed: bool = False
     """It was held for failing, and not by an operator."""
 
@@ -199,7 +206,7 @@ class NodeState:
     drain: PersonalDrain | None = None
     dead: Reason | None = None
     """Its machine is gone, and the scheduler has yet to learn that."""
-    silent_since: float | None = None
+    silent_since: Moment | None = None
     """Since when it has been listed, with no answer and no machine that we know of."""
     removed: bool = False
     """It has left our pools, and is ours only until it is closed and off."""
@@ -213,13 +220,13 @@ class NodeState:
     # The rest is for fixed hardware, where faults belong to the node.
     repairs: int = 0
     """Since it last stayed well."""
-    failed_at: float | None = None
+    failed_at: Moment | None = None
     """When it last failed to boot, unless it has booted since."""
     restart: Restart | None = None
     """The repair that its next launch is to make."""
     unreachable: Reason | None = None
     errors: int = 0
-    retry_at: float = 0.0
+    retry_at: Deadline = 0.0
     breaker: Breaker | None = None
 
 
@@ -227,13 +234,15 @@ class NodeState:
 class JobState:
     requeued_from: int | None = None
     """Its restart count when we took its node away."""
-    refused_at: float | None = None
+    refused_at: Moment | None = None
     """When it last could not get a machine."""
     unused: int = 0
-    unused_at: float = 0.0
-    deferred_until: float = 0.0
+    unused_at: Moment = 0.0
+    deferred_until: Deadline = 0.0
+    start_moved: bool = False
+    """The clock was stepped, so the scheduler must be told of `deferred_until` again."""
     lost: int = 0
-    room_since: float | None = None
+    room_since: Moment | None = None
     """Since when the plan has had ready room for it, with none of its kind starting."""
     waiting: int = 0
     """How many of its kind waited at the last pass."""

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from nodeward.core.actions import Queued
+from nodeward.core.clock import Boot
 from nodeward.core.instances import Failure, LaunchResult, Listing, Message
 from nodeward.core.reading import Reading
 from nodeward.core.spec import Errand, Spec
@@ -19,6 +21,10 @@ class Unknown:
 @dataclass(frozen=True, slots=True)
 class Restarted:
     """The daemon has just started: no call that was under way will be answered."""
+
+    epoch: str = ""
+    from_copy: bool = False
+    """The state file is not the one that the last daemon wrote."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +71,13 @@ class AgentFailed:
 
     machine: str
     words: str
+
+
+@dataclass(frozen=True, slots=True)
+class AgentRestarted:
+    """An agent that had reported a failed check runs its checks again, and will say so if one still fails."""
+
+    machine: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +131,7 @@ News = (
     | OrdersSent
     | AgentEnrolled
     | AgentFailed
+    | AgentRestarted
     | ErrandDone
     | Heard
     | Command
@@ -135,3 +149,6 @@ class View:
 
     So a node that joined on a machine which the listing calls gone is never taken for its successor.
     """
+    queued: Queued = field(default_factory=Queued)
+    boot: Boot | None = None
+    """None where the clock cannot step."""

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import TypeVar
 
-from nodeward.core.actions import Call, EndCall, LaunchCall
+from nodeward.core.actions import Call, EndCall, LaunchCall, NameCall
 from nodeward.core.instances import ErrorClass, Failure, LaunchRequest, LaunchResult, Listing, Message
 from nodeward.core.reasons import span
 from nodeward.core.view import CallFailed, EndAccepted, Launched, News, Unknown
@@ -30,29 +31,36 @@ class Lane:
         tell: Callable[[News], None],
         hear: Hear | None,
         show: Callable[[Listing | Unknown, bool], None],
-        veto: Callable[[LaunchRequest], Failure | None] = lambda request: None,
+        between_passes: AbstractAsyncContextManager[object] | None = None,
         clock: Clock | None = None,
     ) -> None:
-        """`show` gets each listing, and whether it is worth a pass at once.
+        """`show` gets each listing, timed by the monotonic clock, and whether it is worth a pass at once.
 
         `hear` gets messages, and returns the handles of those that may be deleted.
-        `veto` is asked at the last moment, since a launch may wait long for its turn.
+        A launch or ending begins only while it holds `between_passes`, so a pass knows which it can still withdraw.
         """
         self.provider = provider
+        self.queued_launches: dict[str, asyncio.Task[None]] = {}
+        """Those that have not begun, by token, oldest first."""
+        self.queued_endings: dict[str, asyncio.Task[None]] = {}
+        """Those that have not begun, by instance."""
         self._clock = clock or Clock()
+        self._between_passes = between_passes or contextlib.nullcontext()
         self._prepare = prepare
         self._tell = tell
         self._show = show
         self._watched = False
         self._look = asyncio.Event()
         self._slots = asyncio.Semaphore(provider.traits.calls_at_once)
+        self._one_launch = asyncio.Lock()
         self._next_launch = 0.0
         self._next_turn = 0.0
         self._endings: dict[str, asyncio.Task[None]] = {}
-        self._veto = veto
-        self._tasks = {asyncio.create_task(self._keep_listing())}
+        """Queued or under way, by instance."""
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._start(self._keep_listing())
         if hear:
-            self._tasks.add(asyncio.create_task(self._keep_hearing(hear)))
+            self._start(self._keep_hearing(hear))
 
     def watch(self, watched: bool) -> None:
         if watched and not self._watched:
@@ -63,56 +71,84 @@ class Lane:
         self._look.set()
 
     def submit(self, call: Call) -> None:
-        if isinstance(call, EndCall):
-            # Fixed hardware keeps its id, so an end that outlasted its twin could cut the next boot short.
-            self._endings = {key: task for key, task in self._endings.items() if not task.done()}
-            call = EndCall(call.provider, tuple(key for key in call.instances if key not in self._endings))
-            if not call.instances:
-                return
-        task = asyncio.create_task(self._carry_out(call))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        if isinstance(call, EndCall):
-            self._endings |= dict.fromkeys(call.instances, task)
+        if isinstance(call, LaunchCall):
+            self.queued_launches[call.request.labels.token] = self._start(self._launch(call.request))
+        elif isinstance(call, NameCall):
+            self._start(self._name(call))
+        # Fixed hardware keeps its id, so an end that outlasted its twin could cut the next boot short.
+        elif instances := tuple(key for key in call.instances if key not in self._endings):
+            tasks = dict.fromkeys(instances, self._start(self._end(EndCall(call.provider, instances))))
+            self._endings |= tasks
+            self.queued_endings |= tasks
+
+    def withdraw(self, tokens: Iterable[str], instances: Iterable[str]) -> None:
+        """Drop these launches and endings from the queue. Any that this lane does not have queued are ignored."""
+        for token in tokens:
+            if task := self.queued_launches.pop(token, None):
+                task.cancel()
+        for instance in instances:
+            if self.queued_endings.pop(instance, None):
+                del self._endings[instance]
 
     def close(self) -> None:
         for task in self._tasks:
             task.cancel()
 
-    async def _launch(self, request: LaunchRequest) -> LaunchResult | Failure:
-        provider = self.provider
+    def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _launch(self, request: LaunchRequest) -> None:
+        token = request.labels.token
         try:
             prepared = await in_thread(lambda: self._prepare(request))
-        except ProviderError as error:
-            return error.failure
         except Exception as error:
-            return Failure(ErrorClass.CONFIG, f"the launch could not be prepared: {error}")
-        if provider.traits.fixed_hardware:
-            await asyncio.gather(*(self._endings[name] for name in request.nodes if name in self._endings))
-        start = max(self._next_launch, self._clock.monotonic())
-        self._next_launch = start + provider.traits.launch_interval
-        await asyncio.sleep(start - self._clock.monotonic())
-        async with self._slots:
-            await self._turn()
-            return self._veto(request) or await self._guarded(lambda: provider.launch(prepared))
+            unforeseen = Failure(ErrorClass.CONFIG, f"the launch could not be prepared: {error}")
+            result: LaunchResult | Failure = error.failure if isinstance(error, ProviderError) else unforeseen
+            del self.queued_launches[token]
+        else:
+            result = await self._launch_in_turn(prepared)
+        self._tell(Launched(token, LaunchResult(failure=result) if isinstance(result, Failure) else result))
 
-    async def _carry_out(self, call: Call) -> None:
-        provider = self.provider
-        if isinstance(call, LaunchCall):
-            result = await self._launch(call.request)
-            launched = LaunchResult(failure=result) if isinstance(result, Failure) else result
-            self._tell(Launched(call.request.labels.token, launched))
-            return
+    async def _launch_in_turn(self, request: LaunchRequest) -> LaunchResult | Failure:
+        if self.provider.traits.fixed_hardware:
+            for ending in [self._endings[name] for name in request.nodes if name in self._endings]:
+                await asyncio.wait([ending])
+        # The interval is counted from the last launch that went ahead, so one that is withdrawn delays no other.
+        async with self._one_launch:
+            await asyncio.sleep(self._next_launch - self._clock.monotonic())
+            await self._slots.acquire()
+            self._next_launch = self._clock.monotonic() + self.provider.traits.launch_interval
+        try:
+            await self._turn()
+            async with self._between_passes:
+                del self.queued_launches[request.labels.token]
+            return await self._guarded(partial(self.provider.launch, request))
+        finally:
+            self._slots.release()
+
+    async def _name(self, call: NameCall) -> None:
         async with self._slots:
             await self._turn()
-            if isinstance(call, EndCall):
-                instances, failure = call.instances, await self._guarded(lambda: provider.end(call.instances))
-            else:
-                instances, failure = tuple(call.names), await self._guarded(lambda: provider.name(call.names))
-            if failure:
-                self._tell(CallFailed(call.provider, instances, failure))
-            elif isinstance(call, EndCall):
-                self._tell(EndAccepted(call.provider, instances))
+            if failure := await self._guarded(lambda: self.provider.name(call.names)):
+                self._tell(CallFailed(call.provider, tuple(call.names), failure))
+
+    async def _end(self, call: EndCall) -> None:
+        task = asyncio.current_task()
+        async with self._slots:
+            await self._turn()
+            async with self._between_passes:
+                instances = tuple(key for key in call.instances if self.queued_endings.get(key) is task)
+                for key in instances:
+                    del self.queued_endings[key]
+            if not instances:
+                return
+            failure = await self._guarded(lambda: self.provider.end(instances))
+        for key in instances:
+            del self._endings[key]
+        self._tell(CallFailed(call.provider, instances, failure) if failure else EndAccepted(call.provider, instances))
 
     async def _turn(self) -> None:
         """A token bucket, kept as the time at which it will be full again."""
@@ -176,7 +212,7 @@ class Lane:
         return await self._guarded(lambda: provider.acknowledge(handles)) if handles else None
 
     def _list(self) -> Listing:
-        provider, at = self.provider, self._clock.wall()
+        provider, at = self.provider, self._clock.monotonic()
         instances = tuple(provider.instances())
         recipes = {}
         for offering in provider.offerings:

@@ -3,13 +3,17 @@
 import asyncio
 import contextlib
 import logging
+import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
+from nodeward.core.actions import Queued
+from nodeward.core.clock import Boot, shifted
 from nodeward.core.decide import Decision, Insight, decide
-from nodeward.core.instances import ErrorClass, Failure, LaunchRequest, Listing, Message
+from nodeward.core.instances import LaunchRequest, Listing, Message
 from nodeward.core.problem import Problem
 from nodeward.core.reading import Reading
 from nodeward.core.reasons import span
@@ -24,7 +28,7 @@ from nodeward.daemon.dry_run import DryRun
 from nodeward.daemon.gates import Gates
 from nodeward.daemon.lane import Lane
 from nodeward.daemon.lock import FolderLock
-from nodeward.daemon.meter import Heading, still_booting
+from nodeward.daemon.meter import Heading, Meter, still_booting
 from nodeward.daemon.pulse import Pulse
 from nodeward.daemon.site import Site
 from nodeward.daemon.store import Store
@@ -33,6 +37,20 @@ from nodeward.daemon.waiting import in_thread
 
 log = logging.getLogger("nodeward")
 _PRUNE_EVERY = 600.0
+
+
+@dataclass(frozen=True)
+class Look:
+    """One reading of the scheduler, with the listings that had finished before it."""
+
+    began: float
+    """By the monotonic clock."""
+    seen: Reading | Unknown
+    listings: Mapping[str, Listing | Unknown]
+
+
+class _RuleFailed(Problem):
+    """A pass raised an error before anything was saved."""
 
 
 class Daemon:
@@ -58,7 +76,7 @@ class Daemon:
         """Of the last pass that had a good reading."""
         self.dry_run = DryRun() if dry else None
         self.troubles: dict[str, str] = {}
-        """The daemon's own, by kind: a refused config, or a state file that cannot be written."""
+        """The daemon's own, by kind: a refused config, a rule that failed, or a state file that cannot be written."""
         self.gates = Gates()
         self.read_from = float("-inf")
         """When the last reading that has had its pass began, on the monotonic clock."""
@@ -70,7 +88,13 @@ class Daemon:
         """Set by whatever calls for a reading soon."""
         self._chores = chores(store, self._tell)
         self._lock = lock
-        self._news: list[News] = [Restarted()]
+        self._boot_id = self.clock.boot()
+        copied = store.is_copy and bool(self.state.roster.names) and not dry
+        self._start: tuple[News, ...] = (Restarted(store.new_epoch(), from_copy=copied),)
+        """It is part of every pass until one is committed."""
+        self._news: list[News] = []
+        self._unheard: list[News] = []
+        """News that a pass failed to commit. It is tried again with the next, and calls for none by itself."""
         self._awaited: list[tuple[News, asyncio.Future[None]]] = []
         self._listings: dict[str, Listing | Unknown] = {}
         self._lanes: dict[str, Lane] = {}
@@ -120,9 +144,11 @@ class Daemon:
             for name in sorted(site.providers.keys() & self._lanes.keys()):
                 site.providers[name].succeed(self._lanes[name].provider)
             site.scheduler.succeed(self.site.scheduler)
-            self.site = site
+            self.site = site.following(self.site, self.state)
             self._listings = {}
             self._fit_lanes()
+            # Before any queued call can begin, so that the new limits bind it.
+            await self._pass(None)
 
     def _tell(self, news: News) -> None:
         self._news.append(news)
@@ -139,55 +165,119 @@ class Daemon:
             await self._heard.wait()
             self._heard.clear()
             if self._news or self._awaited:
-                await self.make_pass(None, {})
+                await self.make_pass(None)
             self.wake()
 
-    async def make_pass(
-        self, seen: Reading | Unknown | None, listings: Mapping[str, Listing | Unknown]
-    ) -> Decision | None:
-        """Returns None if the decision could not be saved."""
+    async def make_pass(self, look: Look | None) -> Decision | None:
+        """Returns None if nothing was committed."""
         async with self._one_pass:
-            news, self._news = self._news, []
-            awaited, self._awaited = self._awaited, []
-            now, began = self.clock.wall(), self.clock.monotonic()
-            if isinstance(seen, Reading) and not 0 <= now - seen.at <= self.site.scheduler.settings.stale_after:
-                seen = Unknown(f"the last reading took {span(abs(now - seen.at))}, too long to trust")
-            view = View(self.site.spec, (*news, *(item for item, _ in awaited)), seen, listings)
-            try:
-                decision = await in_thread(partial(self._decide_and_commit, view, now))
-            except Problem as error:
-                # Nothing that was not committed is done. The outcomes wait for the next pass.
-                self._news[:0] = news
-                self.set_trouble("state", error)
-                _answer(awaited, error)
-                return None
-            self.set_trouble("state", None)
-            self.tally.count(decision, self.clock.monotonic() - began)
-            self.state = decision.state
-            self.passed.set()
-            self.insight = decision.insight or self.insight
-            for call in decision.calls:
-                self._lanes[call.provider].submit(call)
-            for chore in decision.chores:
-                self._chores.start(self.site, chore)
-            for name, lane in self._lanes.items():
-                lane.watch(name in decision.watch)
-            _answer(awaited, None)
-            return decision
+            return await self._pass(look)
 
-    def _decide_and_commit(self, view: View, now: float) -> Decision:
+    async def _pass(self, look: Look | None) -> Decision | None:
+        """Make one pass with all the news. If a rule fails, commit whatever of the news can be, piece by piece."""
+        news, self._news = [*self._unheard, *self._news], []
+        awaited, self._awaited, self._unheard = self._awaited, [], []
+        try:
+            decision = await self._commit(look, [*news, *(item for item, _ in awaited)])
+        except _RuleFailed as error:
+            self.set_trouble("rules", error)
+            await self._commit_singly(news, awaited)
+            return None
+        except Problem as error:
+            # Nothing that was not committed is done. The outcomes wait for the next pass.
+            self._unheard = news
+            self.set_trouble("state", error)
+            _answer(awaited, error)
+            return None
+        if look and isinstance(look.seen, Reading):
+            self.set_trouble("rules", None)
+        _answer(awaited, None)
+        return decision
+
+    async def _commit_singly(self, news: list[News], awaited: list[tuple[News, asyncio.Future[None]]]) -> None:
+        """So that an operator can still stop the fleet, and one outcome that a rule fails on holds up no other."""
+        for item in news:
+            try:
+                await self._commit(None, [item])
+            except Problem:
+                self._unheard.append(item)
+        for item, done in awaited:
+            try:
+                await self._commit(None, [item])
+            except Problem as error:
+                _answer([(item, done)], error)
+            else:
+                _answer([(item, done)], None)
+
+    async def _commit(self, look: Look | None, news: Sequence[News]) -> Decision:
+        """Decide, save, and hand out the calls. The caller holds `_one_pass`."""
+        began, now = self.clock.both()
+        view = self._view(look, news, Boot(self._boot_id, now - began), began)
+        decision = await in_thread(partial(self._decide_and_save, view, now))
+        self._start = ()
+        self.set_trouble("state", None)
+        self.tally.count(decision, self.clock.monotonic() - began)
+        self.state = decision.state
+        self.passed.set()
+        self.insight = decision.insight or self.insight
+        for name, lane in self._lanes.items():
+            lane.withdraw(decision.withdrawn.launches, (key for at, key in decision.withdrawn.endings if at == name))
+            lane.watch(name in decision.watch)
+        for call in decision.calls:
+            self._lanes[call.provider].submit(call)
+        for chore in decision.chores:
+            self._chores.start(self.site, chore)
+        return decision
+
+    def _view(self, look: Look | None, news: Sequence[News], boot: Boot, began: float) -> View:
+        """Readings and listings are timed by the monotonic clock, so that a step while they run does not age them."""
+        queued = Queued(
+            tuple(token for lane in self._lanes.values() for token in lane.queued_launches),
+            tuple((name, key) for name, lane in self._lanes.items() for key in lane.queued_endings),
+        )
+        view = View(self.site.spec, (*self._start, *news), queued=queued, boot=boot)
+        if look is None:
+            return view
+        seen, age = look.seen, began - look.began
+        if isinstance(seen, Reading):
+            stale = age > self.site.scheduler.settings.stale_after
+            too_long = Unknown(f"the last reading took {span(age)}, too long to trust")
+            seen = too_long if stale else replace(seen, at=boot.at + look.began)
+        listings = {
+            name: replace(listing, at=boot.at + listing.at) if isinstance(listing, Listing) else listing
+            for name, listing in look.listings.items()
+        }
+        return replace(view, scheduler=seen, listings=listings)
+
+    def _decide_and_save(self, view: View, now: float) -> Decision:
         self._lock.keep()
-        if isinstance(view.scheduler, Reading):
-            view = replace(view, scheduler=diagnosed(view.scheduler, view.spec))
-        decision = decide(self.state, view, now)
-        if self.dry_run:
-            decision = self.dry_run.withhold(self.state, decision, view.spec, now)
-        meter = self._meter.after(self.state, self.reading, decision, now)
+        try:
+            decision, meter = self._decide(view, now)
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{Path(place.filename).name}, line {place.lineno}"
+            if "rules" not in self.troubles:
+                log.exception("a rule failed")
+            raise _RuleFailed(
+                f"a pass failed on a bug in nodeward ({type(error).__name__} in {where}) and changed nothing. Until "
+                "one succeeds, nothing new is launched or ended. The daemon's log has the traceback; please report it"
+            ) from None
         due = meter.due(decision)
         self.store.commit(decision, meter if due else None)
         self._meter = meter.saved() if due else meter
         journal.write(self.state, decision)
         return decision
+
+    def _decide(self, view: View, now: float) -> tuple[Decision, Meter]:
+        if isinstance(view.scheduler, Reading):
+            view = replace(view, scheduler=diagnosed(view.scheduler, view.spec))
+        decision = decide(self.state, view, now)
+        if self.dry_run:
+            decision = self.dry_run.withhold(self.state, decision, view.spec, now)
+        before, meter = self.state, self._meter
+        if step := decision.clock_step:
+            before, meter = shifted(before, step), shifted(meter, step)
+        return decision, meter.after(before, self.reading, decision, now)
 
     async def usage(self, since: float, until: float) -> Counter[Heading]:
         """Machine time in a period, up to the last pass."""
@@ -201,12 +291,15 @@ class Daemon:
             return await asyncio.to_thread(ledger.totals, connection, unsaved, since, until)
 
     async def _keep_pruning(self) -> None:
+        offset = self.clock.wall() - self.clock.monotonic()
         while True:
             more = False
+            # A clock that steps forward must not age the history.
+            now = min(self.clock.wall(), self.clock.monotonic() + offset)
             async with self._one_pass:
                 # A state file that cannot be written is reported by the next pass.
                 with contextlib.suppress(Problem):
-                    more = await in_thread(partial(self.store.prune, self.site.config.history, self.clock.wall()))
+                    more = await in_thread(partial(self.store.prune, self.site.config.history, now))
             await asyncio.sleep(1.0 if more else _PRUNE_EVERY)
 
     def _fit_lanes(self) -> None:
@@ -219,7 +312,7 @@ class Daemon:
             else:
                 # Even to receive a message changes a queue.
                 hear, show = None if self.dry_run else partial(self._hear, name), partial(self._show, name)
-                self._lanes[name] = Lane(provider, self._prepare, self._tell, hear, show, self._veto, self.clock)
+                self._lanes[name] = Lane(provider, self._prepare, self._tell, hear, show, self._one_pass, self.clock)
 
     async def _hear(self, provider: str, messages: Sequence[Message]) -> list[str]:
         try:
@@ -233,12 +326,6 @@ class Daemon:
         site = self.site
         before_launch(site, request)
         return replace(request, user_data=site.user_data(request))
-
-    def _veto(self, request: LaunchRequest) -> Failure | None:
-        records = filter(None, map(self.state.nodes.get, request.nodes))
-        if request.restart and any(record.hold or record.drain for record in records):
-            return Failure(ErrorClass.TRANSIENT, "the repair was called off, because a person has taken the node")
-        return None
 
     def set_trouble(self, kind: str, error: Problem | None) -> None:
         if error is None:

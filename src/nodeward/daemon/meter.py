@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from nodeward.core.clock import Moment
 from nodeward.core.decide import Decision
 from nodeward.core.machine import Machine, Phase
 from nodeward.core.reading import JobView, Reading, Stage
@@ -112,8 +113,8 @@ class Meter:
     It is saved with every change to a machine, so after a crash the state shows how the time since was spent.
     """
 
-    until: float
-    saved_at: float
+    until: Moment
+    saved_at: Moment
     unsaved: Usage = field(default_factory=Usage)
 
     def after(self, before: State, reading: Reading | None, decision: Decision, now: float) -> "Meter":

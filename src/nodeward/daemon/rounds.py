@@ -8,7 +8,7 @@ from nodeward.core.actions import Orders
 from nodeward.core.decide import Decision, focus_of
 from nodeward.core.reading import NodeView, Power, Reading
 from nodeward.core.view import OrdersSent, Unknown
-from nodeward.daemon.loop import Daemon
+from nodeward.daemon.loop import Daemon, Look
 from nodeward.daemon.pulse import COMMANDS_IN_A_CALL, Pulse, commands_for
 from nodeward.daemon.waiting import in_thread, until
 from nodeward.schedulers.scheduler import SchedulerError
@@ -45,8 +45,8 @@ class Rounds:
         seen = await self._read()
         took = daemon.clock.monotonic() - began
         daemon.pulse = Pulse("deciding and saving")
-        decision = await daemon.make_pass(seen, listings)
-        daemon.gates.review(seen if decision else Unknown("the state cannot be saved"), began)
+        decision = await daemon.make_pass(Look(began, seen, listings))
+        daemon.gates.review(seen if decision else Unknown("the pass failed"), began)
         daemon.read_from = began
         if decision and isinstance(seen, Reading):
             await self._send(decision.orders, seen)
@@ -60,8 +60,9 @@ class Rounds:
         self._daemon.pulse = Pulse(
             "reading the scheduler", COMMANDS_IN_A_CALL * self._daemon.site.scheduler.settings.timeout
         )
+        site = self._daemon.site
         try:
-            return await in_thread(partial(self._daemon.site.scheduler.read, focus_of(self._daemon.state)))
+            return await in_thread(partial(site.scheduler.read, focus_of(self._daemon.state, site.spec)))
         except SchedulerError as error:
             return Unknown(str(error))
         except Exception as error:
@@ -80,6 +81,9 @@ class Rounds:
             except SchedulerError as error:
                 refusal = str(error)
                 log.debug("the scheduler refused a change: %s", refusal)
+            except Exception as error:
+                refusal = f"its answer could not be understood ({error!r})"
+                log.debug("the orders failed", exc_info=True)
         if refusal or self._daemon.state.fleet.refused:
             self._daemon.tell_next_pass(OrdersSent(refusal))
 

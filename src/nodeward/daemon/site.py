@@ -1,22 +1,25 @@
 """A config file, with the adapters that it names."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from nodeward.config import file
+from nodeward.config.agent import PoolAgentTable
 from nodeward.config.explain import checked, choice_error, nearest
 from nodeward.config.schema import Config
+from nodeward.core.machine import Machine
 from nodeward.core.problem import BadInput
 from nodeward.core.reasons import one_line
-from nodeward.core.spec import Spec
+from nodeward.core.spec import Shape, Spec
 from nodeward.core.state import State
 from nodeward.daemon import shapes
 from nodeward.daemon.agents import boot, orders
 from nodeward.daemon.agents.keys import Keys
+from nodeward.daemon.agents.orders import AgentPool
 from nodeward.plugin import LaunchRequest, Provider
 from nodeward.schedulers.scheduler import Scheduler
 
@@ -36,6 +39,8 @@ class Site:
     spec: Spec
     scheduler: Scheduler
     providers: Mapping[str, Provider]
+    former: Mapping[str, AgentPool] = field(default_factory=dict)
+    """Pools that a reload has removed while they had machines."""
 
     @staticmethod
     def load(path: Path) -> "Site":
@@ -49,6 +54,19 @@ class Site:
             orders.require_sense(config, spec)
             scheduler = resolve_name(_SCHEDULERS[_kind("scheduler", config.scheduler, _SCHEDULERS)])(config, spec)
         return Site(path, config, spec, scheduler, providers)
+
+    def following(self, earlier: "Site", state: State) -> "Site":
+        """Return this site, with what the machines of removed pools still need from the earlier one."""
+        left = (machine for machine in state.machines.values() if machine.pool not in self.spec.pools)
+        return replace(self, former={machine.pool: earlier.agent_pool(machine) for machine in left})
+
+    def agent_pool(self, machine: Machine) -> AgentPool:
+        """Return the pool that the machine was launched in, even if that or the machine's name has left the config."""
+        if pool := self.spec.pools.get(machine.pool):
+            return AgentPool(pool.name, pool.shape, pool.fixed, self.config.pools[pool.name].agent)
+        # After a restart nothing is known of a removed pool, so its machines get what `[agent]` gives to all.
+        fixed = self.spec.traits[machine.provider].fixed_hardware
+        return self.former.get(machine.pool) or AgentPool(machine.pool, Shape(0, 0), fixed, PoolAgentTable())
 
     def user_data(self, request: LaunchRequest) -> str:
         """What the machines of one launch run at boot."""

@@ -17,7 +17,7 @@ from nodeward.core.events import Event
 from nodeward.core.problem import Problem
 from nodeward.core.reasons import one_line
 from nodeward.core.state import SINGLES, TABLES, Change, Fleet, State, changes
-from nodeward.daemon import history, ledger, schema
+from nodeward.daemon import history, ledger, schema, stamp
 from nodeward.daemon.meter import Meter
 
 STATE_FILE = "state.db"
@@ -42,6 +42,8 @@ class Store:
             if self._restored():
                 self._drop_log()
             self._open()
+            self.is_copy = stamp.shows_copy(path, self._last_event())
+            """Whether the file was put here by a copy, and so may be older than the cluster."""
 
     def close(self) -> None:
         self._connection.close()
@@ -91,6 +93,8 @@ class Store:
                 if meter:
                     ledger.write(self._connection, meter.unsaved, meter.until)
             self._complete = True
+            if decision.events or whole:
+                stamp.write(self.path, self._last_event())
 
     def meter(self, now: float) -> Meter:
         with self._explained():
@@ -127,6 +131,10 @@ class Store:
             query = f"SELECT * FROM events WHERE {where} ORDER BY id DESC LIMIT ?"
             rows = reader.execute(query, [since, after, *about.values(), limit]).fetchall()
         return [{**dict(row), "nodes": json.loads(row["nodes"])} for row in reversed(rows)]
+
+    def _last_event(self) -> int:
+        row = self._connection.execute("SELECT seq FROM sqlite_sequence WHERE name = 'events'").fetchone()
+        return int(row[0]) if row else 0
 
     def _records(self) -> list[tuple[str, str, bytes]]:
         try:

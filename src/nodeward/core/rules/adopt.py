@@ -1,11 +1,48 @@
 """Takes in instances that bear our tag and that no machine accounts for."""
 
+from collections.abc import Mapping, Sequence
+
 from nodeward.core.draft import Draft
 from nodeward.core.instances import Instance, InstanceState
 from nodeward.core.machine import Machine, Phase
 from nodeward.core.reading import Fault, Reading
 from nodeward.core.reasons import Cause, Reason
-from nodeward.core.rules import arrivals
+from nodeward.core.rules import arrivals, outcomes, restart
+
+
+def orphans(
+    draft: Draft, reading: Reading, provider: str, instances: Sequence[Instance], listed: Mapping[str, Instance]
+) -> None:
+    """Adopt these instances. `listed` is the whole listing that they are from, by id."""
+    # Intent is saved before each launch, so a state that is current knows every token at its first listing.
+    unknown = any(instance.labels.token for instance in instances)
+    if unknown and provider in draft.first_listed and draft.fleet.inherited is False:
+        restart.distrust(draft, "the provider has machines that it does not know", draft.fleet.started_at)
+    for instance in instances:
+        if instance.state is InstanceState.ALIVE:
+            for name in [instance.node] if instance.node else reading.names_at(instance.address):
+                _supersede(draft, name, instance, provider, listed)
+        orphan(draft, reading, provider, instance)
+
+
+def _supersede(draft: Draft, name: str, successor: Instance, provider: str, listed: Mapping[str, Instance]) -> None:
+    """Take a name from the old records that claim it, unless their instances still run."""
+    reason = Cause.SUPERSEDED.because(instance=successor.id)
+    for machine in draft.machines_on(name):
+        own = listed.get(machine.instance or "") if machine.provider == provider else None
+        unseen = machine.provider != provider and not draft.providers[machine.provider].surveyed
+        if unseen or not restart.unconfirmed(draft, machine) or (own and own.state is InstanceState.UNKNOWN):
+            continue
+        if own is None or own.state is InstanceState.GONE:
+            draft.move(machine, Phase.GONE, reason)
+            launch = draft.launches.get(machine.token)
+            if launch and not outcomes.awaited(draft, launch):
+                del draft.launches[launch.token]
+        else:
+            # It is stopped or ending, and may be billed until it is gone.
+            machine = draft.amend(machine, node=None, evict=False)
+            if machine.phase not in (Phase.DRAINING, Phase.ENDING):
+                draft.move(machine, Phase.DRAINING, reason)
 
 
 def orphan(draft: Draft, reading: Reading, provider: str, instance: Instance) -> None:
@@ -38,6 +75,7 @@ def orphan(draft: Draft, reading: Reading, provider: str, instance: Instance) ->
             instance=instance.id,
             address=instance.address,
             named=instance.node is not None,
+            listed=instance.state is InstanceState.ALIVE,
         )
     )
 
@@ -59,8 +97,7 @@ def reconsider(draft: Draft, reading: Reading, machine: Machine, instance: Insta
 
 
 def _name_at(draft: Draft, reading: Reading, address: str | None) -> str | None:
-    found = (name for name, node in reading.active.items() if address and node.address == address)
-    return next((name for name in found if draft.owns(name) and not draft.machines_on(name)), None)
+    return next((name for name in reading.names_at(address) if draft.owns(name) and not draft.machines_on(name)), None)
 
 
 def _place(draft: Draft, reading: Reading, instance: Instance, name: str | None) -> tuple[Phase, Reason]:

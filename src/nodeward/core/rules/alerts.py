@@ -9,7 +9,7 @@ from nodeward.core.events import Kind
 from nodeward.core.machine import Phase
 from nodeward.core.reading import Reading
 from nodeward.core.reasons import Cause, Reason
-from nodeward.core.rules import budgets, outage, supply
+from nodeward.core.rules import budgets, omissions, outage, supply
 from nodeward.core.state import Trouble
 
 _BLIP = 30.0
@@ -26,7 +26,7 @@ Found = Iterator[tuple[str, Reason]]
 
 def apply(draft: Draft, reading: Reading | None) -> None:
     found = dict([*_connections(draft), *_pools(draft), *_machines(draft), *_nodes(draft), *_jobs(draft)])
-    found.update(budgets.alerts(draft))
+    found.update([*budgets.alerts(draft), *omissions.alerts(draft)])
     if reading:
         found.update(_names(draft, reading))
         found.update({"scheduler:config": Cause.CONF_MISMATCH.because()} if reading.drifted else {})

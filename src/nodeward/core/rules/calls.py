@@ -6,7 +6,7 @@ from nodeward.core.actions import EndCall, NameCall
 from nodeward.core.draft import Draft
 from nodeward.core.machine import Machine, Phase
 from nodeward.core.reading import Reading
-from nodeward.core.rules import ending
+from nodeward.core.rules import ending, restart
 
 _RESEND = 60.0
 
@@ -15,15 +15,7 @@ def apply(draft: Draft, reading: Reading) -> None:
     nameless = [machine for machine in draft.in_phase(Phase.BOOTING) if not machine.named]
     for provider, batch in _batches(draft, nameless):
         draft.calls.append(NameCall(provider, {m.instance: m.node for m in batch if m.instance and m.node}))
-    # The look is repeated for each send: a machine that was given up on may have joined since, or a
-    # person may have drained or held its node.
-    leaving = [
-        machine
-        for machine in draft.in_phase(Phase.ENDING)
-        if not (machine.errands or draft.node(machine.node or "").hold)
-        and ending.may_go(draft, reading, machine)
-        and ending.out_of_reach(draft, reading, machine)
-    ]
+    leaving = [machine for machine in draft.in_phase(Phase.ENDING) if ending.may_be_sent(draft, reading, machine)]
     for provider, batch in _batches(draft, leaving):
         for machine in batch:
             draft.amend(machine, end_sent=True)
@@ -32,7 +24,7 @@ def apply(draft: Draft, reading: Reading) -> None:
 
 def _batches(draft: Draft, machines: list[Machine]) -> Iterator[tuple[str, list[Machine]]]:
     due: dict[str, list[Machine]] = {}
-    for machine in machines:
+    for machine in (machine for machine in machines if not restart.may_be_named(draft, machine)):
         if draft.due(max(machine.resend_at, draft.providers[machine.provider].slow_until)):
             due.setdefault(machine.provider, []).append(draft.amend(machine, resend_at=draft.now + _RESEND))
     for provider, group in due.items():

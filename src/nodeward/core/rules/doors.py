@@ -22,14 +22,26 @@ class Doors:
         else:
             self.draft.note_open(name)
 
-    def close(self, name: str, step: Step, reason: Reason, *, mark: Mark = Mark.OURS, finished: bool = False) -> None:
-        """`finished` says that a power-down has nothing to wait for, although the node has a machine."""
+    def close(
+        self,
+        name: str,
+        step: Step,
+        reason: Reason,
+        *,
+        mark: Mark = Mark.OURS,
+        finished: bool = False,
+        seal: bool = False,
+    ) -> None:
+        """`finished` says that a power-down has nothing to wait for, although the node has a machine.
+
+        `seal` says that the node must stay out of service even if its machine joins.
+        """
         draft, node = self.draft, self.reading.nodes[name]
         held = mark is not Mark.OURS
         if draft.node(name).closed != reason:
             draft.set_node(name, closed=reason)
             draft.note_node(Kind.OUT_OF_SERVICE, reason, name)
-        closed = node.service is Service.DOWN if step is Step.DOWN else node.sealed if held else not node.open
+        closed = node.service is Service.DOWN if step is Step.DOWN else node.sealed if held or seal else not node.open
         # Finishing a power-down opens the node for an instant, so it is left to time out while a job waits.
         settle = node.power is Power.STOPPING and (held or finished or not draft.machines_on(name))
         if settle and not self._sought(name):

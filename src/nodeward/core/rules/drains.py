@@ -44,6 +44,8 @@ def _resumed(reading: Reading, name: str, node: NodeView) -> bool:
     """Slurm blames silence only on a node that is in service. The others show a fault apart from a person's closing."""
     if node.open:
         return name not in reading.forgotten
+    if node.closer is Closer.US:
+        return True  # We close no drained node, so the drain is from an old state file.
     return not node.sealed and (node.fault is Fault.SILENT or reading.hosts is not None)
 
 

@@ -19,6 +19,15 @@ def apply(draft: Draft, reading: Reading) -> None:
             jobs.count_unused(draft, reading, machine)
 
 
+def may_be_sent(draft: Draft, reading: Reading, machine: Machine) -> bool:
+    """Whether the call that ends an ending machine may be made now.
+
+    It is asked for each send: a machine that was given up on may have joined since, or a person may have its node.
+    """
+    waits = machine.errands or draft.node(machine.node or "").hold
+    return not waits and may_go(draft, reading, machine) and out_of_reach(draft, reading, machine)
+
+
 def may_go(draft: Draft, reading: Reading, machine: Machine) -> bool:
     if draft.switches(machine.pool).endings_paused:
         return False

@@ -12,6 +12,7 @@ _SLACK = 2.0
 
 
 def apply(draft: Draft) -> None:
+    _check_again(draft)
     for machine in [machine for machine in draft.machines.values() if machine.errands]:
         if machine.errands_until is None:
             if not (machine.phase is Phase.ENDING and draft.switches(machine.pool).endings_paused):
@@ -41,7 +42,25 @@ def done(draft: Draft, news: ErrandDone) -> None:
             words = one_line(f"{news.errand}: {news.complaint}")
             draft.note_node(Kind.ERRAND_FAILED, Cause.ERRAND.because(words=words), machine.node or machine.id)
             if news.errand is Errand.AFTER_JOIN:
-                draft.amend(machine, complaint=words)
+                draft.amend(machine, complaint=words, recheck_at=draft.now + draft.policy.first_probe)
+        elif news.errand is Errand.AFTER_JOIN and machine.recheck_at is not None:
+            drop_complaint(draft, machine)
+
+
+def drop_complaint(draft: Draft, machine: Machine) -> None:
+    """Forget what a check had found, and put its machine back in service. Any other fault drains it again."""
+    if machine.complaint and machine.phase is not Phase.HELD:
+        machine = draft.amend(machine, complaint=None, recheck_at=None)
+        if machine.phase is Phase.DRAINING and machine.reason.cause is Cause.FAULTY and not machine.restart:
+            draft.move(machine, Phase.READY, Cause.LIFTED.because(was=machine.reason.text), failed=False)
+
+
+def _check_again(draft: Draft) -> None:
+    """Run `after_join` again where it failed on so many machines that repair has stopped, so that the pool can heal."""
+    stopped = {name for name, pool in draft.pools.items() if pool.mass_failure}
+    for machine in draft.in_phase(Phase.DRAINING) if stopped else ():
+        if machine.pool in stopped and machine.recheck_at and not machine.errands and draft.due(machine.recheck_at):
+            draft.amend(machine, errands=(Errand.AFTER_JOIN,), recheck_at=draft.now + draft.policy.first_probe)
 
 
 def _start(draft: Draft, machine: Machine) -> None:

@@ -19,14 +19,16 @@ _REPAIRS = (Restart.REBOOT, Restart.POWER_CYCLE)
 
 
 def recover(draft: Draft, reading: Reading) -> None:
-    """A hold outlives a lost state file through the node's reason. An operator's loses its expiry."""
+    """A hold outlives a lost or old state file through the node's reason. An operator's loses its expiry."""
     for name, node in reading.active.items():
         record, pool = draft.node(name), draft.spec.pool_of.get(name)
-        if pool is None or record.hold or record.closed or node.closer is not Closer.US:
+        if node.closer is not Closer.US or record.hold or not draft.owns(name):
             continue
-        if node.mark is Mark.HELD:
+        # An old state file may remember a closing from before the hold.
+        outdated = draft.first_reading and record.closed and record.closed.cause is not Cause.HELD
+        if node.mark is Mark.HELD and (outdated or not record.closed):
             draft.set_node(name, hold=Hold(Reason(Cause.HELD, node.reason), until=None))
-        elif node.mark is Mark.KEPT:
+        elif node.mark is Mark.KEPT and pool and not record.closed:
             hold = Hold(Reason(Cause.KEPT, node.reason), _expiry(draft, pool), failed=True)
             draft.set_node(name, hold=hold, closed=hold.reason)
 
@@ -76,7 +78,7 @@ def _lift(draft: Draft, reading: Reading, name: str, hold: Hold) -> None:
         mended = well and (draft.is_fixed(machine) or node.open)
         failed = hold.failed or machine.failed
         if node.power is Power.UP and (mended or not failed):
-            fresh = {"complaint": None, "failed": False, "evict": False, "idle_since": None}
+            fresh = {"complaint": None, "recheck_at": None, "failed": False, "evict": False, "idle_since": None}
             draft.move(machine, Phase.READY, reason, joined_at=machine.joined_at or draft.now, **fresh)
             if failed and not node.open and not draft.node(name).drain:
                 draft.order(Step.OPEN, name)
@@ -136,8 +138,7 @@ def _keep(draft: Draft, machine: Machine, hold: Hold, node: NodeView) -> None:
     """One that is still booting first joins or fails, and one that has been told to end is past keeping."""
     if machine.phase in (Phase.READY, Phase.DRAINING) or (machine.phase is Phase.ENDING and not machine.end_sent):
         machine = draft.move(machine, Phase.HELD, hold.reason, restart=None, errands=(), errands_until=None)
-        if not hold.failed:
-            draft.send_on(Errand.EVIDENCE, machine)
+        draft.send_on(Errand.EVIDENCE, machine)
     if machine.phase is Phase.HELD:
         # Only the jobs that were stranded on it are moved, never one that it is given later.
         stranded = machine.evict and not node.responding and node.service is not Service.DOWN

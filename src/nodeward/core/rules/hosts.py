@@ -41,7 +41,13 @@ def interpret(draft: Draft, reading: Reading) -> Reading:
 def _vanished(draft: Draft, name: str) -> bool:
     """We did not remove it, so the reading may be hiding it and its jobs. It gets the grace of a silent host."""
     joined = (machine for machine in draft.machines_on(name) if machine.joined_at)
-    return any(not (machine.unlisting or machine.evict or machine.phase is Phase.ENDING) for machine in joined)
+    return any(not (machine.unlisting or machine.evict or _given_up(machine)) for machine in joined)
+
+
+def _given_up(machine: Machine) -> bool:
+    """Whether it is ending, or was held for having failed. Either way its jobs have been dealt with."""
+    held = machine.phase is Phase.HELD or machine.reason.cause is Cause.RELEASED
+    return machine.phase is Phase.ENDING or (machine.failed and held)
 
 
 def _listed(draft: Draft, name: str, host: Host, has_jobs: bool) -> NodeView:

@@ -23,8 +23,9 @@ def apply(draft: Draft, reading: Reading) -> None:
         if job is None:
             del draft.jobs[job_id]
         elif not draft.due(record.deferred_until):
-            if job.pending and job.not_before < record.deferred_until - _CLOCK_SLACK:
+            if job.pending and (record.start_moved or job.not_before < record.deferred_until - _CLOCK_SLACK):
                 draft.job_starts[job_id] = record.deferred_until - draft.now
+                draft.set_job(job_id, start_moved=False)
         elif record.requeued_from is not None and job.restarts > record.requeued_from:
             _release(draft, job)
         elif job.stage is Stage.RUNNING and all(_serving(draft, name) for name in job.nodes):

@@ -8,11 +8,12 @@ from nodeward.core.events import Kind
 from nodeward.core.instances import ErrorClass, Failure, Instance, LaunchResult
 from nodeward.core.machine import Machine, Phase
 from nodeward.core.reasons import Cause, one_line
-from nodeward.core.rules import errands, hardware, offerings, reclaim
+from nodeward.core.rules import errands, hardware, offerings
 from nodeward.core.state import Launch
 from nodeward.core.view import (
     AgentEnrolled,
     AgentFailed,
+    AgentRestarted,
     CallFailed,
     EndAccepted,
     ErrandDone,
@@ -36,13 +37,16 @@ def apply(draft: Draft, news: Iterable[News]) -> None:
         elif isinstance(item, CallFailed):
             _call_failed(draft, item)
         elif isinstance(item, EndAccepted):
-            known = reclaim.by_instance(draft.machines, item.provider)
-            for machine in filter(None, map(known.get, item.instances)):
+            for machine in _machines_at(draft, item.provider, item.instances):
                 draft.amend(machine, end_accepted=machine.phase is Phase.ENDING)
         elif isinstance(item, ErrandDone):
             errands.done(draft, item)
-        elif isinstance(item, AgentEnrolled | AgentFailed) and item.machine in draft.machines:
+        elif isinstance(item, AgentEnrolled | AgentFailed | AgentRestarted) and item.machine in draft.machines:
             _from_agent(draft, draft.machines[item.machine], item)
+
+
+def _machines_at(draft: Draft, provider: str, instances: Iterable[str]) -> list[Machine]:
+    return [machine for instance in instances if (machine := draft.machine_at(provider, instance))]
 
 
 def awaited(draft: Draft, launch: Launch) -> list[Machine]:
@@ -53,9 +57,9 @@ def awaited(draft: Draft, launch: Launch) -> list[Machine]:
 def bind(draft: Draft, launch: Launch, instances: Sequence[Instance]) -> None:
     """Gives each instance a machine: the one whose name it bears, or else any. The sweep takes the rest."""
     free = {machine.node: machine for machine in awaited(draft, launch)}
-    taken = reclaim.by_instance(draft.machines, launch.offering.provider)
     for instance in sorted(instances, key=lambda instance: instance.node is None):
-        machine = free.pop(instance.node or next(iter(free), None), None) if instance.id not in taken else None
+        taken = draft.machine_at(launch.offering.provider, instance.id)
+        machine = None if taken else free.pop(instance.node or next(iter(free), None), None)
         if machine:
             reason = Cause.LAUNCHED.because(instance=instance.id, offering=launch.offering.label)
             facts = {"instance": instance.id, "address": instance.address, "named": bool(instance.node)}
@@ -107,9 +111,12 @@ def _restarted(draft: Draft) -> None:
         draft.amend(machine, errands_until=None)
 
 
-def _from_agent(draft: Draft, machine: Machine, word: AgentEnrolled | AgentFailed) -> None:
+def _from_agent(draft: Draft, machine: Machine, word: AgentEnrolled | AgentFailed | AgentRestarted) -> None:
     if isinstance(word, AgentFailed):
-        draft.amend(machine, complaint=one_line(word.words))
+        draft.amend(machine, complaint=one_line(word.words), recheck_at=None)
+    elif isinstance(word, AgentRestarted):
+        if machine.recheck_at is None:
+            errands.drop_complaint(draft, machine)
     elif machine.agent_key == word.replaces:
         draft.amend(machine, agent_key=word.key, host_key=word.host_key)
 
@@ -117,9 +124,8 @@ def _from_agent(draft: Draft, machine: Machine, word: AgentEnrolled | AgentFaile
 def _call_failed(draft: Draft, call: CallFailed) -> None:
     if call.failure.kind is ErrorClass.THROTTLED:
         offerings.throttle(draft, call.provider)
-    instances = set(call.instances)
-    for machine in draft.in_phase(Phase.BOOTING, Phase.ENDING):
-        if machine.provider == call.provider and machine.instance in instances:
+    for machine in _machines_at(draft, call.provider, call.instances):
+        if machine.phase in (Phase.BOOTING, Phase.ENDING):
             # The wait grows with the time spent trying, so a lasting refusal is not retried hot.
             wait = min(max(_CALL_RETRY, draft.now - machine.since), draft.policy.end_limit)
             maybe = machine.end_sent and call.failure.kind is ErrorClass.UNKNOWN

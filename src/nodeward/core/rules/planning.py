@@ -96,7 +96,8 @@ def keep(draft: Draft, reading: Reading, made: Plan) -> frozenset[str]:
             draft.amend(machine, kept_since=None)
         elif name in needed:
             # A short job may come and go between two readings.
-            since = max(machine.kept_since or draft.now, reading.nodes[name].last_busy or 0.0)
+            used = reading.nodes[name].last_busy != machine.last_busy
+            since = draft.now if used else machine.kept_since or draft.now
             draft.amend(machine, kept_since=since)
             # Time for the canary and then the rest of a wide job to boot, and for a stalled job to be found out.
             if draft.due(since + 2 * pool.boot_timeout + draft.policy.unused_limit * draft.policy.start_limit):

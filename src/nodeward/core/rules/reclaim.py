@@ -8,7 +8,7 @@ from nodeward.core.instances import ErrorClass, Failure, Message, Notice
 from nodeward.core.machine import Machine, Phase
 from nodeward.core.reading import Power, Reading, Stage
 from nodeward.core.reasons import Cause
-from nodeward.core.rules import offerings
+from nodeward.core.rules import offerings, restart
 from nodeward.core.view import Heard, News
 
 TRIES = 3
@@ -53,7 +53,8 @@ def call_off(draft: Draft, machine: Machine) -> None:
 def apply(draft: Draft, reading: Reading) -> None:
     for machine in draft.in_phase(Phase.BOOTING, Phase.READY, Phase.DRAINING):
         name = machine.node or ""
-        if name not in reading.nodes or draft.node(name).drain:
+        # An old record's notice must not reach the jobs of a later machine under the same name.
+        if name not in reading.nodes or draft.node(name).drain or restart.unconfirmed(draft, machine):
             continue
         if machine.notice:
             _clear_out(draft, reading, machine, machine.notice)

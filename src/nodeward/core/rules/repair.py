@@ -12,13 +12,13 @@ REPAIRS = (Cause.FAULTY, Cause.SILENT)
 
 
 def apply(draft: Draft, reading: Reading) -> None:
-    joined = [machine for machine in draft.in_phase(Phase.READY, Phase.DRAINING, Phase.HELD) if machine.joined_at]
+    present = draft.in_phase(Phase.READY, Phase.DRAINING, Phase.HELD, Phase.ENDING)
+    joined = [machine for machine in present if _in_service(machine) or _strands_a_job(reading, machine)]
     sick = [pair for machine in joined if (pair := _examine(draft, reading, machine))]
     if not sick and not any(pool.mass_failure for pool in draft.pools.values()):
         return
     sizes = Counter(machine.pool for machine in joined)
-    # What our own checks found is certain, and the breaker bounds it.
-    counts = Counter(machine.pool for machine, node in sick if not (machine.complaint and node.responding))
+    counts = Counter(machine.pool for machine, _ in sick)
     for name, pool in list(draft.pools.items()):
         many = counts[name] > draft.policy.many_of(sizes[name])
         if many != pool.mass_failure:
@@ -40,13 +40,26 @@ def faulty(node: NodeView) -> bool:
     return node.closer in (Closer.SCHEDULER, Closer.CHECKER) and node.fault is not Fault.SILENT
 
 
+def _in_service(machine: Machine) -> bool:
+    return machine.joined_at is not None and machine.phase is not Phase.ENDING
+
+
+def _strands_a_job(reading: Reading, machine: Machine) -> bool:
+    """Whether a machine that should have no job has one and is silent, or was silent at the last pass."""
+    if machine.silent_since:
+        return True
+    return not reading.answers(machine.node) and bool(reading.jobs_on(machine.node or "", Stage.RUNNING))
+
+
 def _examine(draft: Draft, reading: Reading, machine: Machine) -> tuple[Machine, NodeView] | None:
     name = machine.node or ""
     node = reading.nodes.get(name)
     if node is None:
         return None
     excused = node.rebooting or name in reading.in_maintenance or draft.node(name).drain or draft.node(name).hold
-    if not node.up or excused or machine.phase is Phase.HELD or machine.reason.cause is Cause.LOST:
+    # After a start a loss must be reported again. If the listing has dropped the machine, only its silence is left.
+    lost = machine.reason.cause is Cause.LOST and (machine.evict or machine.missing_since is None)
+    if not node.up or excused or machine.phase is Phase.HELD or lost:
         draft.amend(machine, silent_since=None)
         return None
     if not node.responding:
@@ -55,6 +68,9 @@ def _examine(draft: Draft, reading: Reading, machine: Machine) -> tuple[Machine,
             machine = draft.amend(machine, silent_since=reading.at, silent_jobs=running)
         return machine, node
     machine = draft.amend(machine, silent_since=None, silent_jobs=())
+    if not _in_service(machine):
+        draft.amend(machine, evict=machine.evict and machine.reason.cause is not Cause.SILENT)
+        return None
     if faulty(node) or machine.complaint or machine.impaired:
         return machine, node
     if machine.phase is Phase.READY:

@@ -27,7 +27,7 @@ def apply(draft: Draft, reading: Reading, needed: frozenset[str]) -> None:
     if not machines:
         return
     # Those that are cheapest to lose come first, and a choice once made is kept.
-    machines.sort(key=lambda m: (m.phase is not Phase.DRAINING, reading.busy(m.node or ""), m.idle_since or 0))
+    machines.sort(key=lambda machine: _cost_of_losing(reading, machine))
     stops = {pool: _stop(draft, pool) for pool in draft.spec.pools}
     verdicts = {m.id: reason for m in machines if (reason := _own_reason(draft, reading, m, stops.get(m.pool)))}
     _over_limits(draft, [machine for machine in machines if machine.id not in verdicts], verdicts)
@@ -36,10 +36,19 @@ def apply(draft: Draft, reading: Reading, needed: frozenset[str]) -> None:
         _carry_out(draft, reading, machine, verdicts.get(machine.id))
 
 
+def _cost_of_losing(reading: Reading, machine: Machine) -> tuple[bool, bool, bool, float]:
+    """A job that has yet to start loses no work, so a booting machine goes before one that runs a job."""
+    busy = reading.busy(machine.node or "")
+    return machine.phase is not Phase.DRAINING, busy, busy and machine.joined_at is not None, machine.idle_since or 0
+
+
 def _force(draft: Draft) -> None:
     for machine in draft.in_phase(Phase.BOOTING, Phase.READY, Phase.DRAINING, Phase.HELD):
         record = draft.node(machine.node or "")
         if draft.switches(machine.pool).forced and not (record.drain or record.hold):
+            provider = draft.providers[machine.provider]
+            if not (machine.listed or provider.surveyed or provider.unlisted):
+                continue  # The first listing after a start may yet show that the order is from an old state file.
             if machine.phase is Phase.DRAINING:
                 draft.amend(machine, reason=Cause.FORCED.because(), evict=True, restart=None)
             else:
@@ -89,8 +98,9 @@ def _track_use(draft: Draft, reading: Reading, machine: Machine) -> Machine:
         used = machine.used or bool(reading.jobs_on(name, Stage.RUNNING))
         return draft.amend(machine, idle_since=None, used=used)
     # A short job may come and go between two readings.
-    last_busy = min(reading.nodes[name].last_busy or 0.0, reading.at)
-    return draft.amend(machine, idle_since=max(machine.idle_since or reading.at, last_busy))
+    last_busy = reading.nodes[name].last_busy
+    since = machine.idle_since if last_busy == machine.last_busy else None
+    return draft.amend(machine, idle_since=since or reading.at, last_busy=last_busy)
 
 
 def _stop(draft: Draft, pool: str) -> Reason | None:

@@ -104,7 +104,9 @@ def _see_off(doors: Doors, name: str, machine: Machine, *, evict: bool) -> None:
         doors.close(name, Step.DOWN, machine.reason)
         doors.power_off(name)
     elif not node.up:
-        doors.close(name, Step.DRAIN, machine.reason, finished=machine.restart is not None)
+        # A machine that is still booting may join before it ends, and that alone can undo a DOWN.
+        booting = machine.joined_at is None and not machine.restart
+        doors.close(name, Step.DRAIN, machine.reason, finished=machine.restart is not None, seal=booting)
     elif at_once and node.service is not Service.DOWN:
         doors.close(name, Step.DOWN, machine.reason)
     elif node.open:

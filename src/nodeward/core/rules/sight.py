@@ -35,6 +35,8 @@ def _trouble(draft: Draft, old: Trouble | None, reason: Reason | None) -> Troubl
 def _see_scheduler(draft: Draft, reading: Reading) -> None:
     if draft.fleet.blind:
         draft.fleet = replace(draft.fleet, blind=None, watching_since=draft.now)
+    if not draft.fleet.read:
+        draft.first_reading, draft.fleet = True, replace(draft.fleet, read=True)
     if draft.fleet.inherited is None:
         draft.fleet = replace(draft.fleet, inherited=_in_use(draft, reading))
 
@@ -56,6 +58,8 @@ def _see_provider(draft: Draft, provider: str, listing: Listing | Unknown) -> No
     # What a lost state file launched last may take the whole lag to show. Launching sooner would double it.
     lag = draft.spec.traits[provider].listing_lag if draft.fleet.inherited else 0.0
     surveyed = record.surveyed or listing.at >= draft.fleet.created_at + lag
+    if surveyed and not record.surveyed:
+        draft.first_listed.add(provider)
     draft.set_provider(provider, unlisted=None, surveyed=surveyed)
 
 

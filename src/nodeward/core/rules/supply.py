@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from nodeward.core.draft import Draft
+from nodeward.core.machine import Machine
 from nodeward.core.reasons import Cause, Reason, span
 from nodeward.core.rules import arrivals, budgets, offerings
 from nodeward.core.spec import Pool
@@ -79,6 +80,24 @@ class Room:
         self._total += count
         for name in (pool.name, budgets.CLUSTER) if self._budgets else ():
             self._rates[name] += count * self._prices[pool.name]
+
+    def give_back(self, machines: Iterable[Machine]) -> None:
+        for machine in machines:
+            self._used[machine.pool] -= 1
+            self._total -= 1
+            for name in (machine.pool, budgets.CLUSTER):
+                self._rates[name] -= machine.price or 0.0
+
+    def exceeded(self, pool: str) -> Reason | None:
+        """Return a limit or hourly budget that the pool's machines, or the cluster's, are already past."""
+        if self._used[pool] > self._limits[pool]:
+            return Cause.POOL_LIMIT.because(max=self._limits[pool])
+        if self.left_in_cluster() < 0:
+            return Cause.CLUSTER_LIMIT.because(max=self._spec.max)
+        for name in (pool, budgets.CLUSTER):
+            if name in self._budgets and budgets.affordable(self._budgets[name], self._rates[name], 1.0) < 0:
+                return budgets.hourly_limit(self._draft, name, self._budgets[name])
+        return None
 
     def left(self, pool: Pool) -> int:
         return max(0, int(min(self._left_in_pool(pool), self.left_in_cluster(), *self._affordable(pool).values())))

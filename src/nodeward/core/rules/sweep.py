@@ -1,28 +1,28 @@
 """Squares our machines with each provider's listing: lost replies, vanished machines and orphans."""
 
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
 
-from nodeward.core.actions import LaunchCall
 from nodeward.core.draft import Draft
 from nodeward.core.instances import ErrorClass, Failure, Instance, InstanceState, Listing
 from nodeward.core.machine import Machine, Phase
-from nodeward.core.reading import Power, Reading, Stage
+from nodeward.core.reading import RESTING, Power, Reading, Stage
 from nodeward.core.reasons import Cause, Reason
 from nodeward.core.rules import (
     adopt,
     arrivals,
     breaker,
-    budgets,
     errands,
     hardware,
     holds,
     jobs,
     offerings,
+    omissions,
     outcomes,
     reclaim,
+    restart,
 )
-from nodeward.core.rules.launch import request_of
 from nodeward.core.state import Launch
 from nodeward.core.view import Unknown
 
@@ -47,55 +47,73 @@ def _sweep(draft: Draft, reading: Reading, provider: str, listing: Listing) -> N
     fixed = draft.spec.traits[provider].fixed_hardware
     for instance in listed.values() if fixed else ():
         hardware.see(draft, instance)
-    for launch in list(draft.launches.values()):
-        if launch.offering.provider == provider and launch.unsure_since is not None:
-            _look_up(
-                draft, reading, launch, _made_by(draft, launch, listed, fixed=fixed), listing.at - launch.unsure_since
-            )
+    ours = [machine for machine in draft.machines.values() if machine.provider == provider and machine.instance]
+    doubted = omissions.note(draft, reading, [machine for machine in ours if machine.instance not in listed], listing)
+    _look_up_launches(draft, reading, provider, listing, listed, doubted=doubted)
+    orphans = dict(listed)
     for machine in list(draft.machines.values()):
-        if machine.provider == provider and machine.instance:
-            _compare(draft, reading, machine, listed.pop(machine.instance, None), listing)
-    for instance in listed.values():
-        if _orphaned(draft, reading, instance, fixed=fixed):
-            adopt.orphan(draft, reading, provider, instance)
+        if machine.provider != provider or not machine.instance:
+            continue
+        if _renamed(machine, listed.get(machine.instance)):
+            draft.move(machine, Phase.GONE, Cause.RENAMED.because(name=listed[machine.instance].node))
+        else:
+            _compare(draft, reading, machine, orphans.pop(machine.instance, None), listing, doubted=doubted)
+    launching = {launch.offering.key for launch in draft.launches.values()}
+    adopted = [found for found in orphans.values() if _orphaned(draft, reading, found, launching, fixed=fixed)]
+    adopt.orphans(draft, reading, provider, adopted, listed)
 
 
-def _made_by(draft: Draft, launch: Launch, listed: Mapping[str, Instance], *, fixed: bool) -> list[Instance]:
-    if fixed:
-        return [i for i in listed.values() if i.node in launch.nodes and i.state is InstanceState.ALIVE]
-    provider = launch.offering.provider
-    taken = reclaim.by_instance(draft.machines, provider)
+def _renamed(machine: Machine, instance: Instance | None) -> bool:
+    """Whether another state has named the instance since this record was made. It is then adopted afresh."""
+    if instance is None or instance.state is not InstanceState.ALIVE or machine.named or machine.end_accepted:
+        return False
+    return instance.node not in (None, machine.node) and machine.phase is not Phase.HELD
+
+
+def _look_up_launches(
+    draft: Draft, reading: Reading, provider: str, listing: Listing, listed: Mapping[str, Instance], *, doubted: bool
+) -> None:
+    """Find the instances of each launch that got no answer."""
+    launches = [launch for launch in draft.launches.values() if launch.offering.provider == provider]
+    if all(launch.unsure_since is None for launch in launches):
+        return
+    fixed = draft.spec.traits[provider].fixed_hardware
     # An instance with no token may be one that a call still under way is about to answer with.
-    rivals = (other for other in draft.launches.values() if other.offering == launch.offering)
-    contested = any(other.unsure_since is None for other in rivals)
-    return [
-        instance
-        for instance in listed.values()
-        if instance.labels.token == launch.token
-        or (
-            not contested
-            and arrivals.unasked(draft, provider, instance)
-            and instance.labels.offering == launch.offering.key
-            and instance.id not in taken
-        )
-    ]
+    contested = {launch.offering.key for launch in launches if launch.unsure_since is None}
+    marked: dict[str | None, list[Instance]] = {}
+    unmarked: dict[str, deque[Instance]] = {}
+    for instance in listed.values():
+        if not arrivals.unasked(draft, provider, instance):
+            marked.setdefault(instance.node if fixed else instance.labels.token, []).append(instance)
+        elif instance.labels.offering not in contested and not draft.machine_at(provider, instance.id):
+            unmarked.setdefault(instance.labels.offering, deque()).append(instance)
+    for launch in launches:
+        if launch.unsure_since is None:
+            continue
+        if fixed:
+            found = [i for name in launch.nodes for i in marked.get(name, ()) if i.state is InstanceState.ALIVE]
+        else:
+            found, spare = marked.get(launch.token, []), unmarked.get(launch.offering.key, deque())
+            found = found + [spare.popleft() for _ in outcomes.awaited(draft, launch)[len(found) :][: len(spare)]]
+        outcomes.bind(draft, launch, found)
+        if launch.token in draft.launches and not doubted:
+            _unfound(draft, reading, launch, listing.at - launch.unsure_since)
 
 
-def _orphaned(draft: Draft, reading: Reading, instance: Instance, *, fixed: bool) -> bool:
+def _orphaned(draft: Draft, reading: Reading, instance: Instance, launching: set[str], *, fixed: bool) -> bool:
+    """`launching` are the offerings that have a launch under way."""
     if fixed:
         # A computer whose node is in none of our pools is not ours, whether or not we know its BMC.
         name = instance.node or ""
         on = instance.state is InstanceState.ALIVE or (
-            instance.state is InstanceState.UNKNOWN and _answers(reading, name)
+            instance.state is InstanceState.UNKNOWN and reading.answers(name)
         )
         # A repair whose call failed is about to be tried again.
         repairing = draft.node(name).restart and draft.node(name).want
         return on and not repairing and name in draft.spec.pool_of and not draft.machines_on(name)
     exists = instance.state not in (InstanceState.GONE, InstanceState.UNKNOWN)
     # With no token to go by, a launch that is under way on its offering may be about to claim it.
-    claimable = not instance.labels.token and any(
-        launch.offering.key == instance.labels.offering for launch in draft.launches.values()
-    )
+    claimable = not instance.labels.token and instance.labels.offering in launching
     if not exists or claimable or instance.labels.token in draft.launches:
         return False
     # Two providers that reach one account each list the other's machines too.
@@ -103,9 +121,17 @@ def _orphaned(draft: Draft, reading: Reading, instance: Instance, *, fixed: bool
     return not any(machine.token == instance.labels.token for machine in same)
 
 
-def _compare(draft: Draft, reading: Reading, machine: Machine, instance: Instance | None, listing: Listing) -> None:
+def _compare(
+    draft: Draft, reading: Reading, machine: Machine, instance: Instance | None, listing: Listing, *, doubted: bool
+) -> None:
+    lag = draft.spec.traits[machine.provider].listing_lag
+    alive = instance is not None and instance.state is InstanceState.ALIVE
+    early = not alive and listing.at < draft.fleet.started_at + lag
+    if early and restart.unconfirmed(draft, machine) and reading.nodes.get(machine.node or "", RESTING).up:
+        return  # If the record is an old one, the node is up on a later machine that the listing has yet to show.
     if instance is None:
-        _absent(draft, reading, machine, listing)
+        if not doubted and omissions.has_ended(draft, machine, listing):
+            _lose(draft, reading, machine, "the provider no longer lists it", None, gone=True)
     # Fixed hardware keeps its id, so a listing from before its launch tells of the machine before this one.
     elif instance.state is not InstanceState.UNKNOWN and not (
         draft.is_fixed(machine) and listing.at <= (machine.launched_at or 0.0)
@@ -113,27 +139,23 @@ def _compare(draft: Draft, reading: Reading, machine: Machine, instance: Instanc
         _present(draft, reading, machine, instance)
 
 
-def _look_up(draft: Draft, reading: Reading, launch: Launch, found: list[Instance], waited: float) -> None:
-    outcomes.bind(draft, launch, found)
-    if launch.token not in draft.launches or waited < 0:
-        return
+def _unfound(draft: Draft, reading: Reading, launch: Launch, waited: float) -> None:
+    """Write a launch off once the listing must have caught up. Until then, repeat it if that is safe."""
     traits = draft.spec.traits[launch.offering.provider]
-    switches = draft.switches(launch.offering.pool)
-    off = switches.stopped or switches.launches_paused or budgets.exhausted(draft, launch.offering.pool)
-    may_repeat = traits.repeatable_launch and not off
     if waited >= traits.listing_lag:
         # A node that has joined has a machine, whatever the listing says.
-        unmade = [machine for machine in outcomes.awaited(draft, launch) if not _answers(reading, machine.node)]
+        unmade = [machine for machine in outcomes.awaited(draft, launch) if not reading.answers(machine.node)]
         if unmade:
             outcomes.write_off(draft, launch, unmade, _NEVER_MADE)
-    elif may_repeat and launch.sends < draft.policy.transient_tries:
-        draft.launches[launch.token] = replace(launch, sends=launch.sends + 1, unsure_since=None)
-        draft.calls.append(LaunchCall(launch.offering.provider, request_of(draft, launch)))
+    elif waited >= 0 and traits.repeatable_launch and launch.sends < draft.policy.transient_tries:
+        draft.repeats.append(launch.token)
 
 
 def _present(draft: Draft, reading: Reading, machine: Machine, instance: Instance) -> None:
     named = machine.named or (instance.node is not None and instance.node == machine.node)
-    machine = draft.amend(machine, address=instance.address or machine.address, named=named, missing_since=None)
+    machine = draft.amend(machine, address=instance.address or machine.address, named=named)
+    if machine.missing_since:
+        machine = draft.amend(machine, missing_since=None, contradicted=False)
     if instance.state is InstanceState.ALIVE:
         machine = _heed(draft, machine, instance)
         if machine.phase is Phase.HELD:
@@ -153,30 +175,7 @@ def _heed(draft: Draft, machine: Machine, instance: Instance) -> Machine:
         reclaim.warn(draft, machine, replace(instance.notice, listed=True))
     elif machine.notice and machine.notice.listed:
         reclaim.call_off(draft, machine)
-    return draft.amend(machine, impaired=instance.complaint)
-
-
-def _absent(draft: Draft, reading: Reading, machine: Machine, listing: Listing) -> None:
-    """Absence is weaker evidence than a word from the provider, and weaker than a node that answers."""
-    lag = draft.spec.traits[machine.provider].listing_lag
-    if listing.at < (machine.launched_at or 0.0) + lag:
-        return
-    if machine.phase is not Phase.ENDING:
-        if machine.offering not in listing.recipes:
-            return  # Its offering has left the config or cannot be read, so the listing may not cover it.
-        if machine.missing_since is None:
-            draft.amend(machine, missing_since=listing.at)
-            return
-        if listing.at < machine.missing_since + lag or _answers(reading, machine.node):
-            return
-    elif not machine.end_accepted:
-        return
-    _lose(draft, reading, machine, "the provider no longer lists it", None, gone=True)
-
-
-def _answers(reading: Reading, name: str | None) -> bool:
-    node = reading.nodes.get(name or "")
-    return node is not None and node.up and node.responding
+    return draft.amend(machine, impaired=instance.complaint, listed=True)
 
 
 def _lose(draft: Draft, reading: Reading, machine: Machine, words: str, failure: Failure | None, *, gone: bool) -> None:

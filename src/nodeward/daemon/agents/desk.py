@@ -10,7 +10,7 @@ from nodeward.core.machine import COMING, Machine, Phase
 from nodeward.core.problem import Problem
 from nodeward.core.reading import Reading
 from nodeward.core.state import State
-from nodeward.core.view import AgentEnrolled, AgentFailed, News
+from nodeward.core.view import AgentEnrolled, AgentFailed, AgentRestarted, News
 from nodeward.daemon.agents import munge, orders
 from nodeward.daemon.agents.addresses import Addresses
 from nodeward.daemon.agents.keys import Keys
@@ -83,7 +83,7 @@ class Desk:
 
     async def _accept(self, claim: Claim, site: Site) -> dict[str, Any]:
         daemon, request, machine = self._daemon, claim.request, claim.machine
-        pool = site.spec.pool_of[machine.node or ""]
+        pool = site.agent_pool(machine)
         # The agent from before a repair's reboot goes on reporting, and must not take its successor's place.
         awaited = pool.fixed and machine.phase in COMING and machine.agent_key is None
         if awaited and request.verb != "join":
@@ -102,14 +102,16 @@ class Desk:
                 await in_thread(partial(self.logs.save, machine.id, request.logs))
         if request.verb == "fail" and not machine.complaint:
             await daemon.commit(AgentFailed(machine.id, request.words.strip() or "its agent gave no reason"))
-        parcel = await self._parcel(site, pool.name) if request.verb == "join" else {}
+        elif request.verb == "join" and machine.complaint and machine.joined_at:
+            await daemon.commit(AgentRestarted(machine.id))
+        parcel = await self._parcel(site, pool) if request.verb == "join" else {}
         if request.credential:
             parcel["wrong_key"] = await in_thread(partial(munge.rejects, request.credential))
         return self._reply(claim, site) | parcel
 
-    async def _parcel(self, site: Site, pool: str) -> dict[str, Any]:
+    async def _parcel(self, site: Site, pool: orders.AgentPool) -> dict[str, Any]:
         assert site.config.agent
-        listed = [*site.config.agent.files, *site.config.pools[pool].agent.files]
+        listed = [*site.config.agent.files, *pool.own.files]
         try:
             return {"files": await in_thread(partial(orders.files, listed))}
         except Problem as error:
@@ -118,14 +120,12 @@ class Desk:
     def _reply(self, claim: Claim, site: Site) -> dict[str, Any]:
         assert site.config.agent and claim.machine.node
         name = claim.machine.node
-        pool = site.spec.pool_of[name]
+        pool = site.agent_pool(claim.machine)
         machine = self._daemon.state.machines.get(claim.machine.id, claim.machine)
         return {
             "time": self._daemon.clock.wall(),
             "ticket": claim.ticket,
-            "orders": orders.orders(
-                site.config.agent, site.config.pools[pool.name].agent, pool, name, site.config.scheduler["kind"]
-            ),
+            "orders": orders.orders(site.config.agent, pool, name, site.config.scheduler["kind"]),
             "booting": machine.phase is Phase.BOOTING,
             "keep": self._kept(machine, name),
             "has_logs": self.logs.has(machine.id),

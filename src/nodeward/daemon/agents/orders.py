@@ -1,12 +1,13 @@
 """What the config asks of the agents of one pool."""
 
 import base64
+from dataclasses import dataclass
 from typing import Any
 
 from nodeward.config.agent import DEAD_MAN_SCHEDULERS, AgentTable, FileTable, PoolAgentTable
 from nodeward.config.schema import Config
 from nodeward.core.problem import BadInput, Problem
-from nodeward.core.spec import Pool, Spec
+from nodeward.core.spec import Shape, Spec
 
 MAX_FILES = 4 * 1024 * 1024
 _MISSED_BEATS = 3
@@ -29,6 +30,16 @@ _PASSED_ON = {
 }
 
 
+@dataclass(frozen=True)
+class AgentPool:
+    """What the agents of one pool are told, and how they prove themselves."""
+
+    name: str
+    shape: Shape
+    fixed: bool
+    own: PoolAgentTable
+
+
 def require_sense(config: Config, spec: Spec) -> None:
     for name, pool in config.pools.items():
         own, where = pool.agent, f"pools.{name}.agent"
@@ -47,7 +58,8 @@ def require_sense(config: Config, spec: Spec) -> None:
                 )
 
 
-def orders(table: AgentTable, own: PoolAgentTable, pool: Pool, node: str, scheduler_kind: str) -> dict[str, Any]:
+def orders(table: AgentTable, pool: AgentPool, node: str, scheduler_kind: str) -> dict[str, Any]:
+    own = pool.own
     return {
         **table.model_dump(mode="json", include=_PASSED_ON),
         "scheduler_kind": scheduler_kind,

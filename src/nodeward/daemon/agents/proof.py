@@ -7,6 +7,7 @@ from enum import Enum
 
 from nodeward.core.machine import Machine, Phase
 from nodeward.core.reading import Reading
+from nodeward.core.reasons import Cause
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.agents.wire import Request
 from nodeward.daemon.site import Site
@@ -47,21 +48,23 @@ class Claim:
 
 def judge(claim: Claim, site: Site, reading: Reading | None, silent_for: float, now: float) -> Refusal | None:
     machine, request, table = claim.machine, claim.request, site.config.agent
-    pool = site.spec.pool_of.get(machine.node or "")
-    if pool is None or table is None or machine.phase is Phase.REQUESTED:
+    pool = site.agent_pool(machine)
+    # A name that has left the config stays ours until its machine is gone, and a job may be waiting for it.
+    stray = machine.node is None or machine.reason.cause is Cause.STRAY
+    if stray or table is None or machine.phase is Phase.REQUESTED:
         return Refusal.UNKNOWN
     if _same(claim.key, machine.agent_key or ""):
         return None
-    own = site.config.pools[pool.name].agent
-    if not own.enabled:
+    if not pool.own.enabled:
         return Refusal.NO_AGENT
     # A ticket stands in for a key that we have lost, and never against one that we have.
     if machine.agent_key is None and _same(request.ticket, claim.ticket):
         return None
-    token = claim.keys.provisioned if pool.fixed or own.provisioned else claim.keys.token(machine.token)
+    token = claim.keys.provisioned if pool.fixed or pool.own.provisioned else claim.keys.token(machine.token)
     if request.verb != "join" or not _same(request.token, token):
         return Refusal.WRONG
-    life = table.token_life or max(_TOKEN_LIFE, pool.boot_timeout)
+    configured = site.spec.pools.get(pool.name)
+    life = table.token_life or max(_TOKEN_LIFE, configured.boot_timeout if configured else 0.0)
     # Bare metal without a disk loses its key at every reboot.
     if pool.fixed and silent_for > _MISSED_BEATS * table.heartbeat and _rebooted(machine, site, reading, now):
         return None

@@ -1,0 +1,56 @@
+"""Machines that a listing leaves out. Absence is no report of a loss: a wrong filter or a cache looks the same.
+
+A machine that is missing and silent is treated as any silent one is. It gets its grace, it counts toward a mass
+failure, and it is forgotten only once the provider has accepted a call to end it.
+"""
+
+from collections.abc import Iterator
+
+from nodeward.core.draft import Draft
+from nodeward.core.instances import Listing
+from nodeward.core.machine import Machine, Phase
+from nodeward.core.reading import Reading
+from nodeward.core.reasons import Cause, Reason
+
+
+def note(draft: Draft, reading: Reading, absent: list[Machine], listing: Listing) -> bool:
+    """Record since when these machines are missing. Return whether the scheduler contradicts the listing."""
+    contradicted = False
+    for machine in absent:
+        # If its offering has left the config or cannot be read, the listing may not cover it.
+        if machine.end_accepted or machine.offering not in listing.recipes or not _due(draft, machine, listing):
+            continue
+        since = machine.missing_since or listing.at
+        # A scheduler takes a while to notice that a node has died, so the omission must last.
+        denied = listing.at >= since + _lag(draft, machine) and reading.answers(machine.node)
+        draft.amend(machine, missing_since=since, contradicted=machine.contradicted or denied)
+        contradicted |= denied
+    return contradicted
+
+
+def has_ended(draft: Draft, machine: Machine, listing: Listing) -> bool:
+    """Whether a machine that a credible listing leaves out is gone."""
+    return machine.phase is Phase.ENDING and machine.end_accepted and _due(draft, machine, listing)
+
+
+def alerts(draft: Draft) -> Iterator[tuple[str, Reason]]:
+    """Yield up to two alerts for each provider. A doubt stands if the nodes then fall silent."""
+    groups: dict[tuple[Cause, str], list[str]] = {}
+    for machine in (machine for machine in draft.machines.values() if machine.missing_since):
+        record = draft.node(machine.node or "")
+        if machine.contradicted:
+            groups.setdefault((Cause.LISTING_DOUBTED, machine.provider), []).append(machine.node or machine.id)
+        elif (record.drain or record.hold) and draft.due((machine.missing_since or 0.0) + 2 * _lag(draft, machine)):
+            # We may not end it, so nothing will ever show that it is gone.
+            groups.setdefault((Cause.MISSING, machine.provider), []).append(machine.node or machine.id)
+    for (cause, provider), names in groups.items():
+        yield f"{cause}:{provider}", cause.because(provider=provider, count=len(names), name=names[0])
+
+
+def _due(draft: Draft, machine: Machine, listing: Listing) -> bool:
+    """Whether the listing should have the machine, if it exists."""
+    return machine.listed or listing.at >= (machine.launched_at or 0.0) + _lag(draft, machine)
+
+
+def _lag(draft: Draft, machine: Machine) -> float:
+    return draft.spec.traits[machine.provider].listing_lag

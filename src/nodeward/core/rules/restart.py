@@ -1,0 +1,86 @@
+"""What the daemon may still believe after a start.
+
+The state file may be an old copy, and nothing in it says so. So whatever would cut a job short is forgotten at every
+start and must be found again, and a machine's record counts for little until a listing has shown its instance.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from nodeward.core.clock import Boot
+from nodeward.core.draft import Draft
+from nodeward.core.events import Kind
+from nodeward.core.machine import Machine, Phase
+from nodeward.core.reasons import Cause, span
+from nodeward.core.view import News, Restarted
+
+
+def apply(draft: Draft, news: Iterable[News], boot: Boot | None, step: float) -> None:
+    """`step` is how far the clock was stepped. The stored times have already been moved by it."""
+    earlier = draft.fleet.boot
+    rebooted = boot is not None and earlier is not None and earlier.id != boot.id
+    if boot and (step or rebooted or earlier is None):
+        draft.fleet = replace(draft.fleet, boot=boot)
+    if step:
+        _note_step(draft, step)
+    for start in (item for item in news if isinstance(item, Restarted)):
+        _forget_evictions(draft, start)
+        if start.from_copy:
+            distrust(draft, "it is a copy", draft.now)
+        elif boot and rebooted:
+            # A host that is put back from a disk image looks just like one that has only rebooted.
+            distrust(draft, "the host has rebooted", boot.at)
+
+
+def unconfirmed(draft: Draft, machine: Machine) -> bool:
+    """Whether the record is from before this start, and no listing has shown its instance running since."""
+    return not (machine.listed or _of_this_life(draft, machine))
+
+
+def may_be_named(draft: Draft, machine: Machine) -> bool:
+    """Whether a later state may have given the machine a name, and so a job, that this record knows nothing of."""
+    return not (machine.named or _of_this_life(draft, machine) or draft.providers[machine.provider].surveyed)
+
+
+def _of_this_life(draft: Draft, machine: Machine) -> bool:
+    return machine.id.startswith(f"{draft.fleet.epoch}-")
+
+
+def distrust(draft: Draft, why: str, since: float) -> None:
+    """Treat the state as one that a later daemon may have outrun until `since`, by launching or taking orders."""
+    draft.note(Kind.STATE_DOUBTED, Cause.OLD_STATE.because(why=why))
+    fleet = draft.fleet
+    # An old order to end busy machines must not reach today's jobs.
+    switches = replace(fleet.switches, forced=False)
+    draft.fleet = replace(fleet, created_at=max(since, fleet.created_at), inherited=None, switches=switches)
+    for name, pool in draft.pools.items():
+        draft.set_pool(name, switches=replace(pool.switches, forced=False))
+    for name in draft.providers:
+        draft.set_provider(name, surveyed=False)
+    # The scheduler's own reasons say again which nodes we closed. A node with none may be a person's by now.
+    for name in list(draft.nodes):
+        draft.set_node(name, want=None, closed=None, restart=None)
+    for machine in draft.in_phase(Phase.DRAINING):
+        draft.amend(machine, restart=None)
+
+
+def _forget_evictions(draft: Draft, start: Restarted) -> None:
+    surveyed = all(provider.surveyed for provider in draft.providers.values())
+    fleet = replace(
+        draft.fleet, started_at=draft.now, read=False, inherited=False if surveyed else draft.fleet.inherited
+    )
+    # With a new epoch, an old copy's serial repeats no id or launch token.
+    draft.fleet = replace(fleet, epoch=start.epoch or fleet.epoch)
+    for name in draft.providers:
+        draft.set_provider(name, surveyed=False)
+    for name in list(draft.nodes):
+        draft.set_node(name, dead=None)
+    for machine in list(draft.machines.values()):
+        # A held machine's jobs are moved only while it is silent, which each reading tells afresh.
+        draft.amend(machine, listed=False, end_sent=False, evict=machine.evict and machine.phase is Phase.HELD)
+
+
+def _note_step(draft: Draft, step: float) -> None:
+    draft.note(Kind.CLOCK_STEPPED, Cause.CLOCK_STEP.because(by=span(abs(step)), way="forward" if step > 0 else "back"))
+    for job in [job for job, record in draft.jobs.items() if record.deferred_until > draft.now]:
+        draft.set_job(job, start_moved=True)
