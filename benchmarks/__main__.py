@@ -35,6 +35,7 @@ _PARTS = {
     "status": Part("status", "`nodeward status` at 10,000 nodes"),
     "evidence": Part("evidence", "the commands and the time that evidence takes for 1,000 failed machines"),
     "replay": Part("replay", "`nodeward replay` on three public traces, and beside real Slurm"),
+    "recovery": Part("recovery", "the passes after a kill in a burst of 1,000 and of 10,000 machines"),
     "planner": Part("planner", "the planner's time, beside a bound on its machines"),
     "doctor": Part("doctor", "`nodeward doctor` on logs of 1 GB"),
 }

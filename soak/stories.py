@@ -14,7 +14,9 @@ from pathlib import Path
 from nodeward.sim import promises
 from nodeward.sim.chaos import Chaos
 
-_BATCH = 100
+_BATCH = 50
+_LONG = (120, 12)
+"""A long story has at least this many seconds of trouble, on this many nodes."""
 _GROWTH = 1.1
 """Memory is flat if a worker's peak in the last quarter of its work is within this of its peak in the second."""
 
@@ -25,19 +27,22 @@ class Batch:
     resident: int = 0
     kinds: Counter[tuple[str, str]] = field(default_factory=Counter)
     totals: Counter[str] = field(default_factory=Counter)
+    cpu: Counter[bool] = field(default_factory=Counter)
+    """Seconds, by whether the story was a long one."""
     failures: list[str] = field(default_factory=list)
 
 
 def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="scripts/soak stories", description=__doc__)
-    parser.add_argument("--count", type=int, default=100_000)
+    parser.add_argument("--count", type=int, default=25_000)
+    parser.add_argument("--minutes", type=float, help="play for this long, however many stories that is")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--tell", type=int, metavar="SEED", help="print one story, with its faults and events")
     options = parser.parse_args(argv)
     if options.tell is not None:
         return _tell(options.tell)
-    began, seeds = time.monotonic(), range(options.first, options.first + options.count)
+    began, seeds = time.monotonic(), range(options.first, options.first + (10**7 if options.minutes else options.count))
     batches: list[Batch] = []
     with multiprocessing.Pool(options.workers) as workers:
         for batch in workers.imap_unordered(_play, [seeds[n : n + _BATCH] for n in range(0, len(seeds), _BATCH)]):
@@ -46,24 +51,27 @@ def main(argv: Sequence[str]) -> int:
                 print(failure, flush=True)
             if len(batches) % 20 == 0:
                 print(f"{len(batches) * _BATCH:,} stories in {time.monotonic() - began:.0f} s", file=sys.stderr)
+            if options.minutes and time.monotonic() - began >= 60 * options.minutes:
+                break
     return _report(batches)
 
 
 def _play(seeds: range) -> Batch:
     batch = Batch(os.getpid())
     for seed in seeds:
-        story = Chaos(seed)
-        if breaches := _breaches(story):
+        story, began = Chaos(seed), time.process_time()
+        if breaches := breaches_in(story):
             batch.failures.append(f"seed {seed} ({', '.join(story.kind)}): {breaches[0]}")
         batch.kinds[story.kind] += 1
         world = story.world
+        batch.cpu[story.seconds >= _LONG[0] and len(world.record.spec.names) >= _LONG[1]] += time.process_time() - began
         batch.totals.update(mishaps=len(story.log), machines=len(world.record.machines))
         batch.totals.update(jobs=len(world.scheduler.finished), seconds=round(world.now - story.began))
     batch.resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     return batch
 
 
-def _breaches(story: Chaos) -> list[str]:
+def breaches_in(story: Chaos) -> list[str]:
     try:
         broken = promises.broken(story.run())
     except Exception:
@@ -73,10 +81,10 @@ def _breaches(story: Chaos) -> list[str]:
 
 def _tell(seed: int) -> int:
     story = Chaos(seed)
-    breaches = _breaches(story)
+    breaches = breaches_in(story)
     lines = [(at, f"* {words}") for at, words in story.log]
-    for event in story.world.daemon.events:
-        lines.append((event.at, f"{','.join(event.nodes) or event.pool or ''} {event.kind}: {event.reason.text}"))
+    for at, event in zip(story.world.daemon.event_times, story.world.daemon.events, strict=True):
+        lines.append((at, f"{','.join(event.nodes) or event.pool or ''} {event.kind}: {event.reason.text}"))
     for at, words in sorted(lines, key=lambda line: line[0]):
         print(f"{at:.0f} {words}")
     print(", ".join(story.kind), *breaches, sep="\n")
@@ -89,6 +97,8 @@ def _report(batches: list[Batch]) -> int:
         print(f"{scheduler:<11}{provider:<9}{count:>8,}")
     totals = sum((batch.totals for batch in batches), Counter[str]())
     print(f"{kinds.total():,} stories:", ", ".join(f"{count:,} {name}" for name, count in totals.items()))
+    cpu = sum((batch.cpu for batch in batches), Counter[bool]())
+    print(f"{cpu.total() / 60:.1f} minutes of CPU time, {cpu[True] / cpu.total():.0%} of it in long stories")
     failures = sum(len(batch.failures) for batch in batches)
     print(f"{failures} failed")
     return int(not _flat(batches) or failures > 0)

@@ -1,6 +1,6 @@
 """The simulated scheduler and provider, behind the interfaces that the real adapters have."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -53,8 +53,8 @@ class SchedulerAdapter(Scheduler):
     def require_commands(self) -> None:
         """It runs none."""
 
-    def describe(self, node: str) -> str:
-        return repr(self._scheduler.nodes[node])
+    def describe(self, nodes: Collection[str]) -> Mapping[str, str]:
+        return {name: repr(self._scheduler.nodes[name]) for name in nodes}
 
     def render(self) -> list[RenderedFile]:
         return []

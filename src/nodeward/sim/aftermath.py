@@ -16,22 +16,31 @@ if TYPE_CHECKING:
     from nodeward.sim.world import World
 
 _LOOK_EVERY = 5
+_TO_FREE_NAMES = 25
+"""Time for machines that have been told to end to go, and for their names to be put back in service."""
 
 
 def settle(world: "World", limit: float) -> None:
-    """Run until the cluster has been whole and at rest at two looks in a row, or until the limit."""
-    record, deadline, calm = world.record, world.now + limit, 0
+    """Run until the cluster has been whole and at rest at two looks in a row, or no job has ended for `limit`."""
+    record, deadline, calm, busy_at = world.record, world.now + limit, 0, world.now
+    backlog = list(world.scheduler.jobs.values())
     _fill(world, world.daemon.spec.pools)
     while world.now < deadline and calm < 2:
         _clear_common_faults(world)
         _act_as_asked(world)
         world.run(_LOOK_EVERY)
         _complete(world)
+        if any(job.outcome for job in backlog):
+            backlog, deadline = [job for job in backlog if not job.outcome], world.now + limit
         shrunk = [pool.name for pool in promises.shrunk(record)]
-        if not (record.waiting or record.surplus):
+        if record.waiting or record.surplus:
+            busy_at = world.now
+        elif world.now >= busy_at + _TO_FREE_NAMES:
             # A breaker probes only while work waits.
             _fill(world, shrunk)
-        calm = 0 if record.waiting or record.surplus or record.short or shrunk else calm + 1
+        replacing = any(m.ended == math.inf and m.node not in _drained(world) for m in record.to_replace)
+        missing = any(machine.missing_since for machine in world.daemon.state.machines.values())
+        calm = 0 if missing or record.waiting or record.surplus or record.short or shrunk or replacing else calm + 1
 
 
 def _fill(world: "World", pools: Iterable[str]) -> None:
@@ -74,6 +83,12 @@ def _act_as_asked(world: "World") -> None:
     names += [name for name in sorted(world.observer.missed_resumes) if world.persons_words(name)]
     for name in set(names) - _drained(world):
         nodes[name].reopen(world.now)
+    # A machine that left the listing with no word counts for as long as a person keeps its node drained.
+    long_ago = world.daemon.clock.wall() - _TO_FREE_NAMES
+    vanished = {m.node for m in state.machines.values() if m.missing_since and m.missing_since < long_ago}
+    for name in sorted(_drained(world) & vanished):
+        if world.persons_words(name):
+            world.undrain(name)
 
 
 def _kept_for_good(world: "World", name: str) -> bool:
@@ -88,10 +103,8 @@ def _drained(world: "World") -> set[str]:
 def _pinned(world: "World") -> set[str]:
     """Return the nodes whose drain keeps a machine, which takes up a place under the limits."""
     billed = {machine.node for machine in world.record.machines if machine.ours and machine.ended == math.inf}
-    # Nothing says that a machine which left the listing with no word is gone, so it goes on counting.
-    unlisted = {c.fact.node for c in world.provider.computers.values() if c.listed_from == math.inf}
     nodes = world.scheduler.nodes
-    return {name for name in _drained(world) if name in billed | unlisted or nodes[name].power is not Power.OFF}
+    return {name for name in _drained(world) if name in billed or nodes[name].power is not Power.OFF}
 
 
 def _widest(world: "World", pool_name: str) -> int:

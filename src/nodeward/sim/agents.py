@@ -37,7 +37,7 @@ class SimAgent:
 
     def restart(self, now: float) -> None:
         """Start again after a failed check, now that the check passes."""
-        self.verb, self.next_at = "join", now
+        self.verb, self.next_at, self.computer.complaining = "join", now, False
 
     async def call(self, desk: Desk, now: float) -> None:
         computer, verb = self.computer, self.verb

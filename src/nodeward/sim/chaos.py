@@ -112,8 +112,8 @@ class Chaos:
         spec = world.daemon.spec
         if spec is world.record.spec:
             return
-        # The machines of forgotten names are strays, and wait for a person to put the names back.
-        if world.observer.forgotten or self._random.random() < 0.3:
+        # A machine whose name is in neither the config nor the state is a stray, and waits for a person.
+        if world.record.state_lost or self._random.random() < 0.3:
             world.edit_config(world.record.spec)
         else:
             world.edit_config(replace(spec, pools={n: replace(p, budget=Budget()) for n, p in spec.pools.items()}))

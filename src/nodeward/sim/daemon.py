@@ -55,6 +55,8 @@ class SimDaemon:
         self.call_time = 0.0
         """How long each launch, naming and ending takes."""
         self.events: list[Event] = []
+        self.event_times: list[float] = []
+        """When each event happened by the world's time, which does not step."""
         self.programs = Programs()
         self.clock = SimClock(now)
         self.store = MemoryStore(self._keep)
@@ -157,7 +159,7 @@ class SimDaemon:
 
     def _run_agents(self) -> None:
         now, keys = self.clock.true(), Keys.of(self.real.site.config)
-        for key, computer in self._provider.computers.items():
+        for key, computer in list(self._provider.computers.items()):
             if not computer.fact.ours:
                 continue
             if key not in self.agents:
@@ -171,6 +173,7 @@ class SimDaemon:
 
     def _keep(self, decision: Decision) -> None:
         self.events += decision.events
+        self.event_times += [self.clock.true()] * len(decision.events)
         note_explanations(self._record, decision)
         self._record.alerts += [(self.clock.true(), e.reason.cause) for e in decision.events if e.kind == "alert"]
 

@@ -92,7 +92,7 @@ class Mishaps:
             return None
         self._vanished += 1
         self._world.crash(computer)
-        computer.listed_from = math.inf
+        computer.listed_from, computer.fact.lingers = math.inf, 0.0
         return computer.instance.id
 
     def complain(self) -> str:
@@ -133,11 +133,15 @@ class Mishaps:
         if (computer := self._some_computer()) is None:
             return None
         notice = self._world.warn(computer, self._random.choice([3.0, 15.0, 40.0]))
-        computer.instance = replace(computer.instance, notice=notice)
+        if self._world.daemon.alive and computer.fact.joined < math.inf and self._random.random() < 0.5:
+            self._world.send_notice(computer, notice)
+        else:
+            computer.instance = replace(computer.instance, notice=notice)
         return f"{computer.instance.id} at {notice.at:.0f}"
 
-    def arrive(self) -> str:
-        return self._world.arrive(self._pool()).instance.id
+    def arrive(self) -> str | None:
+        pool = self._pool()
+        return self._world.arrive(pool).instance.id if pool in self._world.daemon.spec.pools else None
 
     # The daemon and the scheduler.
 

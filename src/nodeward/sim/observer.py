@@ -35,10 +35,12 @@ class Observer:
         """By machine."""
         self._joined_at_read: dict[str, int] = {}
         self._resumed_at_read: dict[str, int] = {}
-        self._outbreak_at_read: dict[str, int] = {}
-        """By pool."""
+        self._sick_since: dict[str, float] = {}
+        self._outbreak_at_read: dict[tuple[str, float], int] = {}
+        """By pool, and by when its nodes fell sick."""
         self._stranded_for: Counter[str] = Counter()
         self._omitted_for: Counter[str] = Counter()
+        self._unheeded_for: Counter[str] = Counter()
 
     def resumed(self, name: str) -> None:
         self._resumed_at_read[name] = self._scheduler.reads
@@ -48,9 +50,13 @@ class Observer:
         self._resumed_at_read = dict.fromkeys(self._resumed_at_read, self._scheduler.reads)
         self._outbreak_at_read.clear()
         self._omitted_for.clear()
+        self._unheeded_for.clear()
 
     def state_lost(self, spec: Spec) -> None:
         self._seen_for.clear()
+        for computer in self._provider.computers.values():
+            # A message and a complaint are each sent once, so they are lost with the state.
+            computer.reclaimed = computer.complaining = False
         self._joined_at_read.clear()
         self.forgotten.update(name for name in self._record.spec.names if name not in spec.pool_of)
 
@@ -62,6 +68,7 @@ class Observer:
         self._find_missed_resumes()
         self._find_outbreaks(running, now)
         self._find_omissions(running if watched else [], now)
+        self._find_unheeded_notices(running if watched else [], now)
         self._find_stranded_jobs(running, spec, watched)
 
     def _follow(self, computer: Computer, now: float, spec: Spec, watched: bool) -> None:
@@ -77,7 +84,13 @@ class Observer:
             fact.hidden |= hides or lagging or nameless
         else:
             fact.known = min(fact.known, now)
-        if computer.refused and listed and watched and (node := self._scheduler.nodes.get(fact.node or "")):
+        if (
+            computer.refused
+            and computer.reachable
+            and listed
+            and watched
+            and (node := self._scheduler.nodes.get(fact.node or ""))
+        ):
             in_time = now < fact.started + self._record.spec.pools[fact.pool].boot_timeout
             fact.refused_for += in_time and not all(self._scheduler.jobs[job].requeueable for job in node.jobs)
 
@@ -89,7 +102,7 @@ class Observer:
                 self.missed_resumes.add(name)
 
     def _find_outbreaks(self, running: list[Computer], now: float) -> None:
-        scheduler, sick = self._scheduler, defaultdict(list)
+        scheduler, sick, since = self._scheduler, defaultdict(list), {}
         for computer in running:
             node, fact = scheduler.nodes.get(computer.fact.node or ""), computer.fact
             if node is None or node.computer is not computer or node.power is not Power.UP:
@@ -100,16 +113,17 @@ class Observer:
                 self._joined_at_read.pop(fact.id, None)
             if node.responding and node.closer is not Closer.CHECKER and not computer.complaining:
                 continue
+            since[fact.id] = self._sick_since.get(fact.id, now)
             taken = node.closer is Closer.PERSON or node.mark is not Mark.OURS or node.name in self.excused
             reserved = any(node.name in reservation.nodes for reservation in scheduler.reservations)
             if fact.id in self._joined_at_read and not (taken or reserved or fact.spoilt or fact.hidden):
-                sick[fact.pool].append(node.name)
-        spec = self._record.spec
-        many = [pool for pool, names in sick.items() if len(names) > spec.policy.many_of(len(spec.pools[pool].nodes))]
-        self._outbreak_at_read = {pool: self._outbreak_at_read.get(pool, scheduler.reads) for pool in many}
-        for pool, read in self._outbreak_at_read.items():
+                sick[fact.pool, since[fact.id]].append(node.name)
+        self._sick_since, spec = since, self._record.spec
+        many = [key for key, names in sick.items() if len(names) > spec.policy.many_of(len(spec.pools[key[0]].nodes))]
+        self._outbreak_at_read = {key: self._outbreak_at_read.get(key, scheduler.reads) for key in many}
+        for key, read in self._outbreak_at_read.items():
             if scheduler.reads > read:
-                self._record.outbreaks.append(Window(now, now, frozenset(sick[pool])))
+                self._record.outbreaks.append(Window(now, now, frozenset(sick[key])))
 
     def _find_omissions(self, running: list[Computer], now: float) -> None:
         weather, nodes = self._provider.weather, self._scheduler.nodes
@@ -122,6 +136,15 @@ class Observer:
         self._omitted_for = Counter({key: self._omitted_for[key] + 1 for key in ids})
         if 2 * self._provider.traits.listing_lag + 2 * _TO_LEARN in self._omitted_for.values():
             self._record.contradicted.append(now)
+
+    def _find_unheeded_notices(self, running: list[Computer], now: float) -> None:
+        weather, nodes = self._provider.weather, self._scheduler.nodes
+        honest = weather.listing_frozen is None and not weather.listing_fails
+        told = (c for c in running if c.reclaimed or (honest and c.instance.notice and c.listed_from <= now))
+        open_ones = (c for c in told if (node := nodes.get(c.fact.node or "")) and node.computer is c and node.open)
+        ids = [computer.fact.id for computer in open_ones if not computer.fact.hidden]
+        self._unheeded_for = Counter({key: self._unheeded_for[key] + 1 for key in ids})
+        self._record.unheeded.update(key for key, ticks in self._unheeded_for.items() if ticks > 2 * _TO_LEARN)
 
     def _find_stranded_jobs(self, running: list[Computer], spec: Spec, watched: bool) -> None:
         scheduler = self._scheduler

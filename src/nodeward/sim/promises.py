@@ -25,6 +25,7 @@ def jobs_are_safe(record: Record) -> Breaches:
     for machine in record.machines:
         if machine.refused_for > _TO_ENROL and machine.joined == math.inf and not (machine.hidden or machine.doomed):
             yield f"the agent of {machine.id} was turned away, while a job that cannot be requeued waited for it"
+    yield from (f"{key} stayed open to jobs, although it was being taken back" for key in sorted(record.unheeded))
 
 
 def blind_means_still(record: Record) -> Breaches:
@@ -80,6 +81,8 @@ def the_operator_wins(record: Record) -> Breaches:
         for machine in record.machines:
             if machine.node == drain.node and machine.ended_by_us and drain.start < machine.end_asked_at < drain.end:
                 yield f"{machine.id} was ended while a person had {drain.node} drained"
+    taken = {drain.node for drain in record.drains if drain.end == math.inf}
+    yield from (f"{m.id} was never replaced" for m in record.to_replace if m.ended == math.inf and m.node not in taken)
     restarted: dict[str | None, list[float]] = {}
     for machine in (machine for machine in record.machines if machine.repair):
         restarted.setdefault(machine.node, []).append(machine.started)

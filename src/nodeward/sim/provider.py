@@ -36,6 +36,8 @@ class Computer:
     dies_at: float = math.inf
     answered: bool = False
     """The call that made it was answered with its id."""
+    reclaimed: bool = False
+    """The daemon has been sent a message that the provider is taking it back."""
     refused: bool = False
     """The daemon turned its agent away at the last try."""
     complaining: bool = False

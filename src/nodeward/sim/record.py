@@ -136,6 +136,10 @@ class Record:
     """Each node that was powered down or stripped of its jobs by order, and when."""
     contradicted: list[float] = field(default_factory=list)
     """When the listing had long left out a machine whose node answered."""
+    unheeded: set[str] = field(default_factory=set)
+    """Machines whose nodes went on taking jobs long after the provider had said that it would take them back."""
+    to_replace: list[MachineFact] = field(default_factory=list)
+    """Machines that an operator asked to have replaced, with nothing since to call that off."""
     stranded: set[str] = field(default_factory=set)
     """Jobs that waited long on a name that had left the config, for a machine that nobody would start."""
     drains: list[DrainFact] = field(default_factory=list)

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from nodeward.core.actions import NodeOrder, Step
-from nodeward.core.instances import Labels, Notice
+from nodeward.core.instances import Labels, Message, Notice
 from nodeward.core.reading import Closer, Mark, Power
 from nodeward.core.spec import Spec
-from nodeward.core.view import Command, Verb
+from nodeward.core.view import Command, Heard, Verb
 from nodeward.sim import aftermath
 from nodeward.sim.daemon import Setup, SimDaemon
 from nodeward.sim.host import Disk
@@ -111,6 +111,13 @@ class World:
             self._end_holds(names)
         elif verb is Verb.REPLACE:
             self.observer.excused |= names
+            record.to_replace = [machine for machine in record.to_replace if machine.node not in names]
+            known = (m for m in record.machines if m.node in names and m.ours and m.known <= self.now)
+            record.to_replace += [] if details.get("cancel") or self._may_drop_renewals() else known
+
+    def _may_drop_renewals(self) -> bool:
+        stopped = any(ban.kind == "stop" and ban.end == math.inf for ban in self.record.bans)
+        return stopped or bool(self.record.state_lost) or self.daemon.spec is not self.record.spec
 
     def _note_bans(self, verb: Verb, pool: str | None, details: dict[str, Any]) -> None:
         kinds: list[Any] = ["stop"] if verb in (Verb.STOP, Verb.START) else []
@@ -118,6 +125,7 @@ class World:
             kinds = [kind for kind in ("launches", "endings") if details.get(kind, True)]
         pools = [name for name in self.daemon.spec.pools if pool in (None, name)]
         if verb in (Verb.STOP, Verb.PAUSE):
+            self.record.to_replace = [] if verb is Verb.STOP else self.record.to_replace
             self.record.bans += [Ban(name, kind, self.now) for name in pools for kind in kinds]
             self.observer.excused.update(n for p in pools if verb is Verb.STOP for n in self.record.spec.pools[p].nodes)
         else:
@@ -136,6 +144,7 @@ class World:
         self.daemon.spec = spec
         self._lift_bans(lambda ban: ban.pool not in spec.pools)
         self.observer.excused.update(self.record.spec.names)
+        self.record.to_replace = []
 
     def _end_holds(self, names: frozenset[str]) -> None:
         self.record.holds = [
@@ -178,6 +187,12 @@ class World:
         computer.fact.hurt, computer.fact.healed = min(computer.fact.hurt, self.now), math.inf
         computer.fact.spoilt = True
         return Notice("spot interruption", self.now + seconds)
+
+    def send_notice(self, computer: Computer, notice: Notice) -> None:
+        """Put a notice in the provider's queue, from which the daemon takes it at once."""
+        provider = next(iter(self.daemon.spec.traits))
+        self.daemon.commit(Heard(provider, (Message("a handle", notices={computer.instance.id: notice}),)))
+        computer.reclaimed = computer.fact.known <= self.now and not self.record.state_lost
 
     def arrive(self, pool: str) -> Computer:
         """As when an Auto Scaling group grows by itself."""
@@ -225,6 +240,7 @@ class World:
     def _replace_state(self, disk: Disk) -> None:
         self.daemon.store.disk = dict(disk)
         self.record.state_lost.append(self.now)
+        self.record.to_replace = []
         self.record.fresh_starts.append(self.now)
         self.observer.state_lost(self.daemon.spec)
         self._lift_bans(lambda ban: True)
@@ -234,7 +250,7 @@ class World:
 
     # The end of a run.
 
-    def settle(self, limit: float = 3_000.0) -> Record:
+    def settle(self, limit: float = 1_500.0) -> Record:
         """Clears every fault, lets the work finish and the machines go, and completes the record."""
         self.provider.weather = Weather()
         self.daemon.programs.complaints.clear()
