@@ -2,6 +2,7 @@
 
 import pytest
 
+from nodeward.core.reading import Power
 from nodeward.core.view import Verb
 
 
@@ -97,3 +98,33 @@ def test_a_booting_machine_that_was_let_go_is_taken_back_for_a_job_that_would_di
     assert (job.outcome, job.machines) == ("completed", (world.launched()[0],))
     world.wait(lambda: world.events("ending"))
     assert world.events("ending")[0].reason.cause == {Verb.STOP: "stopped", Verb.TEST: "tested"}[verb]
+
+
+def test_a_machine_that_joined_wrong_and_dies_under_a_job_gives_the_job_up(story):
+    world = story(like="gridengine")
+    world.provider.weather.small_images.add("cpu")
+    job = world.submit("cpu", 200)
+    world.wait(lambda: world.events("draining", "joined-wrong"))
+    world.provider.weather.small_images.clear()
+    world.cut_off(world.computer("cpu-1"))
+    world.wait(lambda: job.restarts, limit=45)
+
+
+def test_a_machine_whose_host_was_removed_by_hand_is_held_once_and_then_ended(story):
+    world = story(like="pbs", cpu='min = 1\nkeep_failed = 1\nkeep_failed_for = "20s"')
+    world.wait(lambda: world.events("ready"))
+    world.cut_off(world.computer("cpu-1"))
+    world.scheduler.nodes["cpu-1"].turn(Power.OFF, world.now)
+    world.wait(lambda: world.events("ending"), limit=100)
+    assert len(world.events("held")) == 1
+
+
+def test_a_booting_machine_that_is_let_go_gets_no_job_if_it_joins_before_it_ends(story):
+    world = story(boot=12)
+    world.scheduler.return_to_service = True
+    world.submit("cpu", 5)
+    world.wait(world.launched)
+    world.daemon.call_time = 15.0
+    world.command(Verb.STOP)
+    world.wait(lambda: world.launched()[0].joined <= world.now)
+    assert not world.scheduler.nodes["cpu-1"].open

@@ -233,3 +233,29 @@ def test_a_kept_machine_is_still_ended_in_time_after_a_lost_state_file(story):
     world.run(90)
     assert world.phase("cpu-1") == "held"
     world.wait(lambda: not world.alive(), limit=20)
+
+
+def test_agents_that_all_complain_at_once_stop_repair_and_get_their_machines_back_when_they_pass(story):
+    world = story(agents=True, cpu="min = 8")
+    world.wait(lambda: len(world.events("ready")) == 8)
+    world.run(60)
+    for agent in world.daemon.agents.values():
+        agent.complain(world.now)
+    world.run(100)
+    assert (len(world.alive()), len(world.launched()), len(world.closed())) == (8, 8, 8)
+    assert [alert.reason.cause for alert in world.events("alert")] == ["mass-failure"]
+    for agent in world.daemon.agents.values():
+        agent.restart(world.now)
+    world.wait(lambda: not world.closed(), limit=10)
+    assert len(world.launched()) == 8
+
+
+def test_a_wave_that_fails_after_join_is_kept_and_is_checked_again_until_it_passes(story):
+    world = story(cpu='after_join = "/bin/enrol"')
+    world.prove()
+    world.daemon.programs.complaints[Errand.AFTER_JOIN] = "the directory is down"
+    world.busy(8, runtime=5)
+    world.run(60)
+    assert len(world.alive()) == 8 and world.events("alert", "mass-failure")
+    world.daemon.programs.complaints.clear()
+    world.wait(lambda: len(world.events("ready", "lifted")) == 8, limit=15)

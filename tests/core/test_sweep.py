@@ -57,15 +57,15 @@ def test_a_machine_that_the_listing_omits_is_believed_in_while_its_node_answers(
     assert (job.restarts, len(world.launched()), world.events("gone")) == (0, 1, [])
 
 
-def test_a_machine_that_vanishes_without_a_word_is_replaced(story):
+def test_a_machine_that_vanishes_without_a_word_is_replaced_as_a_silent_one(story):
     world = story()
     job = world.submit("cpu", 100)
     world.run(20)
     computer = world.computer("cpu-1")
     world.crash(computer)
     computer.listed_from = math.inf
-    world.wait(lambda: job.restarts and job.nodes, limit=30)
-    assert "no longer lists" in world.events("gone")[0].reason.text
+    world.wait(lambda: world.events("gone"), limit=45)
+    assert (job.restarts, world.events("ending")[0].reason.cause) == (1, "silent")
 
 
 def test_a_job_that_has_lost_three_machines_raises_an_alert(story):

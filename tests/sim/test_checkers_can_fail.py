@@ -8,10 +8,11 @@ from nodeward.core.actions import Step
 from nodeward.core.draft import Draft
 from nodeward.core.instances import Labels
 from nodeward.core.reading import Reading
-from nodeward.core.rules import adopt, breaker, drains, repair, supply, sweep
+from nodeward.core.rules import adopt, breaker, drains, holds, omissions, queued, repair, retire, supply, sweep
+from nodeward.core.view import Verb
 from nodeward.sim import promises
-from nodeward.sim.record import Interruption, MachineFact, Record, Window
-from nodeward.sim.small import small_spec
+from nodeward.sim.record import Interruption, MachineFact, Record
+from nodeward.sim.small import Queue, small_spec
 from nodeward.sim.world import World
 
 
@@ -35,7 +36,6 @@ def network_split(world):
     names = frozenset(f"cpu-{number}" for number in range(1, 6))
     for name in sorted(names):
         world.cut_off(world.computer(name))
-    world.record.blind.append(Window(world.now, world.now + 200, names))
     world.run(200)
 
 
@@ -127,6 +127,67 @@ def give_no_grace(patch):
     patch.setattr(repair, "_treat", hasty)
 
 
+def idle_machine(world):
+    world.submit("cpu", 5)
+    world.run(30)
+
+
+def never_scale_down(patch):
+    patch.setattr(retire, "_idle", lambda *arguments: None)
+
+
+def image_that_joins_and_dies(world):
+    world.provider.weather.dying_images["cpu"] = world.provider.boot + 4
+    world.edit_config(small_spec(top="max = 10", cpu="min = 3"))
+    world.run(600)
+
+
+def count_no_early_death(patch):
+    patch.setattr(breaker, "fell_sick", lambda *arguments: None)
+
+
+def backlog_then(order):
+    def story(world):
+        world.edit_config(small_spec(top="max = 10", queue=Queue(max_batch=1, launch_interval=3.0)))
+        world.submit("cpu", 1)
+        world.run(10)
+        for _ in range(8):
+            world.submit("cpu", 30)
+        world.run(4)
+        order(world)
+        world.run(30)
+
+    return story
+
+
+def launch_after_a_stop(patch):
+    patch.setattr(queued, "_barred", lambda *arguments: None)
+
+
+def launch_past_a_lowered_limit(patch):
+    patch.setattr(supply.Room, "exceeded", lambda self, pool: None)
+
+
+def empty_listing(world):
+    long_job(world)
+    world.provider.weather.listing_frozen = ()
+    world.submit("cpu", 100)
+    world.run(80)
+
+
+def doubt_no_listing(patch):
+    patch.setattr(omissions, "note", lambda *arguments: False)
+
+
+def failed_hardware(world):
+    world.edit_config(small_spec(top="max = 10", cpu='keep_failed = 1\nkeep_failed_for = "20s"'))
+    silent_node(world)
+
+
+def let_no_hold_expire(patch):
+    patch.setattr(holds, "_expiry", lambda draft, pool: None)
+
+
 def record_no_move(patch):
     patch.setattr(Draft, "_note_move", lambda self, machine: None)
 
@@ -138,6 +199,16 @@ CASES = [
     ("Only its own", neighbour, trust_the_providers_filter),
     ("Caps hold", crowd, ignore_the_limits),
     ("No leak, no twin", lost_state, adopt_nothing),
+    ("Caps hold", backlog_then(lambda world: world.command(Verb.STOP)), launch_after_a_stop),
+    (
+        "Caps hold",
+        backlog_then(lambda world: world.edit_config(replace(world.daemon.spec, max=2))),
+        launch_past_a_lowered_limit,
+    ),
+    ("No leak, no twin", idle_machine, never_scale_down),
+    ("Failure is bounded and heals", image_that_joins_and_dies, count_no_early_death),
+    ("Failure is bounded and heals", failed_hardware, let_no_hold_expire),
+    ("Everything has a reason", empty_listing, doubt_no_listing),
     ("The operator wins", persons_drain, notice_no_drain),
     ("Failure is bounded and heals", bad_image, count_no_boot_failure),
     ("Failure is bounded and heals", bad_image, never_close_the_breaker),
@@ -146,8 +217,8 @@ CASES = [
 ]
 
 
-def told(story):
-    world = World(small_spec(top="max = 10"))
+def told(story, like="slurm"):
+    world = World(small_spec(top="max = 10"), like=like)
     story(world)
     return promises.broken(world.settle(limit=700))
 
@@ -164,9 +235,16 @@ def test_a_checker_fails_when_its_rule_is_broken(promise, story, sabotage, monke
     [(True, 32, False, True), (True, 32, True, False), (False, 32, False, False), (True, 60, False, False)],
 )
 def test_a_late_join_excuses_only_the_stated_race(late, ended, requeueable, excused):
-    machine = MachineFact("i-1", "cpu", "cpu-1", 0, joined=31, late=late, ended=ended, ended_by_us=True)
+    machine = MachineFact("i-1", "cpu", "cpu-1", 0 if late else 5, joined=31, ended=ended, ended_by_us=True)
     record = Record(small_spec(), [machine], interruptions=[Interruption("1", (machine,), ended, True, requeueable)])
     assert (not list(promises.jobs_are_safe(record))) is excused
+
+
+@pytest.mark.parametrize("like", ["pbs", "gridengine"])
+def test_jobs_are_safe_can_fail_on_the_schedulers_that_know_nothing_of_power(like, monkeypatch):
+    assert told(silent_node, like) == {}
+    give_no_grace(monkeypatch)
+    assert "Jobs are safe" in told(silent_node, like)
 
 
 def test_every_promise_has_such_a_case():

@@ -1,0 +1,76 @@
+"""A listing that succeeds and is wrong."""
+
+import math
+
+import pytest
+
+from nodeward.core.view import Verb
+from nodeward.sim.small import LISTING_LAG
+
+
+def alerts(world):
+    return {alert.reason.cause for alert in world.daemon.state.alerts.values()}
+
+
+@pytest.mark.parametrize("like", ["slurm", "pbs", "gridengine"])
+def test_an_empty_listing_raises_an_alert_and_defeats_neither_the_guard_nor_the_cap(story, like):
+    world = story(like=like, cpu="max = 6")
+    world.busy(6, runtime=300)
+    world.provider.weather.listing_frozen = ()
+    world.wait(lambda: alerts(world) == {"listing-doubted"}, limit=LISTING_LAG + 4)
+    for machine in world.alive():
+        world.cut_off(world.computer(machine.node))
+    world.run(200)
+    assert alerts(world) == {"listing-doubted", "mass-failure"}
+    assert (len(world.launched()), len(world.alive())) == (6, 6)
+
+
+def test_the_alert_ends_when_the_listing_is_right_again(story):
+    world = story()
+    stale = world.provider.truth(world.now)
+    world.busy(2)
+    world.provider.weather.listing_frozen = stale
+    world.wait(lambda: alerts(world))
+    world.provider.weather.listing_frozen = None
+    world.wait(lambda: not alerts(world), limit=3)
+
+
+def test_a_machine_that_is_unlisted_and_silent_gets_its_grace_and_is_ended_before_it_is_replaced(story):
+    world = story()
+    world.busy(1, runtime=200)
+    world.provider.weather.listing_frozen = ()
+    world.cut_off(world.computer("cpu-1"))
+    world.wait(lambda: len(world.launched()) == 2)
+    first, second = world.launched()
+    assert first.ended_by_us and first.hurt + 30 <= first.ended <= second.started
+
+
+def test_an_ended_machine_goes_on_counting_while_the_listing_is_contradicted(story):
+    world = story()
+    world.submit("cpu", 300)
+    world.busy(1, runtime=30)
+    world.provider.weather.listing_frozen = ()
+    world.wait(lambda: world.events("ending"))
+    world.run(30)
+    assert world.phase("cpu-2") == "ending"
+
+
+def test_a_machine_that_was_listed_and_ended_is_gone_as_soon_as_it_leaves_the_listing(story):
+    world = story(boot=2)
+    world.provider.omits_ended = True
+    world.busy(1, runtime=1)
+    world.command(Verb.STOP)
+    world.wait(lambda: world.events("gone"))
+    assert world.now < world.launched()[0].started + LISTING_LAG
+
+
+def test_a_drained_nodes_machine_that_is_no_longer_listed_is_reported_and_goes_once_it_is_resumed(story):
+    world = story()
+    world.busy(1, runtime=2)
+    world.drain("cpu-1", "a look")
+    computer = world.computer("cpu-1")
+    world.crash(computer)
+    computer.listed_from = math.inf
+    world.wait(lambda: alerts(world) == {"missing"})
+    world.undrain("cpu-1")
+    world.wait(lambda: not world.daemon.state.machines and not alerts(world))
