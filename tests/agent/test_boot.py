@@ -14,7 +14,7 @@ import pytest
 from nodeward.agent import Failed, Node
 from nodeward.core.machine import Phase
 from nodeward.daemon.agents.keys import Keys
-from nodeward.daemon.agents.orders import orders
+from nodeward.daemon.agents.orders import AgentPool, orders
 from tests.agent.bench import MUNGE_KEY, PYTHON
 from tests.waiting import eventually
 
@@ -102,7 +102,10 @@ def test_a_clock_far_from_the_daemons_fails_the_check(bench, off, words):
     bench.configure()
     config = bench.site.config
     pool = bench.site.spec.pools["cpu"]
-    node = Node(bench.path, orders(config.agent, config.pools["cpu"].agent, pool, "cpu-1", "slurm"))
+    node = Node(
+        bench.path,
+        orders(config.agent, AgentPool("cpu", pool.shape, False, config.pools["cpu"].agent), "cpu-1", "slurm"),
+    )
     node.check(time.time() - time.monotonic() + off / 2)
     with pytest.raises(Failed, match=words):
         node.check(time.time() - time.monotonic() + off)

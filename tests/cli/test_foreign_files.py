@@ -68,7 +68,7 @@ def test_render_replaces_its_own_files_and_those_with_no_id_but_not_another_clus
     assert "for this cluster" in refusal(folder.run("render", "--write"), 1)
     assert contents(folder.path / "etc") == written
     for name, data in written.items():
-        (folder.path / "etc" / name).write_bytes(re.sub(rb"# Cluster id: .*\n", b"", data))
+        (folder.path / "etc" / name).write_bytes(re.sub(rb"# Cluster id: .*\n", b"", data) + b"# Older.\n")
     assert folder.run("render", "--write").returncode == 0
     assert all(b"anothercluster" in data for data in contents(folder.path / "etc").values())
 
@@ -79,6 +79,9 @@ def test_files_that_lack_only_the_id_are_not_out_of_date(folder):
     for path in (folder.path / "etc").iterdir():
         path.write_text(path.read_text().replace(f"# Cluster id: {CLUSTER_ID}\n", ""))
     assert "out of date" not in folder.run("check").stdout
+    released = (folder.path / "etc/slurm.conf").read_text()
+    assert folder.run("render", "--write").returncode == 0
+    assert (folder.path / "etc/slurm.conf").read_text() == released
     folder.write(pools=pool(nodes="cpu-[1-5]"))
     assert "out of date" in folder.run("check").stdout
 

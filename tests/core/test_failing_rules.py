@@ -28,14 +28,15 @@ def test_a_pass_that_fails_commits_nothing_raises_an_alert_and_leaves_the_comman
     world.record.crashes.clear()
 
 
-def test_an_outcome_that_a_rule_fails_on_is_kept_and_holds_up_no_command(story, monkeypatch):
+def test_an_outcome_that_a_rule_fails_on_is_kept_and_holds_up_nothing_else(story, monkeypatch):
     world = story()
     with monkeypatch.context() as patch:
         patch.setattr(outcomes, "_launched", bug)
         job = world.submit("cpu", 5)
         world.wait(lambda: "rules" in world.daemon.real.troubles)
-        world.command(Verb.PAUSE, "gpu")
-        assert world.daemon.state.pools["gpu"].switches.launches_paused
+        world.submit("gpu", 5)
+        world.wait(lambda: world.launched("gpu"), limit=5)
+        assert "rules" in world.daemon.real.troubles
     world.wait(lambda: job.outcome)
     assert len(world.launched()) == 1
     world.record.crashes.clear()

@@ -74,3 +74,23 @@ def test_a_drained_nodes_machine_that_is_no_longer_listed_is_reported_and_goes_o
     world.wait(lambda: alerts(world) == {"missing"})
     world.undrain("cpu-1")
     world.wait(lambda: not world.daemon.state.machines and not alerts(world))
+
+
+def test_one_machine_that_the_listing_omits_does_not_keep_the_others_from_ending(story):
+    world = story()
+    world.provider.omits_ended = True
+    world.busy(1, runtime=300)
+    world.computer("cpu-1").listed_from = world.now + 200
+    world.wait(lambda: alerts(world))
+    world.submit("cpu", 1)
+    world.wait(lambda: world.events("gone"), limit=25)
+
+
+def test_losses_that_the_provider_reports_after_a_lost_state_are_no_mass_failure(story):
+    world = story(like="pbs")
+    jobs = world.busy(6)
+    world.kill_daemon()
+    for machine in world.alive():
+        world.crash(world.computer(machine.node))
+    world.restart_daemon(lose_state=True)
+    world.wait(lambda: all(job.restarts for job in jobs), limit=60)

@@ -146,3 +146,46 @@ def test_a_machine_that_was_named_after_the_copy_is_not_ended_as_a_nameless_one(
     world.run(10)
     world.provider.weather.listing_fails = False
     assert outcomes(world, jobs) == {"completed"}
+
+
+def test_a_reboot_leaves_grid_engines_drains_and_holds_ours(story):
+    world = story(like="gridengine")
+    world.busy(2, runtime=30)
+    world.command(Verb.HOLD, nodes=("cpu-1",), words="a look")
+    world.command(Verb.STOP)
+    world.run(3)
+    world.kill_daemon()
+    world.daemon.reboot()
+    world.daemon.start()
+    world.run(5)
+    world.command(Verb.RELEASE, nodes=("cpu-1",))
+    world.wait(lambda: not world.alive(), limit=60)
+
+
+def test_a_plain_restart_while_the_listing_fails_stops_no_launch(story):
+    world = story()
+    world.provider.weather.listing_fails = True
+    world.restart_daemon()
+    assert outcomes(world, fragile_jobs(world)) == {"completed"}
+
+
+@every_scheduler
+def test_machines_that_an_old_state_and_an_empty_listing_both_lack_count_toward_the_limit(story, like):
+    world = story(like=like, cpu="max = 4")
+    copy = world.copy_state()
+    world.busy(4)
+    world.provider.weather.listing_frozen = ()
+    world.restore_state(copy)
+    for _ in range(4):
+        world.submit("cpu", 5)
+    world.run(80)
+    assert len(world.launched()) == 4
+
+
+def test_many_records_of_machines_that_went_long_ago_are_no_mass_failure(story):
+    world = story(like="pbs")
+    world.busy(6, runtime=20)
+    copy = world.copy_state()
+    world.wait(lambda: not world.provider.computers)
+    world.restore_state(copy)
+    world.wait(lambda: not world.daemon.state.machines, limit=30)

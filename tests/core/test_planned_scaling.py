@@ -218,7 +218,8 @@ def test_many_silent_hosts_that_are_not_ours_keep_their_jobs_and_raise_one_alert
     jobs = world.busy(6, runtime=300)
     world.kill_daemon()
     for name in listed(world):
-        world.crash(world.computer(name))
+        world.crash(computer := world.computer(name))
+        computer.listed_from = float("inf")
     world.run(60)
     world.restart_daemon(lose_state=True)
     world.run(200)

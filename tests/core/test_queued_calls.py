@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from nodeward.core.problem import Problem
 from nodeward.core.spec import Budget
 from nodeward.core.view import Verb
 from nodeward.sim.small import Queue
@@ -108,3 +109,38 @@ def test_a_lowered_limit_lets_a_booting_machine_go_before_one_that_runs_a_job(st
     world.reload(cpu="max = 2")
     world.run(20)
     assert [machine.node for machine in world.alive()] == ["cpu-1", "cpu-2"]
+
+
+def test_a_lowered_limit_keeps_the_launch_of_a_job_that_cannot_be_requeued(backlog):
+    world = backlog
+    fragile = world.scheduler.jobs[next(iter(world.scheduler.nodes["cpu-8"].jobs))]
+    fragile.requeueable = False
+    world.run(1)
+    edit(world, max=5)
+    world.wait(lambda: fragile.started <= world.now, limit=40)
+
+
+def test_a_spent_hourly_budget_withdraws_no_free_launch(story):
+    world = story(queue=STAGGERED)
+    edit(world)
+    world.busy(3)
+    first = world.daemon.spec
+    world.edit_config(replace(first, budget=Budget(hourly=1.0)))
+    jobs = [world.submit("gpu", 1) for _ in range(3)]
+    world.wait(lambda: all(job.outcome for job in jobs), limit=40)
+    assert not world.events(cause="withdrawn")
+    world.edit_config(first)
+
+
+def test_queued_launches_wait_while_the_state_cannot_be_saved(backlog, monkeypatch):
+    def full(*_):
+        raise Problem("the disk is full")
+
+    world = backlog
+    with monkeypatch.context() as patch:
+        patch.setattr(world.daemon.store, "commit", full)
+        edit(world, max=3)
+        world.run(40)
+        assert len(world.alive()) <= 3
+    world.run(20)
+    assert len(world.alive()) == 3

@@ -97,7 +97,7 @@ def test_many_jobs_that_lose_their_machines_give_one_alert():
     world = World(small_spec(size=20))
     jobs = [world.submit("cpu", 1000) for _ in range(20)]
     assert world.run_until(lambda: all(job.stage.name == "RUNNING" for job in jobs))
-    world.daemon.state = replace(world.daemon.state, jobs={job.id: JobState(lost=3) for job in jobs})
+    world.daemon.real.state = replace(world.daemon.state, jobs={job.id: JobState(lost=3) for job in jobs})
     world.run(10)
     (alert,) = [event.reason for event in world.daemon.events if event.kind == "alert"]
     assert alert.cause == "deadly-job" and alert.text.endswith("(and 19 more jobs)")

@@ -8,7 +8,7 @@ from nodeward.core.actions import Step
 from nodeward.core.draft import Draft
 from nodeward.core.instances import Labels
 from nodeward.core.reading import Reading
-from nodeward.core.rules import adopt, breaker, drains, holds, omissions, queued, repair, retire, supply, sweep
+from nodeward.core.rules import adopt, breaker, drains, holds, jobs, omissions, queued, repair, retire, supply, sweep
 from nodeward.core.view import Verb
 from nodeward.sim import promises
 from nodeward.sim.record import Interruption, MachineFact, Record
@@ -165,7 +165,7 @@ def launch_after_a_stop(patch):
 
 
 def launch_past_a_lowered_limit(patch):
-    patch.setattr(supply.Room, "exceeded", lambda self, pool: None)
+    patch.setattr(supply.Room, "exceeded", lambda self, offering: None)
 
 
 def empty_listing(world):
@@ -188,6 +188,17 @@ def let_no_hold_expire(patch):
     patch.setattr(holds, "_expiry", lambda draft, pool: None)
 
 
+def stop_in_mid_boot(world):
+    world.submit("cpu", 5, requeueable=False)
+    world.run_until(lambda: world.record.machines)
+    world.command(Verb.STOP)
+    world.run(30)
+
+
+def take_every_job_for_requeueable(patch):
+    patch.setattr(jobs, "would_die", lambda reading, name: False)
+
+
 def record_no_move(patch):
     patch.setattr(Draft, "_note_move", lambda self, machine: None)
 
@@ -195,6 +206,7 @@ def record_no_move(patch):
 CASES = [
     ("Jobs are safe", long_job, take_busy_nodes_for_idle),
     ("Jobs are safe", silent_node, give_no_grace),
+    ("Jobs are safe", stop_in_mid_boot, take_every_job_for_requeueable),
     ("Blind means still", network_split, repair_through_a_mass_failure),
     ("Only its own", neighbour, trust_the_providers_filter),
     ("Caps hold", crowd, ignore_the_limits),

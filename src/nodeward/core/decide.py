@@ -39,6 +39,7 @@ from nodeward.core.rules import (
     sight,
     stalls,
     standing,
+    supply,
     sweep,
     trial,
 )
@@ -124,6 +125,7 @@ def _with_sight(draft: Draft, view: View, reading: Reading) -> Insight:
     drains.apply(draft, reading)
     holds.recover(draft, reading)
     sweep.apply(draft, reading, view.listings)
+    supply.count_unrecorded(draft, reading)
     queued.withdraw_endings(draft, view.queued, reading)
     hosts.free_stranded_jobs(draft, reading)
     recount.notice(draft, reading)

@@ -45,7 +45,7 @@ class Draft:
         self.first_reading = False
         """This pass has the first reading since the daemon started."""
         self.first_listed: set[str] = set()
-        """Providers whose survey this pass completes."""
+        """Providers of which this pass has the first listing since the daemon started."""
         self.repeats: list[str] = []
         """The tokens of unanswered launches that may be sent again."""
         self.withdrawn_launches: list[str] = []

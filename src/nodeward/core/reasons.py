@@ -286,5 +286,6 @@ _SENTENCES = {
     Cause.SET_ASIDE: "{words}; the rest of the scheduler's answer is used",
     Cause.REFUSED: "the scheduler refuses changes: {words}",
     Cause.UNKNOWN_NAMES: "the scheduler does not show {count} of our nodes, such as {name}; run `nodeward check`",
-    Cause.FOREIGN_NODE: "{name} is up on a machine that is not ours, and is left alone",
+    Cause.FOREIGN_NODE: "{name} is up on a machine that is not ours, or that its provider does not list; it is left "
+    "alone, and counts toward the limits",
 }

@@ -128,7 +128,11 @@ class OfferingState:
 @dataclass(frozen=True, slots=True)
 class ProviderState:
     surveyed: bool = False
-    """Since the daemon started, a listing has shown every machine that another state may have left here."""
+    """Every machine that another state file may have left at this provider has been seen."""
+    asked: bool = True
+    """A listing has succeeded or failed since the daemon started."""
+    listed: bool = True
+    """A listing has succeeded since the daemon started."""
     unlisted: Trouble | None = None
     throttle: float = 0.0
     slow_until: Deadline = 0.0
@@ -162,6 +166,8 @@ class Want:
     """For a want of our own: when to tell the scheduler (again) to expect the node."""
     probe: bool = False
     """It may launch while the pool may not, and its node takes no new job until it has joined."""
+    fragile: bool = False
+    """A job that cannot be requeued waits for it."""
     gang: str = ""
     """Shared by the planner's wants that must all get a machine or none."""
 
@@ -208,6 +214,8 @@ class NodeState:
     """Its machine is gone, and the scheduler has yet to learn that."""
     silent_since: Moment | None = None
     """Since when it has been listed, with no answer and no machine that we know of."""
+    reported_gone: bool = False
+    """Meanwhile, the provider has listed a machine under its name as gone."""
     removed: bool = False
     """It has left our pools, and is ours only until it is closed and off."""
     hold: Hold | None = None

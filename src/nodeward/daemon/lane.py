@@ -31,7 +31,7 @@ class Lane:
         tell: Callable[[News], None],
         hear: Hear | None,
         show: Callable[[Listing | Unknown, bool], None],
-        between_passes: AbstractAsyncContextManager[object] | None = None,
+        between_passes: Callable[[], AbstractAsyncContextManager[object]] = contextlib.nullcontext,
         clock: Clock | None = None,
     ) -> None:
         """`show` gets each listing, timed by the monotonic clock, and whether it is worth a pass at once.
@@ -45,7 +45,7 @@ class Lane:
         self.queued_endings: dict[str, asyncio.Task[None]] = {}
         """Those that have not begun, by instance."""
         self._clock = clock or Clock()
-        self._between_passes = between_passes or contextlib.nullcontext()
+        self._between_passes = between_passes
         self._prepare = prepare
         self._tell = tell
         self._show = show
@@ -123,7 +123,7 @@ class Lane:
             self._next_launch = self._clock.monotonic() + self.provider.traits.launch_interval
         try:
             await self._turn()
-            async with self._between_passes:
+            async with self._between_passes():
                 del self.queued_launches[request.labels.token]
             return await self._guarded(partial(self.provider.launch, request))
         finally:
@@ -139,7 +139,7 @@ class Lane:
         task = asyncio.current_task()
         async with self._slots:
             await self._turn()
-            async with self._between_passes:
+            async with self._between_passes():
                 instances = tuple(key for key in call.instances if self.queued_endings.get(key) is task)
                 for key in instances:
                     del self.queued_endings[key]

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import traceback
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -93,8 +93,12 @@ class Daemon:
         self._start: tuple[News, ...] = (Restarted(store.new_epoch(), from_copy=copied),)
         """It is part of every pass until one is committed."""
         self._news: list[News] = []
-        self._unheard: list[News] = []
-        """News that a pass failed to commit. It is tried again with the next, and calls for none by itself."""
+        self._unsaved: list[News] = []
+        """News that could not be saved. It is tried again with the next pass, and calls for none by itself."""
+        self._set_aside: list[News] = []
+        """News that a rule fails on. It is tried again apart from the rest."""
+        self._sound = asyncio.Event()
+        """Cleared by a pass that fails, until one with a reading succeeds."""
         self._awaited: list[tuple[News, asyncio.Future[None]]] = []
         self._listings: dict[str, Listing | Unknown] = {}
         self._lanes: dict[str, Lane] = {}
@@ -175,39 +179,52 @@ class Daemon:
 
     async def _pass(self, look: Look | None) -> Decision | None:
         """Make one pass with all the news. If a rule fails, commit whatever of the news can be, piece by piece."""
-        news, self._news = [*self._unheard, *self._news], []
-        awaited, self._awaited, self._unheard = self._awaited, [], []
+        news, self._news = [*self._unsaved, *self._news], []
+        awaited, self._awaited, self._unsaved = self._awaited, [], []
         try:
             decision = await self._commit(look, [*news, *(item for item, _ in awaited)])
         except _RuleFailed as error:
+            self._sound.clear()
             self.set_trouble("rules", error)
-            await self._commit_singly(news, awaited)
+            # So that an operator can still stop the fleet, and one outcome that a rule fails on holds up no other.
+            self._set_aside += [item for item in news if await self._commit_alone(item)]
+            for item, done in awaited:
+                _answer([(item, done)], await self._commit_alone(item))
             return None
         except Problem as error:
             # Nothing that was not committed is done. The outcomes wait for the next pass.
-            self._unheard = news
+            self._sound.clear()
+            self._unsaved = news
             self.set_trouble("state", error)
             _answer(awaited, error)
             return None
-        if look and isinstance(look.seen, Reading):
-            self.set_trouble("rules", None)
         _answer(awaited, None)
+        if look:
+            self._sound.set()
+            # One at a time, so that many of them do not slow the loop.
+            retried, self._set_aside = self._set_aside[:1], self._set_aside[1:]
+            self._set_aside += [item for item in retried if await self._commit_alone(item)]
+            if isinstance(look.seen, Reading) and not self._set_aside:
+                self.set_trouble("rules", None)
         return decision
 
-    async def _commit_singly(self, news: list[News], awaited: list[tuple[News, asyncio.Future[None]]]) -> None:
-        """So that an operator can still stop the fleet, and one outcome that a rule fails on holds up no other."""
-        for item in news:
-            try:
-                await self._commit(None, [item])
-            except Problem:
-                self._unheard.append(item)
-        for item, done in awaited:
-            try:
-                await self._commit(None, [item])
-            except Problem as error:
-                _answer([(item, done)], error)
-            else:
-                _answer([(item, done)], None)
+    async def _commit_alone(self, item: News) -> Problem | None:
+        """Make a pass with this news and no other. Return why it could not be committed, if so."""
+        try:
+            await self._commit(None, [item])
+        except Problem as error:
+            return error
+        return None
+
+    @contextlib.asynccontextmanager
+    async def _between_passes(self) -> AsyncIterator[None]:
+        """Let a queued call begin. While passes fail, nothing checks such calls again, so they wait."""
+        while True:
+            await self._sound.wait()
+            async with self._one_pass:
+                if self._sound.is_set():
+                    yield
+                    return
 
     async def _commit(self, look: Look | None, news: Sequence[News]) -> Decision:
         """Decide, save, and hand out the calls. The caller holds `_one_pass`."""
@@ -259,8 +276,8 @@ class Daemon:
             if "rules" not in self.troubles:
                 log.exception("a rule failed")
             raise _RuleFailed(
-                f"a pass failed on a bug in nodeward ({type(error).__name__} in {where}) and changed nothing. Until "
-                "one succeeds, nothing new is launched or ended. The daemon's log has the traceback; please report it"
+                f"a pass failed on a bug in nodeward ({type(error).__name__} in {where}) and changed nothing, so "
+                "machines may not be launched or ended. The daemon's log has the traceback; please report it"
             ) from None
         due = meter.due(decision)
         self.store.commit(decision, meter if due else None)
@@ -312,7 +329,9 @@ class Daemon:
             else:
                 # Even to receive a message changes a queue.
                 hear, show = None if self.dry_run else partial(self._hear, name), partial(self._show, name)
-                self._lanes[name] = Lane(provider, self._prepare, self._tell, hear, show, self._one_pass, self.clock)
+                self._lanes[name] = Lane(
+                    provider, self._prepare, self._tell, hear, show, self._between_passes, self.clock
+                )
 
     async def _hear(self, provider: str, messages: Sequence[Message]) -> list[str]:
         try:

@@ -45,6 +45,9 @@ def obstacle(files: Iterable[RenderedFile], cluster_id: str, site_conf: Path | N
 
 def write(files: Sequence[RenderedFile], cluster_id: str) -> None:
     for file in files:
+        # Slurm takes any change to its files for one that it must read again, even the line with the id.
+        if not file.program and is_current(file, cluster_id):
+            continue
         mode = 0o755 if file.program else 0o644
         try:
             if not file.path.parent.exists():

@@ -74,7 +74,7 @@ def _act_as_asked(world: "World") -> None:
     state, nodes = world.daemon.state, world.scheduler.nodes
     # An operator's hold that came back with a lost or old state, and failed hardware that is kept with no expiry.
     held = [name for name, record in state.nodes.items() if record.hold and record.hold.until is None]
-    if held := [name for name in held if name in world.held or _kept_for_good(world, name)]:
+    if held := [name for name in held if name in world.record.held or _kept_for_good(world, name)]:
         world.command(Verb.RELEASE, nodes=tuple(held))
     # With our state lost, a node of our closing may bear no reason. Grid Engine keeps none, and Slurm erases it as it
     # powers a node up.

@@ -147,6 +147,9 @@ class Mishaps:
 
     def kill_daemon(self) -> str:
         self._world.kill_daemon()
+        if self._random.random() < 0.3:
+            self._world.daemon.reboot()
+            return "with its host"
         return "with its state kept"
 
     def lose_state(self) -> str | None:

@@ -12,6 +12,8 @@ class Node:
     cpus: int
     power: Power = Power.OFF
     since: float = 0.0
+    asked_at: float = 0.0
+    """When it was last asked to power up."""
     down: bool = False
     drain: bool = False
     closer: Closer = Closer.NOBODY
@@ -42,6 +44,8 @@ class Node:
 
     def turn(self, power: Power, now: float) -> None:
         self.power, self.since = power, now
+        if power is Power.ASKED:
+            self.asked_at = now
         if not self.up:
             self.computer, self.responding = None, False
         if power is Power.OFF:

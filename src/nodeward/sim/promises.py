@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 
 from nodeward.core.calendar import month_start
 from nodeward.core.spec import Budget, Pool, Spec
-from nodeward.sim.record import Interruption, MachineFact, Record
+from nodeward.sim.record import FailedStart, Interruption, MachineFact, Record
 
 Breaches = Iterator[str]
 _NOTICE = 5.0
@@ -22,6 +22,9 @@ def jobs_are_safe(record: Record) -> Breaches:
     for cut in record.interruptions:
         if not any(_excuses(record, machine, cut) for machine in cut.machines):
             yield f"job {cut.job} was cut short at {cut.at:.0f}, and had lost none of {[m.id for m in cut.machines]}"
+    for start in record.failed_starts:
+        if not _may_fail(record, start):
+            yield f"job {start.job} was failed at {start.at:.0f} as it waited for {start.node}"
     for machine in record.machines:
         if machine.refused_for > _TO_ENROL and machine.joined == math.inf and not (machine.hidden or machine.doomed):
             yield f"the agent of {machine.id} was turned away, while a job that cannot be requeued waited for it"
@@ -117,7 +120,9 @@ def shrunk(record: Record) -> Iterator[Pool]:
     """Yield the pools that have fewer names in service than their limits allow."""
     drained = {drain.node for drain in record.drains if drain.end == math.inf}
     for pool in record.last_spec.pools.values():
-        usable = [name for name in pool.nodes if name not in record.closed or name in drained]
+        # A drained machine takes up a place, even if its name has since left the pool.
+        usable = {name for name in pool.nodes if name not in record.closed}
+        usable |= drained.intersection(record.spec.pools.get(pool.name, pool).nodes)
         if len(usable) < min(pool.max, _share(record, pool)):
             yield pool
 
@@ -159,6 +164,22 @@ def _excuses(record: Record, machine: MachineFact, cut: Interruption) -> bool:
     lost = machine.hurt + grace <= cut.at <= machine.healed + _NOTICE
     forced = any(window.covers(machine.node, cut.at) for window in record.forced)
     return lost or forced or _joined_too_late(record, machine, cut)
+
+
+def _may_fail(record: Record, start: FailedStart) -> bool:
+    """Whether the job's patience had run out, an operator forced it, or its node was lost or could never be had.
+
+    A node cannot be had if its name has left the config, or if its machine failed and the name may not get another:
+    on fixed hardware, or under a hold.
+    """
+    pool = record.spec.pool_of[start.node]
+    tried = [m for m in record.machines if m.node == start.node and m.started <= start.at and m.ended >= start.since]
+    bound = pool.fixed or start.node in record.held
+    if any(m.hurt <= start.at or (bound and (m.doomed or m.joined > m.started + pool.boot_timeout)) for m in tried):
+        return True
+    removed = any(start.node not in spec.pool_of for spec in record.specs_between(start.since, start.at))
+    forced = any(window.covers(start.node, start.at) for window in record.forced)
+    return removed or forced or start.at >= start.since + pool.patience
 
 
 def _joined_too_late(record: Record, machine: MachineFact, cut: Interruption) -> bool:

@@ -105,6 +105,17 @@ class Interruption:
     requeueable: bool = True
 
 
+@dataclass(frozen=True)
+class FailedStart:
+    """A job that cannot be requeued was waiting for its nodes to boot when nodeward closed one of them."""
+
+    job: str
+    node: str
+    since: float
+    """When the node was first asked for, by this job or by one that shares it."""
+    at: float
+
+
 @dataclass
 class DrainFact:
     node: str
@@ -126,6 +137,7 @@ class Record:
     """When the state file was deleted, or replaced by an old one."""
     machines: list[MachineFact] = field(default_factory=list)
     interruptions: list[Interruption] = field(default_factory=list)
+    failed_starts: list[FailedStart] = field(default_factory=list)
     forced: list[Window] = field(default_factory=list)
     """When an operator had asked for jobs to be cut short."""
     blind: list[Window] = field(default_factory=list)
@@ -145,6 +157,8 @@ class Record:
     drains: list[DrainFact] = field(default_factory=list)
     holds: list[Window] = field(default_factory=list)
     """When an operator had these nodes held."""
+    held: set[str] = field(default_factory=set)
+    """Every node that an operator has asked to hold, whether or not it had a machine to keep."""
     touched: set[str] = field(default_factory=set)
     """Nodes that were changed in the scheduler."""
     fresh_starts: list[float] = field(default_factory=list)

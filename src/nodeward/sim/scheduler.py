@@ -8,7 +8,7 @@ from nodeward.core.actions import NodeOrder, Orders, Step
 from nodeward.core.reading import Closer, Fault, Focus, JobView, Mark, Power, Reading, Reservation, Stage
 from nodeward.sim.nodes import Node
 from nodeward.sim.provider import Computer
-from nodeward.sim.record import Interruption, MachineFact, Record
+from nodeward.sim.record import FailedStart, Interruption, MachineFact, Record
 
 REQUEUE_DELAY = 121.0
 PING = 5.0
@@ -94,7 +94,11 @@ class SimScheduler:
                 self.record.touched.add(name)
                 if order.step is Step.POWER_OFF and self.nodes[name].up:
                     self.record.given_up.append((name, now))
+                fragile = [self.jobs[job] for job in self.nodes[name].jobs if not self.jobs[job].requeueable]
+                starting = [job for job in fragile if job.stage is Stage.STARTING]
                 self.update(self.nodes[name], order, now)
+                since = self.nodes[name].asked_at
+                self.record.failed_starts += [FailedStart(job.id, name, since, now) for job in starting if job.outcome]
         self.warned += orders.warnings
         for name, address in orders.addresses.items():
             self.record.touched.add(name)

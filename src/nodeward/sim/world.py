@@ -56,8 +56,6 @@ class World:
         )
         self.daemon = SimDaemon(self.record, self.scheduler, self.provider, lambda: self.now, setup)
         self.observer = Observer(self.record, self.scheduler, self.provider)
-        self.held: set[str] = set()
-        """Every node that an operator has asked to hold."""
         self._frozen_at = math.inf
 
     def _new_provider(self, boot: float, names_at_launch: bool) -> SimProvider:
@@ -102,7 +100,7 @@ class World:
         elif verb is Verb.START and pool is None:
             record.forced = [replace(window, end=min(window.end, self.now + _IN_FLIGHT)) for window in record.forced]
         elif verb is Verb.HOLD:
-            self.held |= names
+            record.held |= names
             self.observer.excused |= names
             # A hold does not reach a machine that is already ending, nor stop a job that is starting.
             steady = [name for name in sorted(names) if "duration" not in details and self._steady(name)]
@@ -230,6 +228,11 @@ class World:
         self.kill_daemon()
         self._replace_state(disk)
         self.observer.missed_resumes.update(drain.node for drain in self.record.drains)
+        if self.like == "gridengine" and how != "copy":
+            # Grid Engine keeps no reason, so a person's closing passes for the one that the old state remembers.
+            closed = {name for (table, name), record in disk.items() if table == "nodes" and record.closed}
+            for name in sorted(closed & {drain.node for drain in self.record.drains if drain.end == math.inf}):
+                self.undrain(name)
         if how == "snapshot":
             self.daemon.reboot()
         elif how == "rollback":
@@ -263,8 +266,8 @@ class World:
         # The operator takes back the operator's own orders, and does nothing else to help.
         self.command(Verb.START)
         self.command(Verb.RESUME)
-        if self.held:
-            self.command(Verb.RELEASE, nodes=tuple(sorted(self.held)))
+        if self.record.held:
+            self.command(Verb.RELEASE, nodes=tuple(sorted(self.record.held)))
         aftermath.settle(self, limit)
         return self.record
 

@@ -17,7 +17,7 @@ def orphans(
     # Intent is saved before each launch, so a state that is current knows every token at its first listing.
     unknown = any(instance.labels.token for instance in instances)
     if unknown and provider in draft.first_listed and draft.fleet.inherited is False:
-        restart.distrust(draft, "the provider has machines that it does not know", draft.fleet.started_at)
+        restart.discard_intent(draft, "the provider has machines that it does not know", draft.fleet.started_at)
     for instance in instances:
         if instance.state is InstanceState.ALIVE:
             for name in [instance.node] if instance.node else reading.names_at(instance.address):
@@ -30,7 +30,7 @@ def _supersede(draft: Draft, name: str, successor: Instance, provider: str, list
     reason = Cause.SUPERSEDED.because(instance=successor.id)
     for machine in draft.machines_on(name):
         own = listed.get(machine.instance or "") if machine.provider == provider else None
-        unseen = machine.provider != provider and not draft.providers[machine.provider].surveyed
+        unseen = machine.provider != provider and not draft.providers[machine.provider].listed
         if unseen or not restart.unconfirmed(draft, machine) or (own and own.state is InstanceState.UNKNOWN):
             continue
         if own is None or own.state is InstanceState.GONE:

@@ -4,7 +4,7 @@ from nodeward.core.draft import Draft
 from nodeward.core.machine import Machine, Phase
 from nodeward.core.reading import Closer, Fault, NodeView, Power, Reading
 from nodeward.core.reasons import Cause, Reason, span
-from nodeward.core.rules import breaker, errands, jobs, offerings, outage, recount
+from nodeward.core.rules import breaker, errands, jobs, offerings, outage, recount, restart
 from nodeward.core.spec import Errand
 
 _RECONNECT = 120.0
@@ -44,7 +44,8 @@ def apply(draft: Draft, reading: Reading) -> None:
             overdue.append((machine, Cause.NEVER_JOINED.because(timeout=span(limit))))
     outvoted = breaker.outvoted(draft, [machine for machine, _ in overdue]) if overdue else ()
     for machine, reason in overdue:
-        _fail(draft, reading, machine, reason, counts=machine.pool not in outvoted)
+        counts = machine.pool not in outvoted and not restart.long_gone(draft, machine)
+        _fail(draft, reading, machine, reason, counts=counts)
 
 
 def _give_address(draft: Draft, machine: Machine, node: NodeView) -> None:

@@ -56,7 +56,8 @@ def _want(draft: Draft, reading: Reading, name: str, node: NodeView) -> Want | N
     starting = tuple(job.id for job in reading.jobs_on(name, Stage.STARTING))
     if starting:
         old = record.want or Want(Cause.BY_HAND.because(), draft.now)
-        return replace(old, reason=Cause.JOB.because(job=starting[0]), jobs=starting, ask_at=None)
+        reason, fragile = Cause.JOB.because(job=starting[0]), jobs.would_die(reading, name)
+        return replace(old, reason=reason, jobs=starting, ask_at=None, fragile=fragile)
     return _without_job(draft, name, node)
 
 
@@ -70,4 +71,4 @@ def _without_job(draft: Draft, name: str, node: NodeView) -> Want | None:
     if record.want.reason.cause is Cause.JOB and not coming and not node.busy:
         # The job was cancelled or requeued. The scheduler would go on waiting for the node.
         return None
-    return replace(record.want, jobs=(), ask_at=None)
+    return replace(record.want, jobs=(), ask_at=None, fragile=False)

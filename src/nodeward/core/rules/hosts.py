@@ -11,7 +11,7 @@ from nodeward.core.draft import Draft
 from nodeward.core.machine import COMING, Machine, Phase
 from nodeward.core.reading import RESTING, Closer, Host, Mark, NodeView, Power, Reading, Service, Stage
 from nodeward.core.reasons import Cause, span
-from nodeward.core.rules import planning, supply
+from nodeward.core.rules import planning, restart, supply
 
 _CYCLE_EVERY = 60.0
 """PBS runs a cycle by itself only every ten minutes. Each one that we ask of Grid Engine grows a log."""
@@ -40,7 +40,9 @@ def interpret(draft: Draft, reading: Reading) -> Reading:
 
 def _vanished(draft: Draft, name: str) -> bool:
     """We did not remove it, so the reading may be hiding it and its jobs. It gets the grace of a silent host."""
-    joined = (machine for machine in draft.machines_on(name) if machine.joined_at)
+    # An old record that neither the provider nor the scheduler knows is of a machine that went long ago.
+    current = (m for m in draft.machines_on(name) if not restart.long_gone(draft, m))
+    joined = (machine for machine in current if machine.joined_at)
     return any(not (machine.unlisting or machine.evict or _given_up(machine)) for machine in joined)
 
 
@@ -109,16 +111,19 @@ def _give_up_silent(draft: Draft, reading: Reading) -> None:
             silent.setdefault(pool.name, []).append(name)
             draft.set_node(name, silent_since=record.silent_since or reading.at)
         else:
-            draft.set_node(name, silent_since=None)
+            draft.set_node(name, silent_since=None, reported_gone=False)
     grace = draft.policy.silent_grace
     for pool_name, names in silent.items():
         listed = sum(name in (reading.hosts or ()) for name in draft.spec.pools[pool_name].nodes)
-        # Nobody has confirmed these losses, so many at once point to the network. Their alert stays.
-        many = sum(map(reading.busy, names)) > draft.policy.many_of(listed)
+        # Many losses at once that nobody has confirmed point to the network. Their alert stays.
+        doubtful = {name for name in names if reading.busy(name) and not draft.node(name).reported_gone}
+        many = len(doubtful) > draft.policy.many_of(listed)
         for name in names if not draft.switches(pool_name).endings_paused else ():
             since = max(draft.node(name).silent_since or draft.now, draft.fleet.watching_since)
-            if draft.due(since + grace) and not (many and reading.busy(name)):
-                draft.set_node(name, dead=Cause.SILENT.because(grace=span(grace)), silent_since=None)
+            if draft.due(since + grace) and not (many and name in doubtful):
+                draft.set_node(
+                    name, dead=Cause.SILENT.because(grace=span(grace)), silent_since=None, reported_gone=False
+                )
 
 
 def fit_orders(draft: Draft, reading: Reading) -> None:

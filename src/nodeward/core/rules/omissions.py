@@ -28,9 +28,13 @@ def note(draft: Draft, reading: Reading, absent: list[Machine], listing: Listing
     return contradicted
 
 
-def has_ended(draft: Draft, machine: Machine, listing: Listing) -> bool:
-    """Whether a machine that a credible listing leaves out is gone."""
-    return machine.phase is Phase.ENDING and machine.end_accepted and _due(draft, machine, listing)
+def has_ended(draft: Draft, machine: Machine, listing: Listing, *, doubted: bool) -> bool:
+    """Whether a machine that the listing leaves out is gone.
+
+    A listing that is in doubt is still believed about a machine that it showed for as long as that was running.
+    """
+    credible = not doubted or (machine.listed and machine.missing_since is None)
+    return credible and machine.phase is Phase.ENDING and machine.end_accepted and _due(draft, machine, listing)
 
 
 def alerts(draft: Draft) -> Iterator[tuple[str, Reason]]:

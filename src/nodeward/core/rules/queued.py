@@ -21,14 +21,16 @@ def withdraw_launches(draft: Draft, queued: Queued) -> None:
     if not queued.launches:
         return
     room = supply.Room(draft)
-    for token in reversed(queued.launches):
+    # A job that cannot be requeued fails if its node never gets a machine, so its launch is the last to go.
+    newest_first = reversed(queued.launches)
+    for token in sorted(newest_first, key=lambda token: _for_fragile_job(draft, token)):
         launch = draft.launches.get(token)
         if launch is None or launch.unsure_since is not None:
             draft.withdrawn_launches.append(token)
             continue
         machines = outcomes.awaited(draft, launch)
         # A repair's computer is already on, so to call it off would save nothing.
-        reason = _barred(draft, launch, machines) or (None if launch.restart else room.exceeded(launch.offering.pool))
+        reason = _barred(draft, launch, machines) or (None if launch.restart else room.exceeded(launch.offering))
         if reason:
             room.give_back(machines)
             _withdraw(draft, launch, machines, reason)
@@ -39,7 +41,7 @@ def repeat_launches(draft: Draft) -> None:
     room = supply.Room(draft) if draft.repeats else None
     for launch in filter(None, map(draft.launches.get, draft.repeats)):
         machines, pool = outcomes.awaited(draft, launch), launch.offering.pool
-        if _barred(draft, launch, machines) or (room and room.exceeded(pool)):
+        if _barred(draft, launch, machines) or (room and room.exceeded(launch.offering)):
             continue
         # An old state's launch may be for a name that has had another machine since.
         alone = all(len(draft.machines_on(name)) == 1 for name in launch.nodes)
@@ -56,6 +58,11 @@ def withdraw_endings(draft: Draft, queued: Queued, reading: Reading | None) -> N
             draft.withdrawn_endings.append((provider, instance))
             if machine:
                 draft.amend(machine, end_sent=machine.end_sent and machine.end_accepted, resend_at=0.0)
+
+
+def _for_fragile_job(draft: Draft, token: str) -> bool:
+    launch = draft.launches.get(token)
+    return launch is not None and any((want := draft.node(name).want) and want.fragile for name in launch.nodes)
 
 
 def _barred(draft: Draft, launch: Launch, machines: list[Machine]) -> Reason | None:

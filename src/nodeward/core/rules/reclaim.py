@@ -23,7 +23,8 @@ def hear(draft: Draft, news: Iterable[News]) -> None:
         for message in heard.messages:
             for instance, notice in message.notices.items():
                 if instance in known:
-                    warn(draft, known[instance], notice)
+                    # The provider's word shows that the instance still exists, as a listing would.
+                    warn(draft, draft.amend(known[instance], listed=True), notice)
             if words := message.invalid or _given_up(message, known):
                 draft.note(Kind.MESSAGE_SET_ASIDE, Cause.MESSAGE.because(provider=heard.provider, words=words))
 

@@ -49,7 +49,7 @@ def _blocked(
         if probing and standing.probe_possible(draft, pool) and not supply.switched_off(draft, pool):
             continue
         if want.probe and want.jobs:
-            draft.set_node(name, want=Want(want.reason, want.since, want.jobs))
+            draft.set_node(name, want=Want(want.reason, want.since, want.jobs, fragile=want.fragile))
         if reason := blockers[pool.name]:
             return reason
     return None

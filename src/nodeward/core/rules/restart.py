@@ -26,10 +26,10 @@ def apply(draft: Draft, news: Iterable[News], boot: Boot | None, step: float) ->
     for start in (item for item in news if isinstance(item, Restarted)):
         _forget_evictions(draft, start)
         if start.from_copy:
-            distrust(draft, "it is a copy", draft.now)
+            discard_intent(draft, "it is a copy", draft.now)
         elif boot and rebooted:
             # A host that is put back from a disk image looks just like one that has only rebooted.
-            distrust(draft, "the host has rebooted", boot.at)
+            _distrust(draft, "the host has rebooted", boot.at)
 
 
 def unconfirmed(draft: Draft, machine: Machine) -> bool:
@@ -37,16 +37,32 @@ def unconfirmed(draft: Draft, machine: Machine) -> bool:
     return not (machine.listed or _of_this_life(draft, machine))
 
 
+def long_gone(draft: Draft, machine: Machine) -> bool:
+    """Whether the record looks like an old one of a machine that has gone: no listing since the start has had it."""
+    return machine.missing_since is not None and unconfirmed(draft, machine)
+
+
 def may_be_named(draft: Draft, machine: Machine) -> bool:
     """Whether a later state may have given the machine a name, and so a job, that this record knows nothing of."""
-    return not (machine.named or _of_this_life(draft, machine) or draft.providers[machine.provider].surveyed)
+    provider = draft.providers[machine.provider]
+    return not (machine.named or _of_this_life(draft, machine) or (provider.listed and provider.surveyed))
 
 
 def _of_this_life(draft: Draft, machine: Machine) -> bool:
     return machine.id.startswith(f"{draft.fleet.epoch}-")
 
 
-def distrust(draft: Draft, why: str, since: float) -> None:
+def discard_intent(draft: Draft, why: str, since: float) -> None:
+    """Distrust a state that is known to be old, and forget what it was doing to each node."""
+    _distrust(draft, why, since)
+    # The scheduler's own reasons say again which nodes we closed. A node with none may be a person's by now.
+    for name, record in list(draft.nodes.items()):
+        draft.set_node(name, want=None, closed=record.closed if record.hold else None, restart=None)
+    for machine in draft.in_phase(Phase.DRAINING):
+        draft.amend(machine, restart=None)
+
+
+def _distrust(draft: Draft, why: str, since: float) -> None:
     """Treat the state as one that a later daemon may have outrun until `since`, by launching or taking orders."""
     draft.note(Kind.STATE_DOUBTED, Cause.OLD_STATE.because(why=why))
     fleet = draft.fleet
@@ -57,11 +73,6 @@ def distrust(draft: Draft, why: str, since: float) -> None:
         draft.set_pool(name, switches=replace(pool.switches, forced=False))
     for name in draft.providers:
         draft.set_provider(name, surveyed=False)
-    # The scheduler's own reasons say again which nodes we closed. A node with none may be a person's by now.
-    for name in list(draft.nodes):
-        draft.set_node(name, want=None, closed=None, restart=None)
-    for machine in draft.in_phase(Phase.DRAINING):
-        draft.amend(machine, restart=None)
 
 
 def _forget_evictions(draft: Draft, start: Restarted) -> None:
@@ -72,9 +83,10 @@ def _forget_evictions(draft: Draft, start: Restarted) -> None:
     # With a new epoch, an old copy's serial repeats no id or launch token.
     draft.fleet = replace(fleet, epoch=start.epoch or fleet.epoch)
     for name in draft.providers:
-        draft.set_provider(name, surveyed=False)
-    for name in list(draft.nodes):
-        draft.set_node(name, dead=None)
+        draft.set_provider(name, asked=False, listed=False)
+    for name, record in list(draft.nodes.items()):
+        # A want's age decides when its job is given up, and the job that waits now may be a later one.
+        draft.set_node(name, dead=None, want=record.want and replace(record.want, since=draft.now))
     for machine in list(draft.machines.values()):
         # A held machine's jobs are moved only while it is silent, which each reading tells afresh.
         draft.amend(machine, listed=False, end_sent=False, evict=machine.evict and machine.phase is Phase.HELD)

@@ -46,8 +46,7 @@ def _force(draft: Draft) -> None:
     for machine in draft.in_phase(Phase.BOOTING, Phase.READY, Phase.DRAINING, Phase.HELD):
         record = draft.node(machine.node or "")
         if draft.switches(machine.pool).forced and not (record.drain or record.hold):
-            provider = draft.providers[machine.provider]
-            if not (machine.listed or provider.surveyed or provider.unlisted):
+            if not draft.providers[machine.provider].asked:
                 continue  # The first listing after a start may yet show that the order is from an old state file.
             if machine.phase is Phase.DRAINING:
                 draft.amend(machine, reason=Cause.FORCED.because(), evict=True, restart=None)

@@ -53,14 +53,14 @@ def _see_provider(draft: Draft, provider: str, listing: Listing | Unknown) -> No
     record = draft.providers[provider]
     if isinstance(listing, Unknown):
         reason = Cause.UNLISTED.because(words=listing.words, provider=provider)
-        draft.set_provider(provider, unlisted=_trouble(draft, record.unlisted, reason))
+        draft.set_provider(provider, unlisted=_trouble(draft, record.unlisted, reason), asked=True)
         return
     # What a lost state file launched last may take the whole lag to show. Launching sooner would double it.
     lag = draft.spec.traits[provider].listing_lag if draft.fleet.inherited else 0.0
     surveyed = record.surveyed or listing.at >= draft.fleet.created_at + lag
-    if surveyed and not record.surveyed:
+    if not record.listed:
         draft.first_listed.add(provider)
-    draft.set_provider(provider, unlisted=None, surveyed=surveyed)
+    draft.set_provider(provider, unlisted=None, surveyed=surveyed, asked=True, listed=True)
 
 
 def _follow_roster(draft: Draft) -> None:

@@ -6,9 +6,18 @@ from collections.abc import Iterable
 
 from nodeward.core.draft import Draft
 from nodeward.core.machine import Machine
+from nodeward.core.reading import Power, Reading
 from nodeward.core.reasons import Cause, Reason, span
 from nodeward.core.rules import arrivals, budgets, offerings
-from nodeward.core.spec import Pool
+from nodeward.core.spec import Offering, Pool
+
+
+def count_unrecorded(draft: Draft, reading: Reading) -> None:
+    """Count toward the limits our nodes that are in use with no machine. A false listing may hide ours behind them."""
+    for name, node in reading.active.items():
+        in_use = node.power is Power.UP and not draft.machines_on(name) and (node.responding or reading.busy(name))
+        if in_use and (pool := draft.spec.pool_of.get(name)) and not draft.node(name).dead:
+            draft.billed[pool.name] += 1
 
 
 def switched_off(draft: Draft, pool: Pool) -> Reason | None:
@@ -36,7 +45,8 @@ def broken(draft: Draft, pool: Pool) -> Reason | None:
 
 def surveyed(draft: Draft, pool: Pool) -> bool:
     """Until this holds, any of the pool's nodes may have a machine that we have not seen."""
-    return all(draft.providers[offering.provider].surveyed for offering in pool.offerings)
+    records = (draft.providers[offering.provider] for offering in pool.offerings)
+    return all(record.surveyed and record.asked for record in records)
 
 
 def surveying(draft: Draft, pool: Pool) -> Reason | None:
@@ -88,13 +98,14 @@ class Room:
             for name in (machine.pool, budgets.CLUSTER):
                 self._rates[name] -= machine.price or 0.0
 
-    def exceeded(self, pool: str) -> Reason | None:
+    def exceeded(self, offering: Offering) -> Reason | None:
         """Return a limit or hourly budget that the pool's machines, or the cluster's, are already past."""
+        pool = offering.pool
         if self._used[pool] > self._limits[pool]:
             return Cause.POOL_LIMIT.because(max=self._limits[pool])
         if self.left_in_cluster() < 0:
             return Cause.CLUSTER_LIMIT.because(max=self._spec.max)
-        for name in (pool, budgets.CLUSTER):
+        for name in (pool, budgets.CLUSTER) if offering.price else ():
             if name in self._budgets and budgets.affordable(self._budgets[name], self._rates[name], 1.0) < 0:
                 return budgets.hourly_limit(self._draft, name, self._budgets[name])
         return None

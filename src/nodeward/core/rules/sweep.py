@@ -58,6 +58,9 @@ def _sweep(draft: Draft, reading: Reading, provider: str, listing: Listing) -> N
             draft.move(machine, Phase.GONE, Cause.RENAMED.because(name=listed[machine.instance].node))
         else:
             _compare(draft, reading, machine, orphans.pop(machine.instance, None), listing, doubted=doubted)
+    for name in (found.node for found in orphans.values() if found.node and found.state is InstanceState.GONE):
+        if draft.node(name).silent_since:
+            draft.set_node(name, reported_gone=True)
     launching = {launch.offering.key for launch in draft.launches.values()}
     adopted = [found for found in orphans.values() if _orphaned(draft, reading, found, launching, fixed=fixed)]
     adopt.orphans(draft, reading, provider, adopted, listed)
@@ -130,7 +133,7 @@ def _compare(
     if early and restart.unconfirmed(draft, machine) and reading.nodes.get(machine.node or "", RESTING).up:
         return  # If the record is an old one, the node is up on a later machine that the listing has yet to show.
     if instance is None:
-        if not doubted and omissions.has_ended(draft, machine, listing):
+        if omissions.has_ended(draft, machine, listing, doubted=doubted):
             _lose(draft, reading, machine, "the provider no longer lists it", None, gone=True)
     # Fixed hardware keeps its id, so a listing from before its launch tells of the machine before this one.
     elif instance.state is not InstanceState.UNKNOWN and not (

@@ -87,8 +87,11 @@ class Slurm(Scheduler):
         at = time.time()
         # Nodes first: then a node that shows a job has that job in the list, unless it has since left.
         shown, rows = self._show_nodes(), self._commands.queue(jobs.FIELDS)
-        self._labels = jobs.labels(rows)
+        # A job may have ended between the two commands, so the labels of the last reading count too.
+        labels = jobs.labels(rows)
+        self._labels = {name: {*labels.get(name, ()), *self._labels.get(name, ())} for name in {*labels, *self._labels}}
         listed = self._nodes(shown, focus.extra)
+        self._labels = labels
         queue = jobs.parse(rows, self._pools_in(listed), at)
         reserved, unread = reservations.parse(self._commands.run("scontrol", "-o", "show", "reservations"))
         # One that was unreadable only looked drained, so it has no drain to put back.
