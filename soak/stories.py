@@ -35,7 +35,7 @@ class Batch:
 def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="scripts/soak stories", description=__doc__)
     parser.add_argument("--count", type=int, default=25_000)
-    parser.add_argument("--minutes", type=float, help="play for this long, however many stories that is")
+    parser.add_argument("--minutes", type=float, help="play until each worker has used this much CPU time")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--tell", type=int, metavar="SEED", help="print one story, with its faults and events")
@@ -51,7 +51,7 @@ def main(argv: Sequence[str]) -> int:
                 print(failure, flush=True)
             if len(batches) % 20 == 0:
                 print(f"{len(batches) * _BATCH:,} stories in {time.monotonic() - began:.0f} s", file=sys.stderr)
-            if options.minutes and time.monotonic() - began >= 60 * options.minutes:
+            if options.minutes and sum(b.cpu.total() for b in batches) >= 60 * options.minutes * options.workers:
                 break
     return _report(batches)
 
