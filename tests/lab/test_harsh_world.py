@@ -186,7 +186,13 @@ def test_names_that_leave_a_pool_are_closed_and_jobs_complete_on_the_others(lab)
     done = cluster.wait_completed(*[cluster.submit() for _ in range(4)], limit=60)
     assert {job["nodes"] for job in done} <= {"cpu-1", "cpu-2"}
 
+    cluster.nodeward("render", "--write")
+    (problem,) = [found for found in json.loads(cluster.nodeward("check", "--json"))["findings"] if found["problem"]]
+    assert problem["summary"].startswith("slurmctld still has cpu-[3-4]") and "shows no job" in problem["fix"]
+    assert problem["needs"] == ("restart" if " 22.05" in cluster.run("scontrol", "--version") else "reconfigure")
+
     cluster.reload("cpu-[1-2]", "cpu-[1-4]")
+    cluster.nodeward("render", "--write")
 
 
 def test_a_machine_whose_name_leaves_its_pool_while_it_boots_joins_and_runs_its_job(lab):

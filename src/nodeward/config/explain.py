@@ -66,7 +66,7 @@ def _line(model: type[BaseModel], error: Any, where: tuple[str, ...]) -> str:
         return f"{path}: unknown key; " + (f"did you mean {guess!r}?" if guess else f"the keys here are: {keys}")
     if error["type"] == "missing":
         about = _keys_at(model, error["loc"][:-1]).get(error["loc"][-1], FieldInfo()).description
-        return f"{path}: missing; add it." + (f" {about}" if about else "")
+        return f"{path}: missing; add it." + (f" {' '.join(about.split())}" if about else "")
     words = _WORDING.get(error["type"]) or error["msg"].removeprefix("Value error, ").replace("Input should", "must")
     return f"{path}: {words}" if path else words
 

@@ -254,7 +254,8 @@ _SENTENCES = {
     Cause.HAS_JOBS: "its jobs: {jobs}",
     Cause.SCHEDULER: "the scheduler says {words}",
     Cause.CONF_MISMATCH: "slurm.conf has changed on disk since slurmctld read it, so each node that boots now will "
-    "differ from it; if the edit is finished, run `scontrol reconfigure` (restart slurmctld if nodes were added)",
+    "differ from it; if the edit is finished, run `scontrol reconfigure` (restart slurmctld if nodes were added or "
+    "removed)",
     Cause.DRY_RUN: "would {deed}",
     Cause.JOB_HELD: "it is held",
     Cause.DEPENDENT: "it depends on another job",

@@ -154,6 +154,11 @@ class Api:
             raise Problem("this daemon is a dry run, which takes no commands; run it without --dry-run")
         pools = self._daemon.site.spec.pools
         if command.pool is not None and command.pool not in pools:
+            if any(machine.pool == command.pool for machine in self._daemon.state.machines.values()):
+                raise BadInput(
+                    f"pool {command.pool} has left the config, and its machines end as their jobs finish; "
+                    "to give it an order, put it back and reload"
+                )
             raise choice_error("pool", command.pool, pools)
         # A node that has left the config is remembered for as long as it is held.
         known = self._daemon.site.spec.pool_of.keys() | self._daemon.state.nodes.keys()

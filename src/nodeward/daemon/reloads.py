@@ -96,14 +96,16 @@ def _load(old: Site) -> tuple[Site, str | None]:
     for key in ("id", "state_dir", "socket"):
         if getattr(site.config, key) != getattr(old.config, key):
             raise BadInput(f"{site.path}: {key} cannot change while the daemon runs; put it back, or restart")
-    return site, _outdated(site) if _lines_differ(old, site) else None
+    return site, _outdated(old, site) if _lines_differ(old, site) else None
 
 
-def _outdated(site: Site) -> str:
+def _outdated(old: Site, site: Site) -> str:
     words = "the reload changed the pools' names, sizes or timers, and the scheduler still has the old ones"
     if obstacle := site.scheduler.render_obstacle():
         return f"{words}. But {obstacle.summary}; {obstacle.fix}"
-    return f"{words}: run `nodeward render --write`, then restart the scheduler"
+    if any(name not in site.spec.pool_of for name in old.spec.names):
+        words += ". A node's jobs may be lost when the scheduler forgets it, so wait until the removed nodes have none"
+    return f"{words}. Run `nodeward render --write`, then restart the scheduler"
 
 
 def _lines_differ(old: Site, new: Site) -> bool:

@@ -39,6 +39,19 @@ class Check:
         self._live = timers.as_running(settings, spec, running) if running else None
         whole = self._conf and not self._conf.troubles
         self._layout = self._written if whole else self._live or self._written
+        self._removed = self._removed_nodes(self._conf, running) if whole and self._conf and running else []
+
+    def _removed_nodes(self, conf: site_files.SiteFile, running: Running) -> list[str]:
+        """Return the nodes that slurmctld has from an earlier include file of ours, and that no file defines now."""
+        defined = {name for _, values in conf.records("nodename") for name in site_files.names(values["nodename"])}
+        partitions = render.partitions(self._settings, self._spec).keys()
+        found = []
+        for name, node in running.nodes.items() if conf.ours_at else ():
+            state = node.get("state", "")
+            like_ours = "CLOUD" in state or not partitions.isdisjoint(node.get("partitions", "").split(","))
+            if like_ours and "DYNAMIC" not in state and name not in defined and name not in self._spec.pool_of:
+                found.append(name)
+        return found
 
     def findings(self) -> list[Finding]:
         if self._obstacle:
@@ -107,7 +120,8 @@ class Check:
         return next((program for program in found if program not in ("", hook)), "")
 
     def _timers(self) -> Iterator[Flaw]:
-        for layout in filter(None, (self._written, self._live)):
+        # Until slurmctld forgets our former nodes, they would pass for the site's.
+        for layout in filter(None, (self._written, None if self._removed else self._live)):
             yield from timers.flaws(self._settings, self._spec, layout)
         table = self._settings.table
         powered = (table.site_resume or self._theirs("ResumeProgram")) and (
@@ -124,6 +138,10 @@ class Check:
             return
         if running.version < _OLDEST:
             yield Flaw(f"Slurm {running.value('slurm_version')} is too old", "upgrade to Slurm 22.05 or later")
+        if self._removed:
+            names = hostlist.fold(self._removed)
+            fix = f"wait until `squeue -w {names}` shows no job, since Slurm kills the jobs of a node that it forgets"
+            yield Flaw(f"slurmctld still has {names}, which have left the pools", fix, needs=self._reload)
         yield from needs.flaws(self._spec, running, self._conf)
         whole = self._conf and not self._conf.troubles
         if not (self._conf and whole and not self._conf.ours_at):
