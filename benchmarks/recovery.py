@@ -57,11 +57,12 @@ def _recovery(burst: _Burst, state: State) -> float:
     burst.state = state
     # As in the daemon, no full collection of garbage falls inside a pass.
     gc.collect()
-    gc.disable()
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 2**31 - 1)
     try:
         took = burst.look(5.0, Restarted("second"))[1] + burst.look(5.0 + LISTING_LAG)[1] + burst.look(20.0)[1]
     finally:
-        gc.enable()
+        gc.set_threshold(*thresholds)
     known = [machine for machine in burst.state.machines.values() if machine.phase is not Phase.REQUESTED]
     assert {machine.instance for machine in known} == burst.provider.computers.keys()
     return took

@@ -5,7 +5,7 @@ from nodeward.core.draft import Draft
 from nodeward.core.machine import COMING, Machine, Phase
 from nodeward.core.reading import Closer, Mark, NodeView, Power, Reading, Service
 from nodeward.core.reasons import Cause, Reason
-from nodeward.core.rules import demand, ending, hardware, repair, supply
+from nodeward.core.rules import demand, ending, hardware, jobs, repair, supply
 from nodeward.core.rules.doors import Doors
 from nodeward.core.spec import Pool
 from nodeward.core.state import Hold, Want
@@ -69,6 +69,14 @@ def _with_machine(doors: Doors, name: str, machines: list[Machine]) -> None:
     elif machines[0].phase is Phase.REQUESTED and not node.up and not node.awaited:
         # Its launch is in doubt. A job must not be given a name that a machine may already hold.
         doors.close(name, Step.DOWN, Cause.NOT_NEEDED.because())
+    elif machines[0].phase is Phase.REQUESTED and node.awaited and _deserted(doors, name):
+        doors.close(name, Step.DOWN, Cause.REMOVED.because())
+        doors.power_off(name)
+
+
+def _deserted(doors: Doors, name: str) -> bool:
+    """Whether the name has left the config, and its job need not wait to learn what came of its launch."""
+    return doors.draft.node(name).removed and not jobs.would_die(doors.reading, name)
 
 
 def _wanted(doors: Doors, name: str, node: NodeView, want: Want) -> None:
