@@ -130,12 +130,12 @@ class DrainFact:
 class Record:
     spec: Spec
     """The first config."""
+    machines: list[MachineFact] = field(default_factory=list)
     reloads: list[tuple[float, Spec]] = field(default_factory=list)
     """Each config that the daemon accepted or started with, and when."""
     bans: list[Ban] = field(default_factory=list)
     state_lost: list[float] = field(default_factory=list)
     """When the state file was deleted, or replaced by an old one."""
-    machines: list[MachineFact] = field(default_factory=list)
     interruptions: list[Interruption] = field(default_factory=list)
     failed_starts: list[FailedStart] = field(default_factory=list)
     forced: list[Window] = field(default_factory=list)
