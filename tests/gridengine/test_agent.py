@@ -7,7 +7,7 @@ import pytest
 
 from nodeward.agent import Node
 from nodeward.core.problem import BadInput
-from nodeward.daemon.agents.orders import orders
+from nodeward.daemon.agents.orders import AgentPool, orders
 from nodeward.daemon.site import Site
 from tests.gridengine.replay import Replay, sample
 from tests.waiting import eventually
@@ -17,9 +17,8 @@ def node(folder, kind="gridengine", dead_man=""):
     Replay(folder, own=f'{dead_man}\n[agent]\naddress = "127.0.0.1"\ngridengine_bin_dir = "{folder.path}/bin"')
     folder.edit('kind = "gridengine"', f'kind = "{kind}"')
     site = Site.load(folder.config)
-    return Node(
-        folder.path, orders(site.config.agent, site.config.pools["cpu"].agent, site.spec.pools["cpu"], "n1", kind)
-    )
+    pool = AgentPool("cpu", site.spec.pools["cpu"].shape, False, site.config.pools["cpu"].agent)
+    return Node(folder.path, orders(site.config.agent, pool, "n1", kind))
 
 
 def alone(name):

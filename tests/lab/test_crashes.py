@@ -1,7 +1,9 @@
 """The daemon, its state, the scheduler and the provider each fail in the middle of things."""
 
-import shutil
+import contextlib
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -21,8 +23,11 @@ def finish_cleanly(cluster, jobs):
 
 
 def delete_state(cluster):
-    for path in (cluster.folder / "state").iterdir():
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    """By moving each entry away, since a folder cannot be removed while the daemon writes into it."""
+    away = Path(tempfile.mkdtemp(dir=cluster.folder))
+    for path in list((cluster.folder / "state").iterdir()):
+        with contextlib.suppress(FileNotFoundError):
+            path.rename(away / path.name)
 
 
 @pytest.mark.newer_slurm

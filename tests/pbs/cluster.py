@@ -128,7 +128,7 @@ class Cluster(PbsSite):
         """For showing that something does not happen although the daemon has had its turns."""
 
         def readings():
-            return self.relay.calls.count(["qstat", "-Q", "-f"])
+            return sum(argv[:3] == ["qstat", "-Q", "-f"] for argv in list(self.relay.calls))
 
         target = readings() + count
         wait_for(lambda: readings() >= target, "the daemon to read the scheduler again")
