@@ -7,7 +7,7 @@ import pytest
 
 from tests import shared
 
-pytest.register_assert_rewrite("tests.lab.cluster")
+pytest.register_assert_rewrite("tests.lab.cluster", "tests.pbs.cluster")
 
 COMPONENTS = ("slurm", "gridengine", "openstack", "chromium", "ipmi", "prometheus")
 """What `scripts/test --quick` does not install. A test that uses the fixture `real_NAME` gets the marker NAME."""

@@ -169,8 +169,10 @@ class Cluster(PbsSite):
             end = None
             if run.ended:
                 user, program = run.ended_by
-                # A test finishes a job by deleting it, and the server's own timers run when qstat looks.
-                finished = program == "qdel" and user != self.relay.user
+                # A test finishes a job by deleting it or with exit status 0. The server's timers run when qstat looks.
+                finished = (program == "qdel" and user != self.relay.user) or run.job.attributes.get(
+                    "exit_status"
+                ) == "0"
                 end = runs.End(run.ended, cut_short=not finished, ordered=program != "qstat")
             yield runs.Run(run.job.id, tuple(name for name, _ in run.pieces), run.began, end)
 
