@@ -14,8 +14,8 @@ from nodeward.sim.scheduler import SimScheduler
 
 _TO_LEARN = 10
 """Ticks for which a daemon must be able to see a machine before it is held to know of it."""
-_TO_RELEASE = 30
-"""Ticks for which a job may wait on a name that has left the config."""
+_TO_RELEASE = 45
+"""Ticks for which a job may wait on a name that has left the config. A machine that vanished has 30 to boot."""
 _TO_SEE = 2
 """Readings after which a change in the scheduler has been acted on. The first may have begun before the change."""
 
