@@ -19,6 +19,9 @@ from tests.service.support import status
 from tests.waiting import eventually
 from tests.web.test_port import free_port
 
+# Nearly every case runs the command several times.
+pytestmark = pytest.mark.slow
+
 LEGIBLE = {
     "at the end": lambda text: text + "[[[",
     "at the top": lambda text: "[[[\n" + text,

@@ -26,6 +26,9 @@ from tests.cli.support import CLUSTER_ID, pool, refusal
 from tests.daemon import test_shapes
 from tests.daemon.records import commit
 
+# Nearly every case runs the command several times.
+pytestmark = pytest.mark.slow
+
 THEIRS = "ClusterName=theirs\n"
 PROGRAMS = "qconf qstat qrstat qhost qmod qdel qmgr pbsnodes qselect qrerun qalter qsig qsub qquota"
 SCRIPTS = {"gridengine": "setup.sh", "torque": "torque-setup.sh", "openpbs": "openpbs-setup.sh"}

@@ -1,4 +1,4 @@
-"""The real `decide`, through seeded stories of jobs, faults, lagging listings and crashes."""
+"""The daemon's real loop, through seeded stories of jobs, faults, lagging listings and crashes."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from nodeward.sim.chaos import Chaos
 from soak import stories
 
 
-@pytest.mark.parametrize("first", range(0, 96, 12))
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 96, 12))])
 def test_every_promise_is_kept_on_every_kind_of_scheduler_and_provider(first):
     told = [Chaos(seed) for seed in range(first, first + 12)]
     assert len({story.kind for story in told}) == 12
