@@ -2,6 +2,7 @@
 
 import pytest
 
+from nodeward.core.instances import ErrorClass, Failure
 from nodeward.core.reading import Power
 from nodeward.core.view import Verb
 
@@ -128,3 +129,16 @@ def test_a_booting_machine_that_is_let_go_gets_no_job_if_it_joins_before_it_ends
     world.command(Verb.STOP)
     world.wait(lambda: world.launched()[0].joined <= world.now)
     assert not world.scheduler.nodes["cpu-1"].open
+
+
+def test_a_job_that_would_die_and_lands_beside_a_refused_one_is_seen_by_the_second_look(story):
+    world = story()
+    world.provider.weather.next_refusals = [Failure(ErrorClass.THROTTLED, "slow down")] * 3
+    world.submit("cpu", 5, cpus=1)
+    world.wait(lambda: world.events("gone"))
+    world.command(Verb.PAUSE, endings=False)
+    # Step by step, so that the job lands between the decision and the closing of the node.
+    assert any(world.daemon.step(1) or world.events("job-refused") for _ in range(20))
+    job = world.submit("cpu", 5, cpus=1, requeueable=False)
+    world.run(10)
+    assert (job.nodes, job.outcome) == (("cpu-1",), None)

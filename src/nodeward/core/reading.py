@@ -85,6 +85,8 @@ class NodeView:
     """It looks in service, but gets no job until it is opened again."""
     address: str | None = None
     last_busy: float | None = None
+    allocated: int = 0
+    """CPUs given to jobs that wait for it to boot. By this, the second look sees a job that has just landed."""
     diagnosis: str = ""
     """The doctor's name for the cause of its fault."""
     misremembered: bool = False

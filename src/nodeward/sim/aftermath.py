@@ -59,9 +59,7 @@ def _clear_common_faults(world: "World") -> None:
     for pool in world.record.spec.pools.values():
         checked = [nodes[name] for name in pool.nodes if nodes[name].closer is Closer.CHECKER]
         silent = [name for name in pool.nodes if nodes[name].up and not nodes[name].responding]
-        failing = [
-            a for a in agents if a.computer.complaining and a.computer.running and a.computer.fact.pool == pool.name
-        ]
+        failing = [a for a in agents if a.failing and a.computer.running and a.computer.fact.pool == pool.name]
         if len(checked) + len(silent) + len(failing) > world.record.spec.policy.sick_count:
             for node in checked:
                 node.reopen(world.now)

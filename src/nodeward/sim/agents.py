@@ -29,15 +29,18 @@ class SimAgent:
     """When it next calls the daemon. Infinity while a call is under way."""
     verb: Literal["join", "beat", "fail"] = "join"
     ticket: str = ""
+    failing: bool = False
+    """Its check fails, whether or not the daemon remembers being told so."""
 
     def complain(self, now: float) -> None:
         """Report a failed check, while the scheduler's daemon goes on running."""
         if self.verb == "beat":
-            self.verb, self.next_at = "fail", now
+            self.verb, self.next_at, self.failing = "fail", now, True
 
     def restart(self, now: float) -> None:
         """Start again after a failed check, now that the check passes."""
-        self.verb, self.next_at, self.computer.complaining = "join", now, False
+        self.verb, self.next_at = "join", now
+        self.failing = self.computer.complaining = False
 
     async def call(self, desk: Desk, now: float) -> None:
         computer, verb = self.computer, self.verb

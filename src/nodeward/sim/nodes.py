@@ -82,4 +82,5 @@ class Node:
             rebooting=self.rebooting,
             address=self.address,
             last_busy=self.last_busy,
+            allocated=0 if self.up else sum(self.jobs.values()),
         )

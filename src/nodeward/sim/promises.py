@@ -224,9 +224,12 @@ def _share(record: Record, pool: Pool) -> float:
 
 def _waste(record: Record, pool: Pool, run: Sequence[MachineFact], each_try: int = 1) -> Breaches:
     """A run of bad machines is bounded once the first has gone, and before that too if the recipe never worked."""
-    first_gone = min(machine.ended for machine in run)
+    # One that is let go before its time to boot is over, as by `replace`, has shown nothing of its image.
+    failed = (m for m in run if not m.ended_by_us or min(m.joined, m.started + pool.boot_timeout) <= m.ended)
+    first_gone = min((machine.ended for machine in failed), default=math.inf)
     untried = not any(m.pool == pool.name and m.started <= run[0].started and not m.doomed for m in record.machines)
-    early = [machine for machine in run if untried and each_try == 1 and machine.started < first_gone]
+    first_ended = min(machine.ended for machine in run)
+    early = [machine for machine in run if untried and each_try == 1 and machine.started < first_ended]
     later = [machine for machine in run if machine.started > first_gone + _NOTICE]
     for bought in filter(None, (early, later)):
         if len(bought) > (allowed := each_try * _allowance(record, pool, run[0].started, bought[-1].started)):

@@ -89,8 +89,10 @@ class NodeParser:
         service = _service(flags)
         closer, fault, words = self._closure(name, record, flags, service)
         last_busy, address = _field(record, " LastBusyTime="), _field(record, " NodeAddr=")
+        power = _power(flags)
+        allocated = _field(record, " CPUAlloc=") if power in (Power.ASKED, Power.STARTING) else ""
         return NodeView(
-            power=_power(flags),
+            power=power,
             service=service,
             closer=closer,
             fault=Fault.MISMATCH if "INVALID_REG" in flags and closer is not Closer.PERSON else fault,
@@ -102,6 +104,7 @@ class NodeParser:
             rebooting=not flags.isdisjoint(("REBOOT_REQUESTED", "REBOOT_ISSUED")),
             address=None if address == name else address or None,
             last_busy=float(last_busy) if last_busy.isdigit() else None,
+            allocated=int(allocated) if allocated.isdigit() else 0,
         )
 
     def _closure(
