@@ -37,8 +37,9 @@ class SimMetal(SimProvider):
             self.destroy(computer, now)
             computer.fact.ended_by_us, computer.fact.end_asked = True, asked
         if computer is None or request.restart:
+            repair = computer is not None or (request.restart is not None and self._was_on(name, asked or now))
             fact = self.start(request.labels, name, now).fact
-            fact.known_as, fact.asked, fact.repair = name, asked, computer is not None
+            fact.known_as, fact.asked, fact.repair = name, asked, repair
             fact.price = request.offering.price or 0.0
         if weather.lost_replies:
             weather.lost_replies -= 1
@@ -59,6 +60,9 @@ class SimMetal(SimProvider):
 
     def _on(self, name: str) -> Computer | None:
         return next((c for c in self.computers.values() if c.running and c.instance.node == name), None)
+
+    def _was_on(self, name: str, when: float) -> bool:
+        return any(fact.node == name and fact.started <= when < fact.ended for fact in self._record.machines)
 
     def _dead(self, name: str) -> Failure | None:
         dead = name in self.weather.dead_bmcs

@@ -28,7 +28,7 @@ class MachineFact:
     hidden: bool = False
     """The provider hid it from a daemon that had no other way to know of it."""
     repair: bool = False
-    """It is a restart of a computer that was already on."""
+    """It is a restart of a computer that was on when the call began."""
     price: float = 0.0
     asked: float | None = None
     """When the call that made it began, if that was before it started."""
