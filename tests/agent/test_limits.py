@@ -8,6 +8,7 @@ import pytest
 from nodeward.daemon.agents import wire
 from nodeward.daemon.agents.logs import KEPT, MAX_LOG, Logs
 
+pytestmark = pytest.mark.slow
 PATIENCE = 45.0
 """Short of the minute after which asyncio itself drops a silent caller."""
 

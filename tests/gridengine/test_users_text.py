@@ -11,6 +11,7 @@ from nodeward.core.reasons import Cause
 from tests import hostile
 from tests.gridengine.replay import Replay, sample
 
+pytestmark = pytest.mark.slow
 GRANTED = '<granted_slots  queue_instance="all.q@{}" slots="1"/>'
 JOB = "</job_list><job_list><JB_job_number>999</JB_job_number><state>qw</state>"
 READ = """

@@ -14,6 +14,7 @@ from tests.providers import support
 from tests.providers.support import CLUSTER, PASSWORD, failure_of, listed, request, states
 from tests.waiting import eventually
 
+pytestmark = pytest.mark.slow
 only_redfish = pytest.mark.parametrize("emulated", ["redfish"], indirect=True)
 only_ipmi = pytest.mark.parametrize("emulated", [pytest.param("ipmi", marks=pytest.mark.ipmi)], indirect=True)
 
@@ -117,7 +118,6 @@ def test_the_console_is_the_system_event_log(emulated):
     assert "Uncorrectable ECC" in provider.console("n1")
 
 
-@pytest.mark.slow
 def test_the_unchanged_emulator_with_its_slow_power_is_waited_for(tmp_path):
     port, config = support.free_ports(1), tmp_path / "emulator.conf"
     config.write_text(f"SUSHY_EMULATOR_STATE_DIR = {str(tmp_path)!r}\n")

@@ -15,6 +15,8 @@ from nodeward.sim.record import Interruption, MachineFact, Record
 from nodeward.sim.small import Queue, small_spec
 from nodeward.sim.world import World
 
+pytestmark = pytest.mark.slow
+
 
 def long_job(world):
     world.submit("cpu", 100)
