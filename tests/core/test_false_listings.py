@@ -94,3 +94,17 @@ def test_losses_that_the_provider_reports_after_a_lost_state_are_no_mass_failure
         world.crash(world.computer(machine.node))
     world.restart_daemon(lose_state=True)
     world.wait(lambda: all(job.restarts for job in jobs), limit=60)
+
+
+def test_an_ended_machine_still_counts_if_it_leaves_the_listing_together_with_a_running_one(story):
+    world = story(cpu="max = 2")
+    world.provider.end_time = 8.0
+    world.submit("cpu", 300)
+    world.busy(1, runtime=5)
+    world.wait(lambda: len(world.alive()) == 1)
+    world.provider.weather.listing_frozen = ()
+    world.submit("cpu", 5)
+    world.run(7)
+    assert (world.phase("cpu-2"), len(world.launched())) == ("ending", 2)
+    world.provider.weather.listing_frozen = None
+    world.wait(lambda: len(world.launched()) == 3)

@@ -16,9 +16,14 @@ from nodeward.core.reasons import Cause, Reason
 def note(draft: Draft, reading: Reading, absent: list[Machine], listing: Listing) -> bool:
     """Record since when these machines are missing. Return whether the scheduler contradicts the listing."""
     contradicted = False
+    # If its offering has left the config or cannot be read, the listing may not cover a machine.
+    absent = [machine for machine in absent if machine.offering in listing.recipes and _due(draft, machine, listing)]
+    sudden = any(m.listed and m.missing_since is None and not m.end_accepted for m in absent)
     for machine in absent:
-        # If its offering has left the config or cannot be read, the listing may not cover it.
-        if machine.end_accepted or machine.offering not in listing.recipes or not _due(draft, machine, listing):
+        if machine.end_accepted:
+            # A listing that has just dropped a running machine may have dropped this one for the same cause.
+            if sudden and machine.missing_since is None:
+                draft.amend(machine, missing_since=listing.at)
             continue
         since = machine.missing_since or listing.at
         # A scheduler takes a while to notice that a node has died, so the omission must last.
@@ -31,9 +36,13 @@ def note(draft: Draft, reading: Reading, absent: list[Machine], listing: Listing
 def has_ended(draft: Draft, machine: Machine, listing: Listing, *, doubted: bool) -> bool:
     """Whether a machine that the listing leaves out is gone.
 
-    A listing that is in doubt is still believed about a machine that it showed for as long as that was running.
+    A listing that is in doubt is still believed about a machine that it showed for as long as that was running. An
+    omission that is suspect must last until the scheduler has had time to contradict the listing.
     """
-    credible = not doubted or (machine.listed and machine.missing_since is None)
+    if machine.missing_since is None:
+        credible = machine.listed or not doubted
+    else:
+        credible = not doubted and listing.at >= machine.missing_since + _lag(draft, machine)
     return credible and machine.phase is Phase.ENDING and machine.end_accepted and _due(draft, machine, listing)
 
 
