@@ -26,6 +26,8 @@ class Observer:
         """Nodes that an operator's order or config may end, whether or not they are sick."""
         self.forgotten: set[str] = set()
         """Names that were outside the config when the state was lost, so that nothing says that they were ours."""
+        self.wordless: set[str] = set()
+        """Hosts that a lost state had closed. Grid Engine keeps no reason, so each passes for a person's drain."""
         self.missed_resumes: set[str] = set()
         """Nodes that a person resumed, and that a fault closed again before the daemon could see them in service."""
         self.rolled_back_at = -math.inf
@@ -103,6 +105,8 @@ class Observer:
 
     def _find_outbreaks(self, running: list[Computer], now: float) -> None:
         scheduler, sick, since = self._scheduler, defaultdict(list), {}
+        self.wordless = {name for name in self.wordless if not scheduler.nodes[name].open}
+        excused = self.excused | self.wordless
         for computer in running:
             node, fact = scheduler.nodes.get(computer.fact.node or ""), computer.fact
             if node is None or node.computer is not computer or node.power is not Power.UP:
@@ -114,7 +118,7 @@ class Observer:
             if node.responding and node.closer is not Closer.CHECKER and not computer.complaining:
                 continue
             since[fact.id] = self._sick_since.get(fact.id, now)
-            taken = node.closer is Closer.PERSON or node.mark is not Mark.OURS or node.name in self.excused
+            taken = node.closer is Closer.PERSON or node.mark is not Mark.OURS or node.name in excused
             reserved = any(node.name in reservation.nodes for reservation in scheduler.reservations)
             if fact.id in self._joined_at_read and not (taken or reserved or fact.spoilt or fact.hidden):
                 sick[fact.pool, since[fact.id]].append(node.name)

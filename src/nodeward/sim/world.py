@@ -246,6 +246,8 @@ class World:
         self.record.to_replace = []
         self.record.fresh_starts.append(self.now)
         self.observer.state_lost(self.daemon.spec)
+        if self.like == "gridengine":
+            self.observer.wordless |= {name for name, node in self.scheduler.nodes.items() if node.closer is Closer.US}
         self._lift_bans(lambda ban: True)
         # A hold is rebuilt from the node's reason, so one that had not reached the scheduler is lost.
         nodes = self.scheduler.nodes
