@@ -142,3 +142,16 @@ def test_a_job_that_would_die_and_lands_beside_a_refused_one_is_seen_by_the_seco
     job = world.submit("cpu", 5, cpus=1, requeueable=False)
     world.run(10)
     assert (job.nodes, job.outcome) == (("cpu-1",), None)
+
+
+def test_patience_runs_from_when_the_scheduler_begins_to_wait_for_a_node_that_was_asked_for(story):
+    world = story()
+    world.run(20)
+    world.reload(cpu="min = 1")
+    assert any(world.daemon.step(1) or world.daemon.state.nodes.get("cpu-1") for _ in range(20))
+    asked = world.daemon.state.nodes["cpu-1"].want.since
+    world.freeze(True)
+    world.run(5)
+    world.freeze(False)
+    world.wait(world.launched)
+    assert world.daemon.state.nodes["cpu-1"].want.since >= asked + 5

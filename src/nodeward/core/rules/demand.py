@@ -48,6 +48,10 @@ def _want(draft: Draft, reading: Reading, name: str, node: NodeView) -> Want | N
     if not node.awaited:
         unheard = record.want and record.want.ask_at is not None and node.power is Power.OFF
         return record.want if unheard else None
+    if record.want and record.want.ask_at is not None:
+        # A job's patience runs from when the scheduler begins to wait for the node, not from when we asked it to.
+        draft.set_node(name, want=replace(record.want, since=draft.now))
+        record = draft.node(name)
     leaving = [machine for machine in draft.machines_on(name) if machine.phase is Phase.DRAINING]
     if record.want and record.want.reason.cause is Cause.REPAIR and any(machine.restart for machine in leaving):
         return replace(record.want, ask_at=None)
