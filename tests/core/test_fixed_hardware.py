@@ -164,3 +164,18 @@ def test_a_hold_kills_no_job_on_a_node_that_a_person_once_turned_off_and_on(stor
     world.command(Verb.HOLD, nodes=job.nodes, words="a look")
     world.wait(lambda: job.outcome)
     assert (job.restarts, job.machines) == (0, (computer.fact,))
+
+
+@pytest.mark.parametrize("like", ["slurm", "gridengine"])
+def test_a_computer_whose_reboot_was_refused_still_counts_toward_the_limit(story, like):
+    world = story(like=like, metal=True, cpu="max = 1")
+    world.provider.weather.bad_images.add("cpu")
+    job = world.submit("cpu", 1)
+    world.wait(world.launched)
+    world.provider.weather.bad_images.clear()
+    world.provider.weather.next_refusals = [Failure(ErrorClass.CONFIG, "cpu-1: not allowed")]
+    world.provider.weather.listing_fails = True
+    world.run(60)
+    assert (world.provider.weather.next_refusals, len(world.alive())) == ([], 1)
+    world.provider.weather.listing_fails = False
+    world.wait(lambda: job.outcome)

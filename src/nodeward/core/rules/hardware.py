@@ -11,6 +11,9 @@ def see(draft: Draft, instance: Instance) -> None:
         unknown = instance.state is InstanceState.UNKNOWN
         words = instance.failure.words if instance.failure else f"{instance.node}: its power cannot be read"
         draft.set_node(instance.node, unreachable=Cause.UNREACHABLE.because(words=words) if unknown else None)
+        if instance.state is InstanceState.GONE and not draft.machines_on(instance.node):
+            # A computer that is off has no restart left to make, and no place within the limits.
+            draft.set_node(instance.node, restart=None)
 
 
 def launch_failed(draft: Draft, name: str, failure: Failure) -> None:

@@ -56,7 +56,7 @@ def _blocked(
 
 
 def _over_limit(draft: Draft, names: list[str], room: supply.Room) -> Reason | None:
-    needed = Counter(draft.spec.pool_of[name].name for name in names if not draft.machines_on(name))
+    needed = Counter(draft.spec.pool_of[name].name for name in names if not supply.has_place(draft, name))
     taken: list[tuple[Pool, int]] = []
     for pool_name, count in needed.items():
         pool = draft.spec.pools[pool_name]

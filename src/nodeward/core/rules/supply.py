@@ -64,6 +64,14 @@ def _unsurveyable(draft: Draft, pool: Pool) -> Reason | None:
     return None
 
 
+def has_place(draft: Draft, name: str) -> bool:
+    """Whether the name already counts toward the limits, so that its next machine needs no more room.
+
+    A failed machine hands its place to its successor. A computer whose restart was refused or withdrawn is still on.
+    """
+    return bool(draft.machines_on(name) or draft.node(name).restart)
+
+
 class Room:
     """What the limits leave, counting every machine that may be billed and every place promised."""
 
@@ -80,9 +88,11 @@ class Room:
         for machine in arrivals.waiting(draft):
             self._used[machine.pool] -= 1
         self._total = sum(self._used.values())
+        for name, record in draft.nodes.items():
+            if record.restart and not draft.machines_on(name) and name in draft.spec.pool_of:
+                self.take(draft.spec.pool_of[name])
         for name in promised:
-            # A failed machine hands its place to its successor under the same name.
-            if not draft.machines_on(name):
+            if not has_place(draft, name):
                 self.take(draft.spec.pool_of[name])
 
     def take(self, pool: Pool, count: int = 1) -> None:
