@@ -189,3 +189,17 @@ def test_many_records_of_machines_that_went_long_ago_are_no_mass_failure(story):
     world.wait(lambda: not world.provider.computers)
     world.restore_state(copy)
     world.wait(lambda: not world.daemon.state.machines, limit=30)
+
+
+@pytest.mark.parametrize("like", ["pbs", "gridengine"])
+def test_a_copy_does_not_put_back_the_host_of_a_machine_whose_ending_is_under_way(story, like):
+    world = story(like=like)
+    world.submit("cpu", 2)
+    world.wait(lambda: world.daemon.state.launches or world.launched())
+    copy = world.copy_state()
+    world.wait(lambda: world.events("ready"))
+    world.daemon.call_time = 6.0
+    world.wait(lambda: world.events("ending"))
+    world.run(1)
+    world.restore_state(copy)
+    assert outcomes(world, fragile_jobs(world, count=1)) == {"completed"}

@@ -154,8 +154,8 @@ def fit_orders(draft: Draft, reading: Reading) -> None:
 
 
 def _may_be_ending(draft: Draft, machine: Machine) -> bool:
-    """A state that was lost may have removed its host and told it to end, and that call may yet take effect."""
-    if machine.reason.cause is not Cause.ADOPTED:
+    """Whether a state that was lost or replaced may have removed its host and sent a call to end it."""
+    if machine.reason.cause is not Cause.ADOPTED and restart.of_this_life(draft, machine):
         return False
     half_a_boot = draft.spec.pool_of[machine.node or ""].boot_timeout / 2
     return not draft.due(draft.fleet.created_at + min(draft.spec.traits[machine.provider].listing_lag, half_a_boot))

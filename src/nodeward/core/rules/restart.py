@@ -34,7 +34,7 @@ def apply(draft: Draft, news: Iterable[News], boot: Boot | None, step: float) ->
 
 def unconfirmed(draft: Draft, machine: Machine) -> bool:
     """Whether the record is from before this start, and no listing has shown its instance running since."""
-    return not (machine.listed or _of_this_life(draft, machine))
+    return not (machine.listed or of_this_life(draft, machine))
 
 
 def long_gone(draft: Draft, machine: Machine) -> bool:
@@ -45,10 +45,11 @@ def long_gone(draft: Draft, machine: Machine) -> bool:
 def may_be_named(draft: Draft, machine: Machine) -> bool:
     """Whether a later state may have given the machine a name, and so a job, that this record knows nothing of."""
     provider = draft.providers[machine.provider]
-    return not (machine.named or _of_this_life(draft, machine) or (provider.listed and provider.surveyed))
+    return not (machine.named or of_this_life(draft, machine) or (provider.listed and provider.surveyed))
 
 
-def _of_this_life(draft: Draft, machine: Machine) -> bool:
+def of_this_life(draft: Draft, machine: Machine) -> bool:
+    """Whether the record was made since the daemon last started."""
     return machine.id.startswith(f"{draft.fleet.epoch}-")
 
 
