@@ -203,3 +203,20 @@ def test_a_copy_does_not_put_back_the_host_of_a_machine_whose_ending_is_under_wa
     world.run(1)
     world.restore_state(copy)
     assert outcomes(world, fragile_jobs(world, count=1)) == {"completed"}
+
+
+@pytest.mark.parametrize("like", ["pbs", "gridengine"])
+def test_a_successor_whose_host_was_not_yet_added_joins_although_the_copy_remembers_a_ready_machine(story, like):
+    world = story(like=like)
+    world.busy(1, runtime=2)
+    copy = world.copy_state()
+    world.wait(lambda: world.events("gone"))
+    world.daemon.call_time = 3.0
+    job = world.submit("cpu", 5)
+    world.wait(lambda: world.daemon.state.launches)
+    world.run(1)
+    world.kill_daemon()
+    world.run(5)
+    world.restore_state(copy)
+    world.wait(lambda: job.outcome)
+    assert (job.outcome, len(world.launched())) == ("completed", 2)

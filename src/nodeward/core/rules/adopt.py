@@ -116,7 +116,9 @@ def _place(draft: Draft, reading: Reading, instance: Instance, name: str | None)
     if node.up:
         joined_wrong = node.fault is Fault.MISMATCH and not reading.busy(name)
         # A scheduler that knows nothing of power shows a host that has yet to join as a silent one.
-        unjoined = reading.hosts is not None and not node.responding and not reading.busy(name)
+        # A host that it does not list, and that has no job, seems busy only for the sake of an older record.
+        busy = reading.busy(name) if name in (reading.hosts or ()) else bool(reading.jobs_on(name))
+        unjoined = reading.hosts is not None and not node.responding and not busy
         return Phase.BOOTING if joined_wrong or unjoined else Phase.READY, adopted
     fixed = name in draft.spec.pool_of and draft.spec.pool_of[name].fixed
     if (node.awaited or fixed) and instance.state is InstanceState.ALIVE:
