@@ -186,7 +186,8 @@ def _joined_too_late(record: Record, machine: MachineFact, cut: Interruption) ->
     """The race that the promise states: a machine joins as it is ended for lateness, under a job that would die."""
     pool = record.spec.pools.get(machine.pool)
     late = pool is not None and machine.joined >= machine.started + pool.boot_timeout
-    return not cut.requeueable and late and machine.end_asked_at - _NOTICE <= machine.joined <= cut.at
+    fragile = any(not c.requeueable and c.at == cut.at and machine in c.machines for c in record.interruptions)
+    return fragile and late and machine.end_asked_at - _NOTICE <= machine.joined <= cut.at
 
 
 def _over(record: Record, spec: Spec, machine: MachineFact, counts: Counter[str], rates: Counter[str]) -> str | None:
