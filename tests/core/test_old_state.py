@@ -220,3 +220,19 @@ def test_a_successor_whose_host_was_not_yet_added_joins_although_the_copy_rememb
     world.restore_state(copy)
     world.wait(lambda: job.outcome)
     assert (job.outcome, len(world.launched())) == ("completed", 2)
+
+
+@every_way
+def test_a_failed_machines_hold_that_has_expired_in_a_copy_does_not_lift_an_operators_later_hold(story, how):
+    world = story(cpu='min = 1\nkeep_failed = 1\nkeep_failed_for = "20s"', size=1)
+    world.wait(lambda: world.events("ready"))
+    world.cut_off(world.computer("cpu-1"))
+    world.wait(lambda: world.events("held"))
+    world.run(2)
+    copy = world.copy_state()
+    world.wait(lambda: len(world.launched()) == 2 and world.phase("cpu-1") == "ready")
+    world.command(Verb.HOLD, nodes=("cpu-1",), words="a look")
+    world.run(3)
+    world.restore_state(copy, how)
+    world.run(100)
+    assert (len(world.launched()), len(world.alive()), world.closed()["cpu-1"][:6]) == (2, 1, "a look")

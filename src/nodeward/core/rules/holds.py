@@ -22,10 +22,11 @@ def recover(draft: Draft, reading: Reading) -> None:
     """A hold outlives a lost or old state file through the node's reason. An operator's loses its expiry."""
     for name, node in reading.active.items():
         record, pool = draft.node(name), draft.spec.pool_of.get(name)
-        if node.closer is not Closer.US or record.hold or not draft.owns(name):
-            continue
-        # An old state file may remember a closing from before the hold.
+        # An old state file may remember a closing, or a failed machine's hold, from before an operator's hold.
         outdated = draft.first_reading and record.closed and record.closed.cause is not Cause.HELD
+        current = record.hold and not (record.hold.failed and outdated)
+        if node.closer is not Closer.US or current or not draft.owns(name):
+            continue
         if node.mark is Mark.HELD and (outdated or not record.closed):
             draft.set_node(name, hold=Hold(Reason(Cause.HELD, node.reason), until=None))
         elif node.mark is Mark.KEPT and pool and not record.closed:
