@@ -236,3 +236,19 @@ def test_a_failed_machines_hold_that_has_expired_in_a_copy_does_not_lift_an_oper
     world.restore_state(copy, how)
     world.run(100)
     assert (len(world.launched()), len(world.alive()), world.closed()["cpu-1"][:6]) == (2, 1, "a look")
+
+
+@every_way
+def test_an_old_records_ending_fails_no_job_whose_node_comes_up_on_a_hidden_successor(story, how):
+    world = story(boot=8, size=1)
+    world.busy(1, runtime=2)
+    copy = world.copy_state()
+    world.wait(lambda: world.events("gone"))
+    world.run(30)
+    world.provider.weather.listing_fails = True
+    job = world.submit("cpu", 5, requeueable=False)
+    world.wait(lambda: len(world.launched()) == 2)
+    world.restore_state(copy, how)
+    world.run(12)
+    world.provider.weather.listing_fails = False
+    assert outcomes(world, [job]) == {"completed"}

@@ -5,7 +5,7 @@ from nodeward.core.draft import Draft
 from nodeward.core.machine import COMING, Machine, Phase
 from nodeward.core.reading import Closer, Mark, NodeView, Power, Reading, Service
 from nodeward.core.reasons import Cause, Reason
-from nodeward.core.rules import demand, ending, hardware, jobs, repair, supply
+from nodeward.core.rules import demand, ending, hardware, jobs, repair, restart, supply
 from nodeward.core.rules.doors import Doors
 from nodeward.core.spec import Pool
 from nodeward.core.state import Hold, Want
@@ -107,7 +107,9 @@ def _see_off(doors: Doors, name: str, machine: Machine, *, evict: bool) -> None:
     node = reading.nodes[name]
     may_go = ending.may_go(doors.draft, reading, machine)
     # An end that has been sent cannot be called back, so a job that has landed since is moved at once.
-    at_once = may_go and (evict or machine.end_sent) and (node.power is Power.UP or reading.busy(name))
+    # An old record's ending says nothing of the node, which may be up on a later machine.
+    doomed = machine.end_sent and not restart.unconfirmed(doors.draft, machine)
+    at_once = may_go and (evict or doomed) and (node.power is Power.UP or reading.busy(name))
     if node.awaited:
         doors.close(name, Step.DOWN, machine.reason)
         doors.power_off(name)
