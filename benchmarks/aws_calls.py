@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from benchmarks import labs
 from benchmarks.figures import Table
-from nodeward.core.actions import EndCall, LaunchCall, NameCall
-from nodeward.core.instances import Instance, InstanceState, Listing
-from nodeward.daemon.lane import Lane
+from nodeward.core.model.instances import Instance, InstanceState, Listing
+from nodeward.core.ports.actions import EndCall, LaunchCall, NameCall
+from nodeward.daemon.loop.provider_worker import ProviderWorker
 from nodeward.plugin import Provider
 from nodeward.providers.aws.asg import AsgProvider
 from nodeward.providers.aws.ec2 import Ec2Provider
@@ -35,7 +35,7 @@ class Driven:
 
     def __init__(self, provider: Provider) -> None:
         self.listings: list[Listing] = []
-        self.lane = Lane(provider, lambda wanted: wanted, lambda _: None, self._hear, self._show)
+        self.lane = ProviderWorker(provider, lambda wanted: wanted, lambda _: None, self._hear, self._show)
 
     async def until(self, condition: Callable[[], bool]) -> None:
         async with asyncio.timeout(300):

@@ -14,9 +14,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from benchmarks import labs
-from nodeward.core.instances import Instance, Labels
+from nodeward.core.model.instances import Instance, Labels
 from nodeward.core.problem import Problem
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.lab.faults import Fault, FaultKind
 from nodeward.lab.lab import Lab
 from nodeward.lab.layout import INSIDE, Options
@@ -79,7 +79,7 @@ def running(size: Size, scheduler: str = "") -> Iterator[Lab]:
         lab.layout.config.write_text(
             _CONFIG.format(nodes=names(1, size.names), scheduler=scheduler and f", {scheduler}")
         )
-        site = Site.load(lab.layout.config)
+        site = LoadedConfig.load(lab.layout.config)
         labs.output(lab, sys.executable, "-ISc", _SILENT_SLURMD)
         # slurmctld would read this once for each node.
         (lab.layout / "etc/gres.conf").unlink()
@@ -104,7 +104,7 @@ def _address(number: int) -> str:
     return f"127.1.{block}.{place + 1}"
 
 
-def _start_nodes(lab: Lab, site: Site, size: Size) -> None:
+def _start_nodes(lab: Lab, site: LoadedConfig, size: Size) -> None:
     """Slurm believes that a cloud node is up only when its own slurmd registers, so those that are up are static."""
     rendered = site.scheduler.render()[0].text.splitlines()
     cloud = next(line for line in rendered if line.startswith("NodeName="))
@@ -144,7 +144,7 @@ def _require_states(lab: Lab, size: Size) -> None:
 
 
 @contextlib.contextmanager
-def _provider(path: Path, site: Site, size: Size) -> Iterator[None]:
+def _provider(path: Path, site: LoadedConfig, size: Size) -> Iterator[None]:
     """Speaks the `local` provider's protocol. It only lists: nothing is to be launched or ended here."""
     labels = Labels(_ID, "cpu", site.spec.pools["cpu"].offerings[0].key, "earlier", "")
     listed = [Instance(f"i-{n:017x}", labels, node=f"{_STEM}{n}", address=_address(n)) for n in range(1, size.up + 1)]

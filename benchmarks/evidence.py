@@ -9,9 +9,9 @@ from pathlib import Path
 from benchmarks import labs
 from benchmarks.figures import Table
 from nodeward.core.problem import Problem
-from nodeward.daemon.evidence import Folder
-from nodeward.daemon.site import Site
-from nodeward.daemon.store import Store
+from nodeward.daemon.evidence.folder import Folder
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.store.sqlite import Store
 from nodeward.lab.layout import Options
 from tests.daemon import wave
 from tests.daemon.records import machine
@@ -40,7 +40,7 @@ def tables() -> list[Table]:
 
 
 def _measure(config: Path, passes: int) -> tuple[int, int, float, float, int]:
-    site, consoles = Site.load(config), wave.Consoles(takes=0.1)
+    site, consoles = LoadedConfig.load(config), wave.Consoles(takes=0.1)
     machines = [machine(number) for number in range(1, _MACHINES + 1)]
     commands: list[object] = []
     sys.addaudithook(lambda event, facts: commands.append(facts) if event == "subprocess.Popen" else None)

@@ -11,8 +11,8 @@ from benchmarks import solver
 from benchmarks.figures import Table
 from nodeward.core.planner.plan import plan
 from nodeward.core.planner.supply import Source, Supply
-from nodeward.core.reading import JobView, Stage
-from nodeward.core.requests import CPUS, GPUS, MEMORY, Part, Room, Way, amounts
+from nodeward.core.ports.requests import CPUS, GPUS, MEMORY, Capacity, Chunk, Placement, amounts
+from nodeward.core.ports.snapshot import JobView, Stage
 
 _RESOURCES = (CPUS, MEMORY, GPUS)
 _MACHINE = (32, 128, 4)
@@ -21,11 +21,11 @@ _RUNS = 5
 
 @cache
 def _ways(size):
-    return (Way((Part(amounts(dict(zip(_RESOURCES, size, strict=True)))),)),)
+    return (Placement((Chunk(amounts(dict(zip(_RESOURCES, size, strict=True)))),)),)
 
 
 def _timed(jobs, limit=100_000):
-    room = Room(amounts(dict(zip(_RESOURCES, _MACHINE, strict=True))))
+    room = Capacity(amounts(dict(zip(_RESOURCES, _MACHINE, strict=True))))
     supply = Supply(sources=[Source("cpu", room, 1.0, limit, [f"cpu-{n}" for n in range(limit)])])
     times = []
     for _ in range(_RUNS):

@@ -5,12 +5,12 @@ import time
 from dataclasses import replace
 
 from benchmarks.figures import Table
-from nodeward.core.actions import LaunchCall
 from nodeward.core.decide import decide
-from nodeward.core.machine import Phase
-from nodeward.core.reading import Focus, Power, Stage
-from nodeward.core.state import Fleet, State
-from nodeward.core.view import Restarted, View
+from nodeward.core.model.machine import Phase
+from nodeward.core.model.state import Fleet, State
+from nodeward.core.ports.actions import LaunchCall
+from nodeward.core.ports.inputs import PassInput, Restarted
+from nodeward.core.ports.snapshot import Focus, Power, Stage
 from nodeward.sim.nodes import Node
 from nodeward.sim.provider import SimProvider
 from nodeward.sim.record import Record
@@ -45,7 +45,7 @@ class _Burst:
     def look(self, now: float, *news: Restarted):
         """Make one pass. Return its decision, and the CPU time that `decide` took."""
         listing = self.provider.list(self.spec.offerings.values(), now)
-        view = View(self.spec, news, self.scheduler.read(Focus(), now), {"cloud": listing})
+        view = PassInput(self.spec, news, self.scheduler.read(Focus(), now), {"cloud": listing})
         began = time.process_time()
         decision = decide(self.state, view, now)
         self.state = decision.state

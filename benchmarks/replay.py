@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from benchmarks import labs
 from benchmarks.figures import Table
+from nodeward.core.model.reasons import span
 from nodeward.core.problem import Problem
-from nodeward.core.reasons import span
 from nodeward.lab.lab import Lab
 from nodeward.lab.layout import Options
 from nodeward.replay.advice import USUAL

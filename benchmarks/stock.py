@@ -7,9 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from nodeward.config import hostlist
-from nodeward.core.instances import Labels, LaunchRequest
-from nodeward.core.spec import Pool
-from nodeward.daemon.site import Site
+from nodeward.core.model.instances import Labels, LaunchRequest
+from nodeward.core.model.spec import Pool
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.lab.faults import Fault, FaultKind
 from nodeward.lab.lab import Lab
 from nodeward.lab.layout import INSIDE, search_path
@@ -20,7 +20,7 @@ _TUNED = ("SchedulerParameters=", "SlurmctldParameters=", "ResumeRate=", "Suspen
 
 
 def convert(lab: Lab) -> None:
-    pool = Site.load(lab.layout.config).spec.pools["cpu"]
+    pool = LoadedConfig.load(lab.layout.config).spec.pools["cpu"]
     _write_programs(lab, pool)
     _write_slurm_conf(lab, pool)
     (lab.layout / "etc/gres.conf").write_text("")

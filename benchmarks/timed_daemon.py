@@ -8,11 +8,11 @@ import time
 from pathlib import Path
 
 from nodeward.cli.main import main
-from nodeward.core.machine import Phase
-from nodeward.core.reading import Reading
-from nodeward.daemon.rounds import Rounds
+from nodeward.core.model.machine import Phase
+from nodeward.core.ports.snapshot import Snapshot
+from nodeward.daemon.loop.scheduler_loop import SchedulerLoop
 
-_run, _one = subprocess.run, Rounds.one
+_run, _one = subprocess.run, SchedulerLoop.one
 _waits = []
 
 
@@ -29,7 +29,7 @@ async def _timed_one(rounds):
     began, cpu = time.monotonic(), time.process_time()
     seen, decision, _ = result = await _one(rounds)
     times = {"began": began, "ended": time.monotonic(), "waited": sum(_waits), "cpu": time.process_time() - cpu}
-    if decision and isinstance(seen, Reading):
+    if decision and isinstance(seen, Snapshot):
         counts = {
             "pid": os.getpid(),
             "peak_mb": int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6,
@@ -43,5 +43,5 @@ async def _timed_one(rounds):
 
 
 if __name__ == "__main__":
-    subprocess.run, Rounds.one = _timed_run, _timed_one
+    subprocess.run, SchedulerLoop.one = _timed_run, _timed_one
     main()

@@ -7,9 +7,9 @@ from statistics import median
 
 from benchmarks import cluster, labs, starts
 from benchmarks.figures import Table, spread
-from nodeward.core.instances import Labels, LaunchRequest
+from nodeward.core.model.instances import Labels, LaunchRequest
 from nodeward.core.problem import Problem
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.lab.lab import Lab
 from nodeward.lab.layout import Options
 
@@ -49,7 +49,7 @@ def _at_rest(lab: Lab) -> bool:
 def _directly() -> float:
     """The job is submitted once all have registered, so that it waits for no tick of Slurm's."""
     with labs.temporary(_options(_NO_AGENT, daemon=False)) as lab:
-        pool = Site.load(lab.layout.config).spec.pools["cpu"]
+        pool = LoadedConfig.load(lab.layout.config).spec.pools["cpu"]
         labels = Labels("direct", pool.name, pool.offerings[0].key, token="", recipe="")
         began = time.time()
         lab.ask("launch", request=asdict(LaunchRequest(pool.offerings[0], labels, pool.nodes, _NODES)))

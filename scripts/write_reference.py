@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from nodeward.config import policy, pools, schema
 from nodeward.config.calendar import ShiftTable
-from nodeward.core.reasons import span
+from nodeward.core.model.reasons import span
 from nodeward.providers.local import LocalTable
 from nodeward.schedulers.slurm.settings import SlurmPoolTable, SlurmTable
 

@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.sim.record import Record
 from tests.adoption.support import make_edits, uncommented
 from tests.waiting import wait_for
@@ -56,12 +56,12 @@ def test_a_cluster_is_adopted_by_the_manual_and_its_own_nodes_behave_as_before(l
     untouched = conf.read_text()
 
     cluster.run("nodeward", "init")
-    assert Site.load(config).spec.names == ()
+    assert LoadedConfig.load(config).spec.names == ()
     text = uncommented(config.read_text())
     text = re.sub(r'kind = "command"\n(.+\n){3}', 'kind = "local"\nsocket = "/run/lab/run/lab.sock"\n', text)
     where = f'state_dir = "{cluster.folder}/state"\nsocket = "/run/lab/run/nodeward.sock"'
     config.write_text(re.sub("state_dir = .*", where, text))
-    cluster.record = Record(Site.load(config).spec)
+    cluster.record = Record(LoadedConfig.load(config).spec)
     cluster.run("nodeward", "render", "--write")
     report = json.loads(cluster.nodeward("check", "--json"))
     assert conf.read_text() == untouched

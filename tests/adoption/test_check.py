@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import pytest
 
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from tests.adoption.support import make_edits, node
 from tests.cli.support import pool
 
@@ -16,7 +16,7 @@ POWER = 'site_resume = "/bin/true"\nsite_suspend = "/bin/true"'
 def check(cluster, conf=None):
     if conf is not None:
         cluster.conf.write_text(conf)
-    return Site.load(cluster.folder.config).scheduler.check()
+    return LoadedConfig.load(cluster.folder.config).scheduler.check()
 
 
 def about(findings, words):
@@ -29,7 +29,7 @@ def mended(cluster, findings, *, advice=False):
 
 
 def timers(cluster):
-    rows = Site.load(cluster.folder.config).scheduler.timers()
+    rows = LoadedConfig.load(cluster.folder.config).scheduler.timers()
     return {row.nodes: tuple(row.seconds.values()) for row in rows}
 
 
@@ -76,7 +76,7 @@ def test_new_nodes_need_a_restart_only_on_older_versions_and_then_no_reconfigure
 def test_a_parameter_alone_needs_only_a_reconfigure_even_on_the_oldest(cluster):
     cluster.folder.write(pools="")
     cluster.ours.mkdir()
-    for file in Site.load(cluster.folder.config).scheduler.render():
+    for file in LoadedConfig.load(cluster.folder.config).scheduler.render():
         file.path.write_text(file.text)
         file.path.chmod(0o755)
     names = {"ResumeProgram": "resume", "SuspendProgram": "suspend", "ResumeFailProgram": "resume-fail"}

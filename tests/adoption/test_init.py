@@ -5,9 +5,9 @@ import pytest
 
 from nodeward.cli.init import Kind, init
 from nodeward.config import file
+from nodeward.core.model.spec import Shape
 from nodeward.core.problem import BadInput, Problem
-from nodeward.core.spec import Shape
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from tests.adoption.support import node, uncommented
 
 
@@ -26,13 +26,13 @@ def written(cluster, monkeypatch):
 
 def pools_of(path):
     path.write_text(uncommented(path.read_text()))
-    return Site.load(path).spec.pools
+    return LoadedConfig.load(path).spec.pools
 
 
 def test_it_loads_as_it_is_keeps_the_sites_programs_and_manages_no_node(cluster, written):
     programs = {"ResumeProgram": "/s/wake", "SuspendProgram": "/s/sleep", "PrologSlurmctld[0]": "/s/prolog"}
     cluster.runs(node("n1"), ResumeFailProgram="(null)", **programs)
-    site, here = Site.load(written()), cluster.folder.path
+    site, here = LoadedConfig.load(written()), cluster.folder.path
     assert (site.config.cluster, site.spec.names) == ("genomics", ())
     assert site.config.scheduler == {
         "kind": "slurm",
@@ -43,7 +43,7 @@ def test_it_loads_as_it_is_keeps_the_sites_programs_and_manages_no_node(cluster,
         "site_suspend": "/s/sleep",
         "site_prolog": "/s/prolog",
     }
-    assert Site.load(written("second.toml")).config.id != site.config.id
+    assert LoadedConfig.load(written("second.toml")).config.id != site.config.id
 
 
 def test_pools_are_suggested_in_the_shapes_of_the_sites_groups_under_new_names(cluster, written):
@@ -74,7 +74,7 @@ def test_hostile_text_stays_text(cluster, written, capsys, text):
 def test_on_an_adopted_cluster_it_looks_behind_the_hooks_and_warns_about_the_id(cluster, written, capsys):
     cluster.folder.write(scheduler='site_resume = "/s/wake"')
     cluster.ours.mkdir()
-    for rendered in Site.load(cluster.folder.config).scheduler.render():
+    for rendered in LoadedConfig.load(cluster.folder.config).scheduler.render():
         rendered.path.write_text(rendered.text)
     cluster.runs(ResumeProgram=cluster.ours / "resume", PrologSlurmctld=cluster.ours / "prolog")
     table = file.read(written()).scheduler

@@ -17,16 +17,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from nodeward.core.decide import decide
-from nodeward.core.instances import Labels, LaunchRequest
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reasons import Cause
-from nodeward.core.state import Fleet, State
-from nodeward.core.view import View
+from nodeward.core.model.instances import Labels, LaunchRequest
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause
+from nodeward.core.model.state import Fleet, State
+from nodeward.core.ports.inputs import PassInput
 from nodeward.daemon.agents import boot
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.agents.service import Agents
-from nodeward.daemon.clock import Clock
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.process.clock import Clock
 from nodeward.lab.files import to_toml
 from tests.cli.support import CLUSTER_ID
 from tests.providers.support import free_ports
@@ -44,7 +44,7 @@ class Bench:
         self.folder, self.path = folder, folder.path
         self.node = self.path / "node"
         self.state = State(Fleet("e", time.time(), CLUSTER_ID))
-        self.reading, self.troubles, self.clock = None, {}, Clock()
+        self.snapshot, self.troubles, self.clock = None, {}, Clock()
         self._thread, self._processes = None, []
         self.port = free_ports(1)
         (self.path / "state").mkdir()
@@ -95,7 +95,7 @@ class Bench:
         }
         cpu = {"nodes": "cpu-[1-4]", "cpus": 1, "memory": 1, "offerings": [{"provider": "lab"}], "agent": own or {}}
         self.folder.write(pools=to_toml({"agent": table | (agent or {}), "pools": {"cpu": cpu | (pool or {})}}))
-        site = Site.load(self.folder.config)
+        site = LoadedConfig.load(self.folder.config)
         pools = {name: replace(one, fixed=fixed) for name, one in site.spec.pools.items()}
         self.site = replace(site, spec=replace(site.spec, pools=pools))
         self.keys = Keys.of(site.config)
@@ -130,7 +130,7 @@ class Bench:
     async def commit(self, news):
         # Long enough for two requests to overlap, as they do while the disk is written.
         await asyncio.sleep(0.02)
-        decided = decide(self.state, View(self.site.spec, (news,)), time.time()).state
+        decided = decide(self.state, PassInput(self.site.spec, (news,)), time.time()).state
         self.state = replace(self.state, machines=decided.machines)
 
     def add(self, number=1, address="127.0.0.1", token="launch-1", phase=Phase.BOOTING, age=0.0, **facts):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from nodeward.agent import Failed, Node
-from nodeward.core.machine import Phase
+from nodeward.core.model.machine import Phase
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.agents.orders import AgentPool, orders
 from tests.agent.bench import MUNGE_KEY, PYTHON

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from nodeward.core.reading import NodeView, Reading, Service
-from nodeward.core.reasons import Cause
-from nodeward.core.state import Hold, NodeState
+from nodeward.core.model.reasons import Cause
+from nodeward.core.model.state import Hold, NodeState
+from nodeward.core.ports.snapshot import NodeView, Service, Snapshot
 from tests.waiting import eventually
 
 BOOT = ["prepare", "start"]
@@ -63,7 +63,7 @@ def test_a_node_that_the_daemon_last_called_held_or_drained_stays_up(bench, agen
     if how == "held":
         bench.state = replace(bench.state, nodes={"cpu-1": NodeState(hold=Hold(Cause.BY_HAND.because(), None))})
     else:
-        bench.reading = Reading(0.0, {"cpu-1": NodeView(service=Service.DRAINED)}, {})
+        bench.snapshot = Snapshot(0.0, {"cpu-1": NodeView(service=Service.DRAINED)}, {})
     bench.await_beat()
     bench.await_beat()
     assert stays(bench, "the node was held, drained") == []

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from nodeward.core.machine import Phase
-from nodeward.core.state import ProviderState
+from nodeward.core.model.machine import Phase
+from nodeward.core.model.state import ProviderState
 from tests.cli.support import CLUSTER_ID
 from tests.waiting import eventually
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from nodeward.core.machine import Phase
-from nodeward.core.reading import NodeView, Power, Reading
+from nodeward.core.model.machine import Phase
+from nodeward.core.ports.snapshot import NodeView, Power, Snapshot
 from tests.agent.bench import MUNGE_KEY
 from tests.waiting import eventually
 
@@ -22,7 +22,7 @@ def refused(reply):
 
 
 def show(bench, **node):
-    bench.reading = Reading(time.time(), {"cpu-1": NodeView(**{"power": Power.UP, **node})}, {})
+    bench.snapshot = Snapshot(time.time(), {"cpu-1": NodeView(**{"power": Power.UP, **node})}, {})
 
 
 def test_the_machines_of_a_bulk_launch_share_a_token_and_each_learns_its_own_name(bench):
@@ -137,7 +137,7 @@ def test_bare_metal_that_lost_its_key_in_a_reboot_gets_in_again_only_with_no_job
         show(bench, **node)
         assert refused(bench.ask(token=bench.keys.provisioned))
     show(bench, rebooting=True)
-    bench.reading = replace(bench.reading, at=time.time() - 3600)
+    bench.snapshot = replace(bench.snapshot, at=time.time() - 3600)
     assert refused(bench.ask(token=bench.keys.provisioned))
     show(bench, rebooting=True)
     reply = bench.ask(token=bench.keys.provisioned)

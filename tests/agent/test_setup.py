@@ -13,7 +13,7 @@ from nodeward import agent
 from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.agents.orders import require_sense
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from tests.agent.bench import MUNGE_KEY
 from tests.cli.support import pool, refusal
 from tests.waiting import eventually
@@ -52,7 +52,7 @@ def test_render_prints_a_secret_only_when_asked_for_the_agent(bench):
 
 
 def test_with_no_table_there_is_no_user_data_and_nothing_to_render(bench):
-    bench.site = Site.load(bench.folder.config)
+    bench.site = LoadedConfig.load(bench.folder.config)
     assert bench.user_data() == ""
     assert "no [agent] table" in refusal(bench.folder.run("render", "--agent", "image"), 2)
     bench.folder.write(pools=pool(extra='agent.dead_man = "1h"'))
@@ -118,4 +118,4 @@ def test_a_reload_moves_the_listener_and_a_port_in_use_shows_in_the_status(bench
 
 def test_the_pages_example_is_valid(folder):
     folder.write(pools=pool() + PAGE.split("```toml\n")[1].split("```")[0])
-    assert Site.load(folder.config).config.pools["cpu"].agent.dead_man == 7200
+    assert LoadedConfig.load(folder.config).config.pools["cpu"].agent.dead_man == 7200

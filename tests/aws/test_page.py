@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import aws_calls
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.providers.aws.account import Account
 from nodeward.providers.aws.asg import AsgProvider
 from nodeward.providers.aws.ec2 import Ec2Provider
@@ -20,7 +20,7 @@ def test_the_examples_are_valid_configs_that_learn_their_shape(aws, place, tmp_p
     monkeypatch.setattr(Account, "client", staticmethod(aws.client))
     config = tmp_path / "nodeward.toml"
     config.write_text(f'state_dir = "{tmp_path}"\n' + PAGE.split("```toml\n")[place].split("```")[0])
-    assert Site.load(config).spec.pools["cpu"].shape.cpus == 4
+    assert LoadedConfig.load(config).spec.pools["cpu"].shape.cpus == 4
 
 
 @pytest.mark.parametrize("kind", KINDS)

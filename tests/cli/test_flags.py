@@ -9,10 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodeward.core.events import Event, Kind
-from nodeward.core.state import changes
+from nodeward.core.model.events import Event, EventKind
+from nodeward.core.model.state import changes
 from nodeward.daemon.meter import Heading, Use, millis
-from nodeward.daemon.store import Store
+from nodeward.daemon.store.sqlite import Store
 from tests.cli.support import NODEWARD, new_folder
 from tests.daemon.records import REASON, with_machines
 from tests.waiting import eventually
@@ -31,7 +31,7 @@ def site():
     """It has one machine, three events, and an hour of machine time on each of two days of last month."""
     now, state = time.time(), with_machines(1)
     subjects = (("old", "m7", "11"), ("old", "m8", "12"), ("other", "m8", "13"))
-    events = [Event(now, Kind.ALERT, REASON, pool, (), machine, job) for pool, machine, job in subjects]
+    events = [Event(now, EventKind.ALERT, REASON, pool, (), machine, job) for pool, machine, job in subjects]
     meter = SimpleNamespace(unsaved=Counter({an_hour_on(10): HOUR, an_hour_on(20): HOUR}), until=now)
     with new_folder() as folder:
         folder.install_slurm()

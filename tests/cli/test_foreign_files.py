@@ -13,11 +13,13 @@ from aiohttp import web
 
 from nodeward.config import file
 from nodeward.core.problem import Problem
-from nodeward.daemon import dry_run, evidence, history
 from nodeward.daemon.alerts import saved
-from nodeward.daemon.listener import Listener
-from nodeward.daemon.site import Site
-from nodeward.daemon.store import Store
+from nodeward.daemon.api.listener import Listener
+from nodeward.daemon.evidence import folder as evidence
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.loop import dry_run
+from nodeward.daemon.store import retention as history
+from nodeward.daemon.store.sqlite import Store
 from nodeward.lab.lab import Lab
 from nodeward.replay import plot
 from nodeward.replay.run import Outcome
@@ -56,7 +58,7 @@ def test_render_writes_nothing_if_a_sites_file_is_in_the_way_and_check_does_not_
     said = refusal(folder.run("render", "--write"), 1)
     assert str(path) in said and "scheduler.include_dir" in said
     assert contents(path.parent) == {name: THEIRS.encode()}
-    (finding,) = Site.load(folder.config).scheduler.check()
+    (finding,) = LoadedConfig.load(folder.config).scheduler.check()
     assert finding.problem and str(path) in finding.summary
     assert not (finding.scripted or finding.edits or "--write" in finding.fix)
 
@@ -66,7 +68,7 @@ def test_render_replaces_its_own_files_and_those_with_no_id_but_not_another_clus
     folder.edit('"slurm"', f'"{kind}"')
     assert folder.run("render", "--write").returncode == 0
     written = contents(folder.path / "etc")
-    assert Site.load(folder.config).scheduler.render_obstacle() is None
+    assert LoadedConfig.load(folder.config).scheduler.render_obstacle() is None
     folder.edit(CLUSTER_ID, "anothercluster")
     assert "for this cluster" in refusal(folder.run("render", "--write"), 1)
     assert contents(folder.path / "etc") == written

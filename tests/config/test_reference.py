@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from scripts import write_reference
 
 PAGE = write_reference.PAGE.read_text(encoding="utf-8")
@@ -16,10 +16,10 @@ def test_defaults_are_shown_as_they_would_be_typed():
 
 def test_the_pages_example_is_a_valid_config(folder):
     folder.config.write_text(PAGE.split("```toml\n")[1].split("```")[0])
-    assert len(Site.load(folder.config).spec.names) == 204
+    assert len(LoadedConfig.load(folder.config).spec.names) == 204
 
 
 def test_the_install_pages_example_is_a_valid_config(folder):
     page = (Path(__file__).parents[2] / "docs/slurm.md").read_text(encoding="utf-8")
     folder.config.write_text(page.split("```toml\n")[1].split("```")[0])
-    assert len(Site.load(folder.config).spec.names) == 200
+    assert len(LoadedConfig.load(folder.config).spec.names) == 200

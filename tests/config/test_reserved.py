@@ -3,7 +3,7 @@
 import pytest
 
 from nodeward.core.problem import BadInput
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from tests.cli.support import pool
 
 NODES = {
@@ -17,7 +17,7 @@ NODES = {
 def load(folder, kind, **parts):
     folder.write(**parts)
     folder.edit('"slurm"', f'"{kind}"')
-    return Site.load(folder.config)
+    return LoadedConfig.load(folder.config)
 
 
 @pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind, names in NODES.items() for name in names])

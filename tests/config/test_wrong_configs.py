@@ -3,13 +3,13 @@ from pydantic import BaseModel, Field
 
 from nodeward.config.explain import checked
 from nodeward.core.problem import BadInput
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from tests.cli.support import CLUSTER_ID, PROVIDER, pool, refusal
 
 
 def complaint(folder):
     with pytest.raises(BadInput) as caught:
-        Site.load(folder.config)
+        LoadedConfig.load(folder.config)
     where, _, words = str(caught.value).partition(": ")
     assert where == str(folder.config)
     return words

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from nodeward.core.view import Verb
+from nodeward.core.ports.inputs import Verb
 
 
 def break_image(world, jobs=8):

@@ -5,9 +5,9 @@ from typing import get_args, get_type_hints
 
 import pytest
 
-from nodeward.core.clock import Deadline, Moment
-from nodeward.core.state import SINGLES, TABLES
-from nodeward.core.view import Verb
+from nodeward.core.model.clock import Deadline, Moment
+from nodeward.core.model.state import SINGLES, TABLES
+from nodeward.core.ports.inputs import Verb
 
 either_way = pytest.mark.parametrize("step", [-900, 900])
 

@@ -3,14 +3,14 @@
 import math
 from dataclasses import replace
 
-from nodeward.core.instances import ErrorClass, Failure, LaunchResult, Message, Notice
+from nodeward.core.model.instances import ErrorClass, Failure, LaunchResult, Message, Notice
+from nodeward.core.ports.inputs import Launched, QueueMessages, Verb
 from nodeward.core.rules import reclaim
-from nodeward.core.view import Heard, Launched, Verb
 
 
 def hear(world, *messages):
     """Returns the handles that the daemon would delete."""
-    world.daemon.commit(Heard("cloud", messages))
+    world.daemon.commit(QueueMessages("cloud", messages))
     known = reclaim.by_instance(world.daemon.state.machines, "cloud")
     return [message.handle for message in messages if reclaim.settled(message, known)]
 

@@ -2,9 +2,9 @@
 
 import pytest
 
+from nodeward.core.ports.inputs import Verb
 from nodeward.core.problem import Problem
 from nodeward.core.rules import commands, outcomes, retire
-from nodeward.core.view import Verb
 
 
 def bug(*_):

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from nodeward.core.view import Verb
+from nodeward.core.ports.inputs import Verb
 from nodeward.sim.small import LISTING_LAG
 
 

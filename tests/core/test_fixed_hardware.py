@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from nodeward.core.instances import ErrorClass, Failure, Labels
-from nodeward.core.view import Verb
+from nodeward.core.model.instances import ErrorClass, Failure, Labels
+from nodeward.core.ports.inputs import Verb
 
 
 def test_every_node_is_turned_on_at_once_with_no_canary_and_off_when_idle(story):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from nodeward.core.instances import ErrorClass, Failure
-from nodeward.core.reading import Power
-from nodeward.core.view import Verb
+from nodeward.core.model.instances import ErrorClass, Failure
+from nodeward.core.ports.inputs import Verb
+from nodeward.core.ports.snapshot import Power
 
 
 @pytest.mark.parametrize("like", ["pbs", "gridengine"])

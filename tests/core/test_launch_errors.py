@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from nodeward.core.instances import ErrorClass, Failure
+from nodeward.core.model.instances import ErrorClass, Failure
 
 FIRST, SECOND = "cpu:cloud/1", "cpu:cloud/2"
 

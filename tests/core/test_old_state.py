@@ -2,8 +2,8 @@
 
 import pytest
 
-from nodeward.core.instances import Notice
-from nodeward.core.view import Verb
+from nodeward.core.model.instances import Notice
+from nodeward.core.ports.inputs import Verb
 
 every_scheduler = pytest.mark.parametrize("like", ["slurm", "pbs", "gridengine"])
 every_way = pytest.mark.parametrize("how", ["copy", "snapshot", "rollback"])

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from nodeward.core.actions import NodeOrder, Step
-from nodeward.core.instances import InstanceState
-from nodeward.core.reading import Closer, Fault, Mark, Power, Reservation
-from nodeward.core.view import Verb
+from nodeward.core.model.instances import InstanceState
+from nodeward.core.ports.actions import NodeAction, NodeOrder
+from nodeward.core.ports.inputs import Verb
+from nodeward.core.ports.snapshot import DrainedBy, Power, ReasonTag, Reservation, SchedulerFault
 
 BOTH = pytest.mark.parametrize("metal", [False, True], ids=["cloud", "bare metal"])
 
 
 def scontrol(world, step, name, words=""):
-    world.scheduler.update(world.scheduler.nodes[name], NodeOrder(step, (name,), words, Mark.PERSONS), world.now)
+    world.scheduler.update(world.scheduler.nodes[name], NodeOrder(step, (name,), words, ReasonTag.PERSONS), world.now)
 
 
 def test_a_forced_stop_that_was_withdrawn_does_not_strike_later(story):
@@ -49,13 +49,13 @@ def test_a_persons_down_and_power_down_ends_the_machine_and_leaves_the_name_down
     world.run(20)
     if away:
         world.kill_daemon()
-    scontrol(world, Step.DOWN, "cpu-1", "bad memory")
-    scontrol(world, Step.POWER_OFF, "cpu-1")
+    scontrol(world, NodeAction.DOWN, "cpu-1", "bad memory")
+    scontrol(world, NodeAction.POWER_OFF, "cpu-1")
     world.run(20)
     world.restart_daemon()
     world.run(5)
     assert (world.launched()[0].ended_by_us, world.closed()) == (True, {"cpu-1": "bad memory"})
-    scontrol(world, Step.OPEN, "cpu-1")
+    scontrol(world, NodeAction.OPEN, "cpu-1")
 
 
 def test_a_drained_node_that_the_schedulers_own_timer_powers_down_keeps_its_machine(story):
@@ -72,7 +72,7 @@ def test_a_person_can_drain_a_node_and_then_power_it_up_to_try_an_image(story):
     world = story()
     world.drain("cpu-2", "trying an image")
     world.run(2)
-    scontrol(world, Step.EXPECT, "cpu-2")
+    scontrol(world, NodeAction.EXPECT, "cpu-2")
     world.run(100)
     assert ([m.node for m in world.launched()], world.phase("cpu-2")) == (["cpu-2"], "ready")
     assert world.closed() == {"cpu-2": "trying an image"}
@@ -82,10 +82,10 @@ def test_a_drain_first_seen_with_the_schedulers_words_added_is_not_restored_for_
     world = story()
     node = world.scheduler.nodes["cpu-1"]
     node.down = True
-    node.blame(Closer.PERSON, "bad disk : ResumeTimeout reached", Fault.NEVER_CAME)
+    node.blame(DrainedBy.PERSON, "bad disk : ResumeTimeout reached", SchedulerFault.NEVER_CAME)
     world.run(20)
     assert world.events("drain-restored") == []
-    scontrol(world, Step.OPEN, "cpu-1")
+    scontrol(world, NodeAction.OPEN, "cpu-1")
 
 
 @BOTH

@@ -6,13 +6,13 @@ from functools import partial
 import pytest
 
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.instances import ErrorClass, Failure
-from nodeward.core.machine import Phase
-from nodeward.core.reading import Focus, Power
-from nodeward.core.reasons import Cause
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.instances import ErrorClass, Failure
+from nodeward.core.model.machine import Phase
+from nodeward.core.model.reasons import Cause
+from nodeward.core.ports.inputs import Verb
+from nodeward.core.ports.snapshot import Focus, Power
 from nodeward.core.rules import hosts, planning, waiting
-from nodeward.core.view import Verb
 
 
 @pytest.fixture(params=["pbs", "gridengine"])
@@ -66,7 +66,7 @@ def test_an_idle_node_is_kept_for_a_wide_job_until_the_rest_have_booted(begin):
     wide = world.submit("cpu", 1, width=3)
     world.wait(lambda: wide.outcome)
     assert len(world.launched()) == 3
-    assert not world.events(Kind.JOB_DEFERRED)
+    assert not world.events(EventKind.JOB_DEFERRED)
 
 
 def test_a_node_that_the_minimum_kept_gets_a_whole_idle_time_when_that_is_lowered(begin):
@@ -85,7 +85,7 @@ def test_a_wide_job_is_launched_in_one_call_for_all_or_nothing(begin):
     world.submit("cpu", 1, width=4)
     world.run(15)
     assert len(world.launched()) == 1
-    assert world.events(Kind.OFFERING_RESTED)
+    assert world.events(EventKind.OFFERING_RESTED)
 
 
 def test_a_transient_error_is_tried_again_under_the_same_name(begin):
@@ -100,22 +100,22 @@ def test_hosts_that_never_join_cost_three_machines_and_the_jobs_run_after_the_cu
     world = begin()
     world.provider.weather.bad_images.add("cpu")
     jobs = [world.submit("cpu", 1, cpus=1) for _ in range(37)]
-    world.wait(lambda: world.events(Kind.BREAKER_OPENED))
+    world.wait(lambda: world.events(EventKind.BREAKER_OPENED))
     assert len(world.launched()) == 3
     assert reasons(world)[jobs[0].id].cause is Cause.BREAKER
     world.wait(lambda: not world.alive())
     assert listed(world) == []
     world.provider.weather.bad_images.clear()
     world.wait(lambda: all(job.outcome == "completed" for job in jobs))
-    assert not world.events(Kind.JOB_DEFERRED)
+    assert not world.events(EventKind.JOB_DEFERRED)
 
 
 def test_a_host_that_is_smaller_than_promised_is_closed_and_counts_toward_the_breaker(begin):
     world = begin()
     world.provider.weather.small_images.add("cpu")
     jobs = [world.submit("cpu", 1) for _ in range(20)]
-    world.wait(lambda: world.events(Kind.BREAKER_OPENED))
-    assert "too little memory" in world.events(Kind.BREAKER_OPENED)[0].reason.text
+    world.wait(lambda: world.events(EventKind.BREAKER_OPENED))
+    assert "too little memory" in world.events(EventKind.BREAKER_OPENED)[0].reason.text
     assert not all(job.outcome for job in jobs)
 
 
@@ -123,7 +123,7 @@ def test_a_job_that_the_scheduler_never_starts_stops_keeping_its_machine(begin):
     world = begin()
     job = world.submit("cpu", 1)
     job.not_before = world.now + 400
-    world.wait(lambda: world.events(Kind.JOB_DEFERRED))
+    world.wait(lambda: world.events(EventKind.JOB_DEFERRED))
     assert reasons(world)[job.id].cause is Cause.WASTEFUL_JOB
     world.wait(lambda: not world.alive(), 30)
     assert len(world.launched()) == 1
@@ -224,7 +224,7 @@ def test_many_silent_hosts_that_are_not_ours_keep_their_jobs_and_raise_one_alert
     world.restart_daemon(lose_state=True)
     world.run(200)
     assert [job.restarts for job in jobs] == [0] * 6
-    assert len(world.events(Kind.ALERT, Cause.STRANDED)) == 1
+    assert len(world.events(EventKind.ALERT, Cause.STRANDED)) == 1
     for job in jobs:
         world.scheduler.cut(job, world.now, requeue=True)
 
@@ -254,7 +254,7 @@ def test_many_equal_jobs_that_never_start_are_deferred_together(begin):
     jobs = [world.submit("cpu", 1) for _ in range(30)]
     for job in jobs:
         job.not_before = world.now + 150
-    world.wait(lambda: world.events(Kind.JOB_DEFERRED))
+    world.wait(lambda: world.events(EventKind.JOB_DEFERRED))
     assert reasons(world)[jobs[-1].id].cause is Cause.WASTEFUL_JOB
     world.wait(lambda: not world.alive(), 25)
 
@@ -265,7 +265,7 @@ def test_a_job_is_not_deferred_while_others_of_its_kind_keep_starting(begin):
     for turn, job in enumerate(reversed(jobs)):
         job.not_before = world.now + 10 * turn
     world.wait(lambda: all(job.outcome for job in jobs))
-    assert not world.events(Kind.JOB_DEFERRED)
+    assert not world.events(EventKind.JOB_DEFERRED)
 
 
 def test_hosts_that_a_reading_hides_with_their_jobs_are_not_ended(begin):

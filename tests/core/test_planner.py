@@ -5,14 +5,14 @@ from random import Random
 import pytest
 
 from benchmarks import solver
-from nodeward.core.planner.plan import kin, plan
+from nodeward.core.planner.plan import job_class, plan
 from nodeward.core.planner.supply import Place, Source, Supply, Tier
-from nodeward.core.reading import JobView, Stage
-from nodeward.core.requests import Part, Room, Way, amounts
+from nodeward.core.ports.requests import Capacity, Chunk, Placement, amounts
+from nodeward.core.ports.snapshot import JobView, Stage
 
 
 def room(*tags, empty=True, **free):
-    return Room(amounts({"cpus": 4, "memory": 16, **free}), frozenset(tags), empty)
+    return Capacity(amounts({"cpus": 4, "memory": 16, **free}), frozenset(tags), empty)
 
 
 def source(name="cpu", left=8, price=1.0, tags=(), **free):
@@ -20,11 +20,11 @@ def source(name="cpu", left=8, price=1.0, tags=(), **free):
 
 
 def part(pieces=1, tags=(), hosts=None, **needs):
-    return Part(amounts({"cpus": 1, **needs}), pieces, frozenset(map(frozenset, tags)), hosts and frozenset(hosts))
+    return Chunk(amounts({"cpus": 1, **needs}), pieces, frozenset(map(frozenset, tags)), hosts and frozenset(hosts))
 
 
 def job(*parts, count=1, draws=None, id="1", **placing):
-    way = Way(parts or (part(),), draws=amounts(draws or {}), **placing)
+    way = Placement(parts or (part(),), draws=amounts(draws or {}), **placing)
     return JobView(id, Stage.WAITING, ways=(way,), count=count)
 
 
@@ -112,19 +112,19 @@ def test_a_job_that_names_a_host_gets_that_host():
 
 
 def test_a_job_runs_in_the_first_way_that_fits():
-    ways = (Way((part(cpus=8),)), Way((part(2, cpus=4),)))
+    ways = (Placement((part(cpus=8),)), Placement((part(2, cpus=4),)))
     assert len(launches([JobView("1", Stage.WAITING, ways=ways)])) == 2
 
 
 def test_a_way_with_room_comes_before_one_that_needs_a_launch_and_a_cheap_one_before_a_dear_one():
     pools = source("dear", price=30.0, tags=["a"]), source("cheap", tags=["b"])
-    waiting = JobView("1", Stage.WAITING, ways=(Way((part(tags=[["a"]]),)), Way((part(tags=[["b"]]),))))
+    waiting = JobView("1", Stage.WAITING, ways=(Placement((part(tags=[["a"]]),)), Placement((part(tags=[["b"]]),))))
     assert launches([waiting], *pools, places=[Place("up", room("b"))]) == {}
     assert list(launches([waiting], *pools)) == ["cheap-1"]
 
 
 def test_jobs_whose_ways_differ_in_size_each_get_their_own_machine():
-    ways = (Way((part(cpus=4),)), Way((part(4),)))
+    ways = (Placement((part(cpus=4),)), Placement((part(4),)))
     queue = [JobView(str(n), Stage.WAITING, ways=ways) for n in range(3)]
     assert sorted(launches(queue).values()) == [["0"], ["1"], ["2"]]
 
@@ -149,7 +149,7 @@ def test_an_endless_draw_fits_nothing_and_stops_nothing():
 def test_room_beside_other_jobs_or_on_the_sites_hosts_counts_until_the_job_has_left_it_unused(place):
     waiting = job()
     assert launches([waiting], places=[place]) == {}
-    assert launches([waiting], places=[place], choosy={kin(waiting)}) == {"cpu-1": ["1"]}
+    assert launches([waiting], places=[place], choosy={job_class(waiting)}) == {"cpu-1": ["1"]}
 
 
 def random_case(random, jobs):

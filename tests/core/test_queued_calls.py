@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from nodeward.core.model.spec import Budget
+from nodeward.core.ports.inputs import Verb
 from nodeward.core.problem import Problem
-from nodeward.core.spec import Budget
-from nodeward.core.view import Verb
 from nodeward.sim.small import Queue
 
 STAGGERED = Queue(max_batch=1, launch_interval=3.0)

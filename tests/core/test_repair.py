@@ -2,9 +2,9 @@
 
 import pytest
 
-from nodeward.core.reading import Closer, Fault, Power
-from nodeward.core.spec import Errand
-from nodeward.core.view import AgentFailed, Verb
+from nodeward.core.model.spec import TaskKind
+from nodeward.core.ports.inputs import AgentFailed, Verb
+from nodeward.core.ports.snapshot import DrainedBy, Power, SchedulerFault
 
 KEEP_ONE = 'keep_failed = 1\nkeep_failed_for = "100s"'
 
@@ -22,7 +22,7 @@ def test_a_faulty_node_that_answers_finishes_its_job_and_is_then_replaced(story)
     world.run(50)
     assert (world.phase("cpu-1"), world.closed()) == ("draining", {"cpu-1": "NHC: a disk is failing"})
     world.wait(lambda: not world.alive() and not world.closed(), limit=60)
-    assert (job.outcome, job.restarts, chores(world, Errand.EVIDENCE)) == ("completed", 0, ["cpu-1"] * 2)
+    assert (job.outcome, job.restarts, chores(world, TaskKind.EVIDENCE)) == ("completed", 0, ["cpu-1"] * 2)
 
 
 def test_a_node_that_its_checker_puts_back_is_kept(story):
@@ -97,7 +97,9 @@ def test_ready_nodes_that_stop_matching_their_definition_count_toward_the_breake
     world.run(200)
     for name in ("cpu-1", "cpu-2", "cpu-3"):
         world.scheduler.nodes[name].drain = True
-        world.scheduler.nodes[name].blame(Closer.SCHEDULER, "gres/gpu count too low (1 < 2)", Fault.MISMATCH)
+        world.scheduler.nodes[name].blame(
+            DrainedBy.SCHEDULER, "gres/gpu count too low (1 < 2)", SchedulerFault.MISMATCH
+        )
     world.run(2)
     assert "(1 < 2)" in world.events("breaker-opened")[0].reason.text
 
@@ -143,7 +145,7 @@ def test_a_held_machine_that_joins_late_takes_no_job_and_keeps_its_reason(story)
 
 def test_a_collector_that_hangs_delays_the_ending_by_its_timeout_at_most(story):
     world = story()
-    world.daemon.programs.hanging.add(Errand.EVIDENCE)
+    world.daemon.programs.hanging.add(TaskKind.EVIDENCE)
     world.busy(1, runtime=2)
     world.scheduler.nodes["cpu-1"].fail_check("a disk is failing")
     world.wait(lambda: not world.alive())
@@ -152,18 +154,18 @@ def test_a_collector_that_hangs_delays_the_ending_by_its_timeout_at_most(story):
 
 def test_before_end_runs_before_the_end_even_across_a_restart_and_cannot_prevent_it(story):
     world = story(cpu='before_end = "/bin/tidy"\ncommand_timeout = "20s"')
-    world.daemon.programs.hanging.add(Errand.BEFORE_END)
+    world.daemon.programs.hanging.add(TaskKind.BEFORE_END)
     world.busy(1, runtime=2)
-    world.wait(lambda: chores(world, Errand.BEFORE_END))
+    world.wait(lambda: chores(world, TaskKind.BEFORE_END))
     world.restart_daemon()
     world.run(15)
-    assert (len(world.alive()), chores(world, Errand.BEFORE_END)) == (1, ["cpu-1"] * 2)
+    assert (len(world.alive()), chores(world, TaskKind.BEFORE_END)) == (1, ["cpu-1"] * 2)
     world.wait(lambda: not world.alive(), limit=10)
 
 
 def test_a_failing_after_join_makes_the_node_faulty_and_a_run_of_them_opens_the_breaker(story):
     world = story(cpu='after_join = "/bin/enrol"\nmin = 1')
-    world.daemon.programs.complaints[Errand.AFTER_JOIN] = "the directory is down"
+    world.daemon.programs.complaints[TaskKind.AFTER_JOIN] = "the directory is down"
     world.wait(lambda: world.events("breaker-opened"))
     assert "after_join: the directory is down" in world.events("breaker-opened")[0].reason.text
     assert len(world.launched()) == 3
@@ -173,7 +175,7 @@ def test_a_failing_after_join_makes_the_node_faulty_and_a_run_of_them_opens_the_
 def test_a_whole_wave_that_fails_after_join_is_closed_to_new_jobs(story):
     world = story(cpu='after_join = "/bin/enrol"')
     world.prove()
-    world.daemon.programs.complaints[Errand.AFTER_JOIN] = "the directory is down"
+    world.daemon.programs.complaints[TaskKind.AFTER_JOIN] = "the directory is down"
     jobs = [world.submit("cpu", 10) for _ in range(20)]
     world.run(40)
     assert len(world.closed()) == 8 and sum(bool(job.outcome) for job in jobs) <= 8
@@ -253,7 +255,7 @@ def test_agents_that_all_complain_at_once_stop_repair_and_get_their_machines_bac
 def test_a_wave_that_fails_after_join_is_kept_and_is_checked_again_until_it_passes(story):
     world = story(cpu='after_join = "/bin/enrol"')
     world.prove()
-    world.daemon.programs.complaints[Errand.AFTER_JOIN] = "the directory is down"
+    world.daemon.programs.complaints[TaskKind.AFTER_JOIN] = "the directory is down"
     world.busy(8, runtime=5)
     world.run(60)
     assert len(world.alive()) == 8 and world.events("alert", "mass-failure")

@@ -1,7 +1,7 @@
 """Limits, idleness, reservations, and changes to the config."""
 
-from nodeward.core.reading import Reservation
-from nodeward.core.view import Verb
+from nodeward.core.ports.inputs import Verb
+from nodeward.core.ports.snapshot import Reservation
 
 
 def test_an_idle_machine_ends_after_the_idle_time_and_its_name_is_free_at_once(story):

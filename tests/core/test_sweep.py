@@ -2,7 +2,7 @@
 
 import math
 
-from nodeward.core.instances import Labels
+from nodeward.core.model.instances import Labels
 
 
 def ours(world, token="of-an-earlier-life"):

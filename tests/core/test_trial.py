@@ -2,10 +2,10 @@
 
 import pytest
 
-from nodeward.core.instances import ErrorClass, Failure
-from nodeward.core.machine import Phase
-from nodeward.core.reasons import Cause
-from nodeward.core.view import Verb
+from nodeward.core.model.instances import ErrorClass, Failure
+from nodeward.core.model.machine import Phase
+from nodeward.core.model.reasons import Cause
+from nodeward.core.ports.inputs import Verb
 
 WORLDS = pytest.mark.parametrize(
     "kind", [{}, {"metal": True}, {"like": "pbs"}, {"like": "gridengine"}], ids=["slurm", "metal", "pbs", "gridengine"]

@@ -6,31 +6,31 @@ from rich.console import Console
 from nodeward.cli import tables
 from nodeward.core import why
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.instances import ErrorClass, Failure
-from nodeward.core.machine import Phase
-from nodeward.core.view import Verb
-from nodeward.daemon import why_report
-from nodeward.daemon.report import status as status_of
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.instances import ErrorClass, Failure
+from nodeward.core.model.machine import Phase
+from nodeward.core.ports.inputs import Verb
+from nodeward.daemon.reports import why as why_report
+from nodeward.daemon.reports.status import status as status_of
 from nodeward.sim.small import LISTING_LAG
 
 every_scheduler = pytest.mark.parametrize("like", ["slurm", "pbs"])
 
 
 def ask(world, subject):
-    draft, insight = Draft(world.daemon.state, world.daemon.spec, world.now), world.daemon.insight
+    draft, last_pass = Draft(world.daemon.state, world.daemon.spec, world.now), world.daemon.last_pass
     if subject in draft.spec.pools:
-        reasons = why.of_pool(draft, insight, draft.spec.pools[subject])
+        reasons = why.of_pool(draft, last_pass, draft.spec.pools[subject])
     elif subject in draft.spec.pool_of:
-        reasons = why.of_node(draft, insight, subject)
+        reasons = why.of_node(draft, last_pass, subject)
     else:
-        reasons = why.of_job(draft, insight, insight.reading.jobs[subject])
+        reasons = why.of_job(draft, last_pass, last_pass.snapshot.jobs[subject])
     return "; ".join(dict.fromkeys(reason.text for reason in reasons))
 
 
 def report(world, subject, dry=False):
     draft, store = Draft(world.daemon.state, world.daemon.spec, world.now), SimpleNamespace(events=lambda **_: [])
-    return why_report.answer(draft, world.daemon.insight, store, subject, why_report.Asker("root", True), dry=dry)
+    return why_report.answer(draft, world.daemon.last_pass, store, subject, why_report.Asker("root", True), dry=dry)
 
 
 @every_scheduler
@@ -61,7 +61,7 @@ def test_a_job_and_its_pool_name_the_open_breaker_and_the_next_probe(story, like
     world = story(like=like)
     world.provider.weather.bad_images.add("cpu")
     job = world.submit("cpu", 1, width=3)
-    world.wait(lambda: world.events(Kind.BREAKER_OPENED))
+    world.wait(lambda: world.events(EventKind.BREAKER_OPENED))
     world.run(6)
     for answer in (ask(world, job.id), ask(world, "cpu")):
         assert "breaker open after 3 failed machines: never joined within 30s" in answer

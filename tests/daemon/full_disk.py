@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nodeward.daemon.store import Store, StoreError
+from nodeward.daemon.store.sqlite import Store, StoreError
 from tests.cli.support import CLUSTER_ID
 from tests.daemon.records import commit, with_machines
 

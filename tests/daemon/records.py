@@ -3,10 +3,10 @@
 import math
 from types import SimpleNamespace
 
-from nodeward.core import state as records
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reasons import Cause, Reason
-from nodeward.core.spec import Offering
+from nodeward.core.model import state as records
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.spec import Offering
 from tests.cli.support import CLUSTER_ID
 
 REASON = Reason(Cause.QUOTA, "Z\u00fcrich's 'quota'")

@@ -9,14 +9,14 @@ import pytest
 
 from nodeward.cli import why as why_command
 from nodeward.cli.client import Client
+from nodeward.core.model.reasons import Cause
+from nodeward.core.ports.snapshot import JobView, Stage
 from nodeward.core.problem import BadInput
-from nodeward.core.reading import JobView, Stage
-from nodeward.core.reasons import Cause
-from nodeward.daemon import api
-from nodeward.daemon.access import Caller
-from nodeward.daemon.listener import Listener
-from nodeward.daemon.reloads import Reloads
-from nodeward.daemon.rounds import Rounds
+from nodeward.daemon.api import routes as api
+from nodeward.daemon.api.access import Caller
+from nodeward.daemon.api.listener import Listener
+from nodeward.daemon.loop.reload import Reloads
+from nodeward.daemon.loop.scheduler_loop import SchedulerLoop
 from nodeward.providers.local import LocalProvider
 from tests.cli.support import pool
 from tests.service.support import daemon_in, running, soon
@@ -28,7 +28,7 @@ def play(folder, scenario):
     """The test makes each round itself, so only `daemon.woken` shows a wish for one."""
 
     async def serve(daemon):
-        rounds = Rounds(daemon)
+        rounds = SchedulerLoop(daemon)
         reloads = Reloads(daemon, rounds)
         listener = Listener(folder.socket, api.Api(daemon, reloads).application())
         await listener.start()

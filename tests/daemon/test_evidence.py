@@ -11,9 +11,9 @@ import pytest
 
 from nodeward.config import file
 from nodeward.core.problem import BadInput, Problem
-from nodeward.daemon.collector import Collector
-from nodeward.daemon.evidence import Folder
-from nodeward.daemon.store import Store
+from nodeward.daemon.evidence.collector import Collector
+from nodeward.daemon.evidence.folder import Folder
+from nodeward.daemon.store.sqlite import Store
 from tests.daemon.records import machine
 
 MEGABYTE = 1024 * 1024

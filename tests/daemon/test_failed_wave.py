@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodeward.core.machine import Phase
-from nodeward.daemon.evidence import Folder
-from nodeward.daemon.site import Site
-from nodeward.daemon.store import Store
+from nodeward.core.model.machine import Phase
+from nodeward.daemon.evidence.folder import Folder
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.store.sqlite import Store
 from tests.cli.support import pool
 from tests.daemon import wave
 from tests.daemon.records import machine
@@ -28,7 +28,7 @@ def slurm(folder, request):
     show = 'for name in $(echo "$5" | tr , " "); do echo "NodeName=$name State=DOWN"; done'
     folder.program("bin/scontrol", f"echo >> {calls}; {show}")
     squeue.install(folder, [squeue.job(4242, State="RUNNING", NodeList="cpu-7")], f"; echo >> {calls}")
-    return Site.load(folder.config), lambda: len(calls.read_text()), "4242"
+    return LoadedConfig.load(folder.config), lambda: len(calls.read_text()), "4242"
 
 
 def gridengine(folder, request):
@@ -37,7 +37,7 @@ def gridengine(folder, request):
     cell.show(instances="queuename qtype\n" + shown.replace("cpu-7 BIP 0/0/4 u\n", "cpu-7 BIP 0/1/4 u\n  4242 r\n"))
     cell.program("qstat", "cat instances")
     cell.program("qconf", 'for name; do [ "$name" = -se ] || echo "hostname $name"; done')
-    return Site.load(folder.config), lambda: len(cell.calls()), "4242"
+    return LoadedConfig.load(folder.config), lambda: len(cell.calls()), "4242"
 
 
 def pbs(folder, request):
@@ -50,7 +50,7 @@ def pbs(folder, request):
     job = site.submit()
     site.pbs.cycle()
     site.qmgr(f"create node {','.join(name for name in NAMES if name != 'cpu-7')}")
-    return Site.load(site.config), lambda: len(site.relay.calls), job
+    return LoadedConfig.load(site.config), lambda: len(site.relay.calls), job
 
 
 @pytest.mark.parametrize(

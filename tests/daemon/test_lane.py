@@ -4,8 +4,8 @@ import asyncio
 import threading
 import time
 
-from nodeward.core.actions import EndCall, LaunchCall
-from nodeward.daemon.lane import Lane
+from nodeward.core.ports.actions import EndCall, LaunchCall
+from nodeward.daemon.loop.provider_worker import ProviderWorker
 from nodeward.plugin import ErrorClass, Labels, LaunchRequest, LaunchResult, Offering, Provider, ProviderError, Traits
 
 OFFERINGS = [Offering("cpu", "fake", zone="good"), Offering("cpu", "fake", zone="deleted")]
@@ -45,7 +45,9 @@ def launch_on(*providers, calls=1):
             def tell(item, provider=provider):
                 news.put_nowait((provider, item.result))
 
-            lane = Lane(provider, lambda request: request, tell, None, lambda seen, _: listings.put_nowait(seen))
+            lane = ProviderWorker(
+                provider, lambda request: request, tell, None, lambda seen, _: listings.put_nowait(seen)
+            )
             for number in range(calls):
                 labels = Labels("id", "cpu", "", str(number), "")
                 lane.submit(LaunchCall("fake", LaunchRequest(OFFERINGS[0], labels, ("cpu-1",), 1)))
@@ -95,7 +97,7 @@ def test_on_fixed_hardware_an_end_is_not_doubled_and_the_next_launch_waits_for_i
     async def run():
         news = asyncio.Queue()
         provider = Metal(lambda: calls.append(("launch",)) or LaunchResult(), fixed_hardware=True)
-        lane = Lane(provider, lambda request: request, news.put_nowait, None, lambda *_: None)
+        lane = ProviderWorker(provider, lambda request: request, news.put_nowait, None, lambda *_: None)
         for _ in range(2):
             lane.submit(EndCall("fake", ("cpu-1",)))
         for name in ("cpu-1", "cpu-2"):

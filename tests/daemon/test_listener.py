@@ -3,8 +3,8 @@ import os
 
 from aiohttp import web
 
-from nodeward.daemon.access import Caller
-from nodeward.daemon.listener import MOST_CONNECTIONS, Listener
+from nodeward.daemon.api.access import Caller
+from nodeward.daemon.api.listener import MOST_CONNECTIONS, Listener
 
 
 async def _greet(request):

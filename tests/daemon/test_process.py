@@ -13,9 +13,9 @@ import pytest
 
 from nodeward.cli.client import Client
 from nodeward.core.problem import Problem
-from nodeward.daemon.access import Caller
-from nodeward.daemon.lock import FolderLock
-from nodeward.daemon.store import Store
+from nodeward.daemon.api.access import Caller
+from nodeward.daemon.store.lock import FolderLock
+from nodeward.daemon.store.sqlite import Store
 from tests.cli.support import CLUSTER_ID, NODEWARD, PROVIDER, pool, refusal
 from tests.daemon.records import commit, with_machines
 from tests.slurm import squeue

@@ -5,16 +5,16 @@ from contextlib import closing
 
 import pytest
 
-from nodeward.core.events import Event, Kind
-from nodeward.daemon import stamp
-from nodeward.daemon.store import Store
+from nodeward.core.model.events import Event, EventKind
+from nodeward.daemon.store import copy_marker as stamp
+from nodeward.daemon.store.sqlite import Store
 from tests.daemon.records import REASON, commit, with_machines
 from tests.waiting import eventually
 
 
 def add_event(folder):
     with closing(Store(folder / "state.db")) as store:
-        commit(store, None, with_machines(1), [Event(1.0, Kind.ALERT, REASON)])
+        commit(store, None, with_machines(1), [Event(1.0, EventKind.ALERT, REASON)])
 
 
 def is_copy(folder):

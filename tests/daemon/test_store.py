@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from nodeward.core.events import Event, Kind
-from nodeward.core.state import SINGLES, TABLES
-from nodeward.daemon import schema
-from nodeward.daemon.store import Store, StoreError
+from nodeward.core.model.events import Event, EventKind
+from nodeward.core.model.state import SINGLES, TABLES
+from nodeward.daemon.store import migrations as schema
+from nodeward.daemon.store.sqlite import Store, StoreError
 from tests.cli.support import CLUSTER_ID
 from tests.daemon.records import REASON, commit, machine, with_everything, with_machines
 
@@ -71,7 +71,7 @@ def test_only_changes_are_written(path, store):
 
 def test_events_are_found_by_subject_and_time_and_the_newest_are_kept(store):
     state = with_everything()
-    events = [Event(at, Kind.ALERT, REASON, "cpu", (f"cpu-{at}", "cpu-9"), job=str(at)) for at in (1, 2, 3)]
+    events = [Event(at, EventKind.ALERT, REASON, "cpu", (f"cpu-{at}", "cpu-9"), job=str(at)) for at in (1, 2, 3)]
     commit(store, state, state, events)
 
     def times(limit=9, **query):

@@ -4,9 +4,9 @@ import asyncio
 import time
 from types import SimpleNamespace
 
-from nodeward.core.actions import Chore
-from nodeward.core.spec import Errand
-from nodeward.daemon.chores import Chores
+from nodeward.core.model.spec import TaskKind
+from nodeward.core.ports.actions import Task
+from nodeward.daemon.loop.task_runner import TaskRunner
 from tests.waiting import finishing_threads
 
 
@@ -16,11 +16,11 @@ def fail(site, store, machines, *, passes, every, console):
 
     async def run():
         done = []
-        chores = Chores(store, done.append)
+        chores = TaskRunner(store, done.append)
         for number in range(passes):
             await asyncio.sleep(every if number else 0)
             for awaited in (False, True):
-                chores.start(site, Chore(Errand.EVIDENCE, tuple(machines[number::passes]), awaited))
+                chores.start(site, Task(TaskKind.EVIDENCE, tuple(machines[number::passes]), awaited))
         last = time.monotonic()
         while others := asyncio.all_tasks() - {asyncio.current_task()}:
             await asyncio.wait(others)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodeward.core.reading import Mark
+from nodeward.core.ports.snapshot import ReasonTag
 from nodeward.schedulers.notes import signed
 from tests.doctor.support import causes, commands, diagnose, log
 
@@ -96,7 +96,7 @@ def test_no_fix_resumes_a_node_that_a_person_drained():
     ],
 )
 def test_a_machine_that_nodeward_holds_is_named_for_its_cause_and_left_to_nodeward(words, cause):
-    (finding,) = diagnose(f"NODELIST STATE REASON\na1 drain~ {signed(words, Mark.KEPT)}")
+    (finding,) = diagnose(f"NODELIST STATE REASON\na1 drain~ {signed(words, ReasonTag.KEPT)}")
     assert (finding.cause, commands(finding)) == (cause, ["nodeward logs a1", "nodeward release a1"])
 
 

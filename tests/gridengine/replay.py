@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from nodeward.core.reading import Focus
-from nodeward.daemon.site import Site
+from nodeward.core.ports.snapshot import Focus
+from nodeward.daemon.loaded_config import LoadedConfig
 from tests.cli.support import CLUSTER_ID, PROVIDER, pool
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -64,7 +64,7 @@ class Replay:
         scripts = {"qconf": QCONF, "qstat": QSTAT, "qhost": "cat values", "qrstat": qrstat}
         for name, script in (scripts | dict.fromkeys(("qdel", "qmod"), "")).items():
             self.program(name, script)
-        self.scheduler = Site.load(folder.config).scheduler
+        self.scheduler = LoadedConfig.load(folder.config).scheduler
 
     def program(self, name, script):
         self.folder.program(f"bin/{name}", f'cd {self.folder.path}\necho "{name} $*" >> calls\n{script}')

@@ -8,7 +8,7 @@ import pytest
 from nodeward.agent import Node
 from nodeward.core.problem import BadInput
 from nodeward.daemon.agents.orders import AgentPool, orders
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from tests.gridengine.replay import Replay, sample
 from tests.waiting import eventually
 
@@ -16,7 +16,7 @@ from tests.waiting import eventually
 def node(folder, kind="gridengine", dead_man=""):
     Replay(folder, own=f'{dead_man}\n[agent]\naddress = "127.0.0.1"\ngridengine_bin_dir = "{folder.path}/bin"')
     folder.edit('kind = "gridengine"', f'kind = "{kind}"')
-    site = Site.load(folder.config)
+    site = LoadedConfig.load(folder.config)
     pool = AgentPool("cpu", site.spec.pools["cpu"].shape, False, site.config.pools["cpu"].agent)
     return Node(folder.path, orders(site.config.agent, pool, "n1", kind))
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from nodeward.core.reading import Closer, Fault, Stage
-from nodeward.core.reasons import Cause
-from nodeward.core.requests import CPUS, MEMORY
+from nodeward.core.model.reasons import Cause
+from nodeward.core.ports.requests import CPUS, MEMORY
+from nodeward.core.ports.snapshot import DrainedBy, SchedulerFault, Stage
 from nodeward.schedulers.scheduler import SchedulerError
 from tests.gridengine.replay import Replay, details, sample
 from tests.waiting import wait_for
@@ -66,7 +66,7 @@ def test_a_reservation_keeps_its_host_and_its_jobs_launch_nothing(cell):
 def test_a_disabled_host_still_shows_what_it_has_left(cell):
     host = cell.read().hosts["n1"]
     free = dict(host.room.free)
-    assert (host.closed, host.closer, host.room.empty) == (True, Closer.NOBODY, False)
+    assert (host.closed, host.drained_by, host.room.empty) == (True, DrainedBy.NOBODY, False)
     assert (free[CPUS], free[MEMORY]) == (1, pytest.approx(13 * 1024, abs=1))
 
 
@@ -96,7 +96,10 @@ def test_every_queue_state(folder):
     assert those(lambda host: host.closed) == {"s9", "s10"}
     assert those(lambda host: host.busy) == {"s5", "s6", "s9"}
     assert those(lambda host: host.room) == {"s1", "s2", "s6", "s10"}
-    assert those(lambda host: (host.closer, host.fault) == (Closer.SCHEDULER, Fault.OTHER)) == {"s7", "s8"}
+    assert those(lambda host: (host.drained_by, host.fault) == (DrainedBy.SCHEDULER, SchedulerFault.OTHER)) == {
+        "s7",
+        "s8",
+    }
     assert "job 5's failure" in hosts["s7"].reason
 
 
@@ -110,7 +113,7 @@ def test_a_host_with_only_some_queues_disabled_is_a_persons_and_is_never_changed
     cell.show(listing=sample("qstat-f-states.xml"))
     cell.edit("listing", "<name>all.q@s10<", "<name>hi.q@s1<")
     host = cell.read().hosts["s1"]
-    assert (host.closed, host.closer) == (True, Closer.PERSON)
+    assert (host.closed, host.drained_by) == (True, DrainedBy.PERSON)
     cell.scheduler.close(["s1", "s2"], "idle")
     cell.scheduler.open(["s1"])
     cell.scheduler.remove(["s1"])
@@ -140,7 +143,7 @@ def test_a_host_with_less_than_its_pool_promises_has_joined_wrong(folder):
     cell = Replay(folder, scheduler="")
     cell.edit("values", "<host name='n1'>", "<host name='n1'><resourcevalue name='num_proc'>2.000000</resourcevalue>")
     hosts = cell.read().hosts
-    assert (hosts["n1"].fault, hosts["n2"].fault) == (Fault.MISMATCH, None)
+    assert (hosts["n1"].fault, hosts["n2"].fault) == (SchedulerFault.MISMATCH, None)
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ import cProfile
 
 import pytest
 
+from nodeward.core.model.reasons import Cause
 from nodeward.core.planner.plan import plan
 from nodeward.core.planner.supply import Source, Supply
-from nodeward.core.reasons import Cause
-from nodeward.core.requests import CPUS, GPUS, MEMORY
+from nodeward.core.ports.requests import CPUS, GPUS, MEMORY
 from nodeward.schedulers.gridengine.values import holds, number
 from tests.gridengine.replay import Replay, sample
 

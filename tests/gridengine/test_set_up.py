@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from nodeward.core.problem import BadInput
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from tests.gridengine.replay import Replay
 
 PAGE = Path(__file__).parents[2] / "docs/gridengine.md"
@@ -85,4 +85,4 @@ def test_a_setting_that_would_mislead_the_cell_is_refused(folder, own, words):
 
 def test_the_pages_example_is_a_valid_config(folder):
     folder.config.write_text(PAGE.read_text().split("```toml\n")[1].split("```")[0])
-    assert len(Site.load(folder.config).spec.names) == 200
+    assert len(LoadedConfig.load(folder.config).spec.names) == 200

@@ -7,7 +7,7 @@ from xml.sax.saxutils import escape
 
 import pytest
 
-from nodeward.core.reasons import Cause
+from nodeward.core.model.reasons import Cause
 from tests import hostile
 from tests.gridengine.replay import Replay, sample
 
@@ -16,11 +16,11 @@ GRANTED = '<granted_slots  queue_instance="all.q@{}" slots="1"/>'
 JOB = "</job_list><job_list><JB_job_number>999</JB_job_number><state>qw</state>"
 READ = """
 import json
-from nodeward.core.reading import Focus
-from nodeward.daemon.site import Site
+from nodeward.core.ports.snapshot import Focus
+from nodeward.daemon.loaded_config import LoadedConfig
 from pathlib import Path
 import sys
-scheduler = Site.load(Path(sys.argv[1])).scheduler
+scheduler = LoadedConfig.load(Path(sys.argv[1])).scheduler
 print(json.dumps([sorted(scheduler.read(Focus()).jobs), scheduler.describe(["cpu-1", "nodeward-gpu", "cpu-8"])]))
 """
 

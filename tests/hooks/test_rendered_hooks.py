@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from tests.cli.support import pool
 
 POWER_HOOKS = ("resume", "suspend", "resume-fail")
@@ -24,7 +24,7 @@ class Hooks:
             program = self.folder.program(f"site/{hook}", f'echo {hook} "$@" >> {self.record}\n{script}')
             keys.append(f'site_{hook.replace("-", "_")} = "{program}"')
         self.folder.write(scheduler="\n".join(keys), pools=pools)
-        for file in Site.load(self.folder.config).scheduler.render():
+        for file in LoadedConfig.load(self.folder.config).scheduler.render():
             file.path.parent.mkdir(exist_ok=True)
             file.path.write_text(file.text)
             file.path.chmod(0o755)

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from nodeward.cli.client import Client
 from nodeward.config import hostlist
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.lab.aws import account
 from nodeward.lab.faults import REFUSALS, SLOW_CALL, Fault, FaultKind
 from nodeward.lab.lab import Lab
@@ -66,7 +66,7 @@ class Cluster:
         self.folder = folder
         self.provider = options.provider
         self.lab.up(options)
-        self.record = Record(Site.load(self.lab.layout.config).spec)
+        self.record = Record(LoadedConfig.load(self.lab.layout.config).spec)
         self.submitted = []
         self.hurt = {}
         self._healed = {}

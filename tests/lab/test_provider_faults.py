@@ -14,10 +14,10 @@ from tests.waiting import wait_for
 CALL = """
 import json, sys, time
 from pathlib import Path
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.plugin import Labels, LaunchRequest
 
-site = Site.load(Path("nodeward.toml"))
+site = LoadedConfig.load(Path("nodeward.toml"))
 provider, offering = site.providers["lab"], site.spec.pools["cpu"].offerings[0]
 before = [instance.id for instance in provider.instances()]
 began = time.monotonic()

@@ -6,15 +6,15 @@ import pytest
 
 from nodeward.config import calendar, file
 from nodeward.core import why
-from nodeward.core.calendar import month_start
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.instances import ErrorClass, Failure
+from nodeward.core.model.calendar import month_start
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.instances import ErrorClass, Failure
+from nodeward.core.model.reasons import Cause
+from nodeward.core.model.spec import Budget
+from nodeward.core.model.state import Fleet, State
 from nodeward.core.problem import BadInput
-from nodeward.core.reasons import Cause
 from nodeward.core.rules import budgets
-from nodeward.core.spec import Budget
-from nodeward.core.state import Fleet, State
 from nodeward.sim.small import small_spec
 from tests.cli.support import CLUSTER_ID, pool
 from tests.daemon.records import machine
@@ -39,8 +39,8 @@ def draft(world):
 
 
 def told(world, job):
-    insight = world.daemon.insight
-    return "; ".join(reason.text for reason in why.of_job(draft(world), insight, insight.reading.jobs[job.id]))
+    last_pass = world.daemon.last_pass
+    return "; ".join(reason.text for reason in why.of_job(draft(world), last_pass, last_pass.snapshot.jobs[job.id]))
 
 
 @every_scheduler
@@ -66,10 +66,10 @@ def test_a_month_warns_once_then_stops_launches_and_lets_running_jobs_finish(sto
     world = story(like=like, cpu="min = 1")
     set_budgets(world, cpu=Budget(monthly=1.0))
     running = world.busy(2, runtime=80)
-    world.wait(lambda: world.events(Kind.ALERT, Cause.MONTHLY_BUDGET))
-    (warning,) = world.events(Kind.ALERT, Cause.BUDGET_WARNING)
+    world.wait(lambda: world.events(EventKind.ALERT, Cause.MONTHLY_BUDGET))
+    (warning,) = world.events(EventKind.ALERT, Cause.BUDGET_WARNING)
     assert (warning.pool, warning.reason.text) == ("cpu", "pool cpu has reached 80% of its monthly budget of 1.00 USD")
-    assert not world.events(Kind.ALERT_ENDED)
+    assert not world.events(EventKind.ALERT_ENDED)
     bought = len(world.launched())
     world.run(2)
     late, other = world.submit("cpu", 1), world.submit("gpu", 1)
@@ -82,7 +82,7 @@ def test_a_month_warns_once_then_stops_launches_and_lets_running_jobs_finish(sto
     assert budgets.spent(draft(world))["cpu"] == pytest.approx(billed, abs=0.02 * bought + 1e-9)
     world.now += 31 * 86400
     world.wait(lambda: late.outcome)
-    assert world.events(Kind.ALERT_ENDED)[-1].reason.text.startswith("no longer so: monthly budget")
+    assert world.events(EventKind.ALERT_ENDED)[-1].reason.text.startswith("no longer so: monthly budget")
     set_budgets(world)
 
 
@@ -91,7 +91,7 @@ def test_the_planner_shares_the_clusters_hourly_budget_between_pools_in_order_of
     set_budgets(world, cluster=Budget(hourly=150.0))
     first, second = world.submit("gpu", 20, width=3), world.submit("cpu", 20, width=3)
     world.wait(lambda: first.outcome and second.outcome)
-    assert first.started < second.started and not world.events(Kind.JOB_REFUSED)
+    assert first.started < second.started and not world.events(EventKind.JOB_REFUSED)
     set_budgets(world)
 
 

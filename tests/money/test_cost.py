@@ -11,13 +11,18 @@ import pytest
 
 from nodeward.cli.cost import as_text
 from nodeward.config.schema import HistoryTable
-from nodeward.core.events import Event, Kind
+from nodeward.core.model.events import Event, EventKind
+from nodeward.core.model.state import Fleet, State
+from nodeward.core.ports.snapshot import JobView, Snapshot, Stage
 from nodeward.core.problem import BadInput
-from nodeward.core.reading import JobView, Reading, Stage
-from nodeward.core.state import Fleet, State
-from nodeward.daemon import cost_report, history, ledger, loop, meter, periods
+from nodeward.daemon import meter
+from nodeward.daemon.loop import daemon as loop
 from nodeward.daemon.meter import Heading, Meter, Use
-from nodeward.daemon.store import Store
+from nodeward.daemon.reports import cost as cost_report
+from nodeward.daemon.reports import periods
+from nodeward.daemon.store import retention as history
+from nodeward.daemon.store import usage as ledger
+from nodeward.daemon.store.sqlite import Store
 from nodeward.sim.chaos import Chaos
 from tests.daemon.records import REASON, commit, machine
 
@@ -36,18 +41,18 @@ def books(tmp_path):
 @pytest.mark.parametrize("seed", [3, 4, 9])
 def test_through_faults_and_crashes_the_five_uses_add_up_to_every_machines_life(books, monkeypatch, seed):
     chaos = Chaos(seed)
-    lives, kept = {}, {"meter": Meter(chaos.began, chaos.began), "reading": None}
+    lives, kept = {}, {"meter": Meter(chaos.began, chaos.began), "snapshot": None}
 
     def metered(state, view, now):
         decision = decide(state, view, now)
         if random.random() < 0.05:
             # A crash loses what was not saved.
-            kept.update(meter=Meter(*[ledger.metered_until(books) or chaos.began] * 2), reading=None)
-        after = kept["meter"].after(state, kept["reading"], decision, now)
+            kept.update(meter=Meter(*[ledger.metered_until(books) or chaos.began] * 2), snapshot=None)
+        after = kept["meter"].after(state, kept["snapshot"], decision, now)
         if after.due(decision):
             ledger.write(books, after.unsaved, after.until)
             after = after.saved()
-        kept.update(meter=after, reading=decision.insight.reading if decision.insight else kept["reading"])
+        kept.update(meter=after, snapshot=decision.last_pass.snapshot if decision.last_pass else kept["snapshot"])
         lives.update({m.id: now - m.launched_at for m in [*decision.gone, *state.machines.values()] if m.launched_at})
         return decision
 
@@ -70,7 +75,7 @@ def test_a_shared_machine_is_charged_to_its_jobs_by_their_cpus_to_the_millisecon
         "2": JobView("2", Stage.RUNNING, ("n", "other"), user="bo", cpus=4),
     }
     decision = type("Decision", (), {"gone": [], "state": state})
-    usage = meter.between(state, Reading(0, {}, jobs), 10.0, decision, 11.0)
+    usage = meter.between(state, Snapshot(0, {}, jobs), 10.0, decision, 11.0)
     assert {heading.user: time for (_, _, heading), time in usage.items()} == {"ann": 333, "bo": 667}
 
 
@@ -116,7 +121,12 @@ def test_old_and_surplus_events_are_pruned_and_the_file_stops_growing(tmp_path):
     with closing(Store(path)) as store:
         state = store.load("c", 0.0)
         for turn in range(6):
-            commit(store, state, state, events=[Event(turn, Kind.ALERT, REASON, nodes=(f"n{n}",)) for n in range(1500)])
+            commit(
+                store,
+                state,
+                state,
+                events=[Event(turn, EventKind.ALERT, REASON, nodes=(f"n{n}",)) for n in range(1500)],
+            )
             while store.prune(limits, turn):
                 pass
             with store.reader() as reader:
@@ -156,10 +166,10 @@ def test_a_backup_put_in_place_after_a_crash_does_not_take_on_the_old_files_log(
     path, log = tmp_path / "state/state.db", tmp_path / "state/state.db-wal"
     with closing(Store(path)) as store:
         state = store.load("c", 0.0)
-        commit(store, state, state, events=[Event(1, Kind.ALERT, REASON)])
+        commit(store, state, state, events=[Event(1, EventKind.ALERT, REASON)])
         history.back_up(path, tmp_path / "backup.db")
         store._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        commit(store, state, state, events=[Event(2, Kind.ALERT, REASON)] * 500)
+        commit(store, state, state, events=[Event(2, EventKind.ALERT, REASON)] * 500)
         left = log.read_bytes()
     log.write_bytes(left)
     (tmp_path / "backup.db").replace(path)

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from nodeward.config import file
-from nodeward.core.instances import Listing
+from nodeward.core.model.instances import Listing
 from nodeward.plugin import InstanceState, ProviderError, Shape
 from nodeward.sim import promises
 from nodeward.sim.provider import Computer, Weather

@@ -1,7 +1,7 @@
 """What an administrator sees when real Nova fails."""
 
-from nodeward.core.events import Kind
-from nodeward.core.reasons import Cause
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.reasons import Cause
 from tests.openstack.project import CREATE, LIST, on_one_worker
 from tests.openstack.relay import lose_reply
 from tests.openstack.story import Story
@@ -23,7 +23,7 @@ def test_a_quota_rests_the_offering_and_is_reported_in_novas_words(project):
     project.limit(ram=3000)
     story = Story(project, "medium", "small")
     story.finish(story.submit("cpu", 1))
-    (rested,) = [event for event in story.events(Cause.QUOTA) if event.kind is Kind.OFFERING_RESTED]
+    (rested,) = [event for event in story.events(Cause.QUOTA) if event.kind is EventKind.OFFERING_RESTED]
     assert "Quota exceeded for ram: Requested 4096, but already used 0 of 3000 ram" in rested.reason.text
     assert story.daemon.state.offerings["cpu:cloud/medium"].rest_until > story.now
     assert len(project.nova.bodies(CREATE)) == 2

@@ -11,8 +11,8 @@ import time
 from dataclasses import replace
 
 from nodeward.cli.client import Client
+from nodeward.core.ports.snapshot import Stage
 from nodeward.core.problem import Problem
-from nodeward.core.reading import Stage
 from nodeward.sim import promises
 from nodeward.sim.record import DrainFact, Record, Window
 from tests.lab import runs

@@ -5,8 +5,8 @@ import os
 import socket
 import subprocess
 
-from nodeward.core.reading import Focus
-from nodeward.daemon.site import Site
+from nodeward.core.ports.snapshot import Focus
+from nodeward.daemon.loaded_config import LoadedConfig
 from tests.pbs.openpbs_stand_in import OpenPbsStandIn
 from tests.pbs.relay import Relay
 from tests.pbs.torque_stand_in import TorqueStandIn
@@ -75,7 +75,7 @@ class PbsSite:
     def configure(self, scheduler="", policy="", pool="", **own):
         values = {"scheduler": scheduler, "policy": policy, "pool": pool, "own": _OWN[self.kind] | own}
         self.config.write_text(_CONFIG.format(kind=self.kind, folder=self.folder, **values))
-        loaded = Site.load(self.config)
+        loaded = LoadedConfig.load(self.config)
         self.spec, self.adapter = loaded.spec, loaded.scheduler
 
     def set_up(self):

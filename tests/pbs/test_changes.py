@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from nodeward.core.actions import NodeOrder, Orders, Step
+from nodeward.core.ports.actions import NodeAction, NodeOrder, Orders
+from nodeward.core.ports.snapshot import DrainedBy, JobView, ReasonTag, Stage
 from nodeward.core.problem import BadInput
-from nodeward.core.reading import Closer, JobView, Mark, Stage
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.schedulers.pbs.openpbs import adapter as openpbs_adapter
 from nodeward.schedulers.scheduler import SchedulerError
 
@@ -19,7 +19,7 @@ openpbs = pytest.mark.parametrize("kind", ["openpbs"])
 PAGE = Path(__file__).parents[2] / "docs/pbs.md"
 
 
-def order(site, step, *names, reason="idle", mark=Mark.OURS):
+def order(site, step, *names, reason="idle", mark=ReasonTag.OURS):
     site.adapter.apply(Orders(nodes=(NodeOrder(step, names, reason, mark),)), site.read())
 
 
@@ -38,10 +38,14 @@ def test_a_new_node_offers_what_the_plan_counted_on(site):
 def test_a_long_note_with_odd_characters_comes_back_whole(site):
     site.join("node1", "node2")
     words = "ERROR; delete node node2, it's $(odd) # é " + "long " * 40 + "\\"
-    order(site, Step.DRAIN, "node1", reason=words, mark=Mark.HELD)
+    order(site, NodeAction.DRAIN, "node1", reason=words, mark=ReasonTag.HELD)
     hosts = site.read().hosts
-    assert (hosts["node1"].closer, hosts["node1"].mark, hosts["node1"].reason) == (Closer.US, Mark.HELD, words)
-    order(site, Step.OPEN, "node1")
+    assert (hosts["node1"].drained_by, hosts["node1"].mark, hosts["node1"].reason) == (
+        DrainedBy.US,
+        ReasonTag.HELD,
+        words,
+    )
+    order(site, NodeAction.OPEN, "node1")
     assert site.read().hosts["node1"] == hosts["node2"]
 
 
@@ -50,14 +54,14 @@ def test_a_close_that_fails_with_exit_0_is_a_refusal(site):
     site.join("node1")
     site.pbs.nodes["node1"].new_for = 1000
     with pytest.raises(SchedulerError, match=r"still open.*okclients"):
-        order(site, Step.DRAIN, "node1")
+        order(site, NodeAction.DRAIN, "node1")
 
 
 def test_a_node_with_a_job_is_never_deleted(site):
     site.join("node1", "node2", "node3")
     running, suspended = site.submit_cpus(4), site.submit_cpus(4)
     site.run("qsig", "-s", "suspend", suspended)
-    order(site, Step.POWER_OFF, "node1", "node2", "node3")
+    order(site, NodeAction.POWER_OFF, "node1", "node2", "node3")
     reading = site.read()
     assert reading.hosts.keys() == {"head", "node1", "node2"} and reading.jobs.keys() == {running, suspended}
 
@@ -82,9 +86,9 @@ def test_no_node_is_removed_while_pbs_sched_would_then_delete_jobs(site, undoing
     wide = site.submit("-l", "nodes=2:ppn=4")
     site.qmgr(undoing)
     with pytest.raises(SchedulerError, match="pbs_sched would delete jobs"):
-        order(site, Step.POWER_OFF, "node2")
+        order(site, NodeAction.POWER_OFF, "node2")
     site.set_up()
-    order(site, Step.POWER_OFF, "node2")
+    order(site, NodeAction.POWER_OFF, "node2")
     site.pbs.cycle()
     assert site.read().jobs[wide].pending and "node2" not in site.pbs.nodes
 
@@ -106,7 +110,7 @@ def test_the_policy_says_what_becomes_of_stranded_jobs(site, policy):
     site.configure(f'stranded_jobs = "{policy}"')
     site.join("node1")
     plain, once = site.submit(), site.submit("-r", "n")
-    order(site, Step.DOWN, "node1")
+    order(site, NodeAction.DOWN, "node1")
     waiting = site.either([plain], [plain, once]) if policy == "requeue" else []
     assert [(name, job.pending) for name, job in site.read().jobs.items()] == [(name, True) for name in waiting]
 
@@ -116,10 +120,10 @@ def test_a_job_whose_moms_are_all_down_is_left_to_the_servers_own_requeue_while_
     site.join("node1", "node2")
     alone, wide = site.submit(), site.submit("-l", "select=2:ncpus=1", "-l", "place=scatter")
     site.pbs.power_off("node1")
-    order(site, Step.DOWN, "node1")
+    order(site, NodeAction.DOWN, "node1")
     assert {name: job.pending for name, job in site.read().jobs.items()} == {alone: False, wide: True}
     monkeypatch.setattr(openpbs_adapter, "_REQUEUE_MARGIN", -310)
-    order(site, Step.DOWN, "node1")
+    order(site, NodeAction.DOWN, "node1")
     assert site.read().jobs[alone].pending
     site.qmgr("set server node_fail_requeue=0")
     assert "node_fail_requeue is off" in problems(site)[0]
@@ -195,9 +199,9 @@ def test_text_that_qmgr_would_act_on_is_refused_in_the_config(bare):
     bare.configure()
     bare.config.write_text(bare.config.read_text().replace('placeholder = "head"', 'placeholder = "node1"'))
     with pytest.raises(BadInput, match="is a node of pool cpu"):
-        Site.load(bare.config)
+        LoadedConfig.load(bare.config)
 
 
 def test_the_manuals_example_is_a_valid_config(folder):
     (folder / "nodeward.toml").write_text(PAGE.read_text().split("```toml\n")[1].split("```")[0])
-    assert len(Site.load(folder / "nodeward.toml").spec.names) == 104
+    assert len(LoadedConfig.load(folder / "nodeward.toml").spec.names) == 104

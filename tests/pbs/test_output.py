@@ -2,8 +2,8 @@
 
 import pytest
 
-from nodeward.core.reading import Closer, Stage
-from nodeward.core.requests import Part, Way, amounts
+from nodeward.core.ports.requests import Chunk, Placement, amounts
+from nodeward.core.ports.snapshot import DrainedBy, Stage
 from nodeward.schedulers.pbs import records
 from nodeward.schedulers.pbs.torque import output
 from nodeward.schedulers.scheduler import SchedulerError
@@ -27,12 +27,12 @@ def read(site, **replies):
 
 
 def part(pieces, *tags, hosts=None, **needs):
-    return Part(amounts(needs), pieces, frozenset(frozenset([tag]) for tag in tags), hosts and frozenset([hosts]))
+    return Chunk(amounts(needs), pieces, frozenset(frozenset([tag]) for tag in tags), hosts and frozenset([hosts]))
 
 
 def way(job):
     (only,) = job.ways
-    return Way(only.parts, only.scatter, only.exclusive)
+    return Placement(only.parts, only.scatter, only.exclusive)
 
 
 def causes(reading):
@@ -42,19 +42,21 @@ def causes(reading):
 @torque
 def test_torques_requests_mean_what_pbs_sched_makes_of_them(bare):
     reading = read(bare, jobs=printed("torque", 108), queues=printed("torque", 111))
-    one = Way((part(1, cpus=1),))
+    one = Placement((part(1, cpus=1),))
     expected = {
         40: one,
-        41: Way((part(2, cpus=3), part(3, cpus=6)), scatter=True),
+        41: Placement((part(2, cpus=3), part(3, cpus=6)), scatter=True),
         42: one,
-        44: Way((part(2, cpus=2, gpus=1),), scatter=True),
-        45: Way((part(1, cpus=1, gpus=2),)),
+        44: Placement((part(2, cpus=2, gpus=1),), scatter=True),
+        45: Placement((part(1, cpus=1, gpus=2),)),
         46: one,
-        47: Way((part(2, cpus=2),), scatter=True),
-        48: Way((part(1, hosts="node1", cpus=2), part(1, hosts="node2", cpus=1)), scatter=True),
-        49: Way((part(2, "property fast", "property ssd", cpus=2), part(1, "property bigmem", cpus=1)), scatter=True),
+        47: Placement((part(2, cpus=2),), scatter=True),
+        48: Placement((part(1, hosts="node1", cpus=2), part(1, hosts="node2", cpus=1)), scatter=True),
+        49: Placement(
+            (part(2, "property fast", "property ssd", cpus=2), part(1, "property bigmem", cpus=1)), scatter=True
+        ),
         50: one,
-        51: Way(one.parts, exclusive=True),
+        51: Placement(one.parts, exclusive=True),
         52: one,
     }
     assert {number: way(reading.jobs[f"{number}.head"]) for number in expected} == expected
@@ -77,11 +79,11 @@ def test_under_maui_they_mean_what_they_say(bare):
     bare.configure('placed_by = "maui"')
     reading = read(bare, jobs=printed("torque", 108), queues=printed("torque", 111))
     expected = {
-        42: Way((part(1, cpus=4),)),
-        43: Way((part(6, cpus=1),)),
-        46: Way((part(1, cpus=1, gpus=2),)),
-        47: Way((part(2, cpus=2, memory=2048),), scatter=True),
-        50: Way((part(1, "property fast", cpus=1),)),
+        42: Placement((part(1, cpus=4),)),
+        43: Placement((part(6, cpus=1),)),
+        46: Placement((part(1, cpus=1, gpus=2),)),
+        47: Placement((part(2, cpus=2, memory=2048),), scatter=True),
+        50: Placement((part(1, "property fast", cpus=1),)),
     }
     assert {number: reading.jobs[f"{number}.head"].ways[0] for number in expected} == expected
 
@@ -128,19 +130,19 @@ def test_openpbs_chunks_and_places(site):
     reading = read(site, jobs=printed("openpbs", 52), queues=printed("openpbs", 56))
     one = part(1, SHARED, cpus=1)
     expected = {
-        2: Way((one,)),
-        3: Way((part(2, SHARED, cpus=4, gpus=1), part(3, SHARED, cpus=2, memory=2048)), scatter=True),
-        4: Way((part(1, SHARED, cpus=4),)),
-        5: Way((one,), scatter=True, exclusive=True),
-        6: Way((one,), exclusive=True),
-        8: Way((part(1, SHARED, cpus=1, memory=1024),)),
-        9: Way((part(2, SHARED, cpus=4),)),
-        11: Way((part(2, SHARED, cpus=2, memory=2048),), scatter=True),
-        13: Way((part(1, SHARED, hosts="node9", cpus=1),)),
-        14: Way((part(1, SHARED, "pool=big", "features=ssd", cpus=1),)),
+        2: Placement((one,)),
+        3: Placement((part(2, SHARED, cpus=4, gpus=1), part(3, SHARED, cpus=2, memory=2048)), scatter=True),
+        4: Placement((part(1, SHARED, cpus=4),)),
+        5: Placement((one,), scatter=True, exclusive=True),
+        6: Placement((one,), exclusive=True),
+        8: Placement((part(1, SHARED, cpus=1, memory=1024),)),
+        9: Placement((part(2, SHARED, cpus=4),)),
+        11: Placement((part(2, SHARED, cpus=2, memory=2048),), scatter=True),
+        13: Placement((part(1, SHARED, hosts="node9", cpus=1),)),
+        14: Placement((part(1, SHARED, "pool=big", "features=ssd", cpus=1),)),
     }
     assert {number: way(reading.jobs[f"{number}.head"]) for number in expected} == expected
-    groups = [Way((part(2, SHARED, f"pool={name}", cpus=1),), scatter=True) for name in ("small", "big")]
+    groups = [Placement((part(2, SHARED, f"pool={name}", cpus=1),), scatter=True) for name in ("small", "big")]
     assert list(reading.jobs["7.head"].ways) == groups
     assert (reading.jobs["18[].head"].count, reading.jobs["19[].head"].count) == (2, 4)
     assert causes(reading) == {
@@ -200,7 +202,7 @@ def test_a_suspended_job_has_its_node_though_the_node_does_not_list_it(bare):
 
 def test_a_persons_note_comes_through(bare):
     host = read(bare, nodes=printed(bare.kind, bare.either(231, 155))).hosts["node2"]
-    assert (host.closed, host.closer, host.reason) == (True, Closer.PERSON, "idle: scale down <&'> 1")
+    assert (host.closed, host.drained_by, host.reason) == (True, DrainedBy.PERSON, "idle: scale down <&'> 1")
 
 
 def test_no_nodes_is_not_an_error_and_a_dead_server_is(bare):

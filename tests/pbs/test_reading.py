@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from nodeward.core.actions import Orders
-from nodeward.core.reading import Closer, Fault, Stage
+from nodeward.core.ports.actions import Orders
+from nodeward.core.ports.snapshot import DrainedBy, SchedulerFault, Stage
 from nodeward.schedulers.pbs import server
 from nodeward.schedulers.scheduler import SchedulerError
 from tests.pbs.stand_in import Node
@@ -215,10 +215,10 @@ def test_notes_tell_who_closed_a_node(site):
     # OpenPBS leaves a comment of its own on a node that goes down.
     site.pbs.power_off("node2")
     hosts = site.read().hosts
-    assert [(hosts[f"node{n}"].closer, hosts[f"node{n}"].fault, hosts[f"node{n}"].reason) for n in (1, 2, 3)] == [
-        (Closer.CHECKER, Fault.OTHER, "NHC: disk full"),
-        (Closer.NOBODY, None, ""),
-        (Closer.US, None, "idle"),
+    assert [(hosts[f"node{n}"].drained_by, hosts[f"node{n}"].fault, hosts[f"node{n}"].reason) for n in (1, 2, 3)] == [
+        (DrainedBy.CHECKER, SchedulerFault.OTHER, "NHC: disk full"),
+        (DrainedBy.NOBODY, None, ""),
+        (DrainedBy.US, None, "idle"),
     ]
     assert (hosts["node4"].closed, hosts["node4"].stale_note) == (False, True)
 
@@ -227,7 +227,11 @@ def test_a_mom_that_reports_less_than_its_pool_promises_has_joined_wrong(site):
     site.join("node1", "node2", "node3")
     site.pbs.moms["node1"].cpus = 2
     site.pbs.moms["node2"].memory_kb = 1 << 20
-    assert [site.read().hosts[f"node{n}"].fault for n in (1, 2, 3)] == [Fault.MISMATCH, Fault.MISMATCH, None]
+    assert [site.read().hosts[f"node{n}"].fault for n in (1, 2, 3)] == [
+        SchedulerFault.MISMATCH,
+        SchedulerFault.MISMATCH,
+        None,
+    ]
 
 
 @torque
@@ -235,10 +239,10 @@ def test_a_failed_health_check_is_a_fault_of_a_host_that_answers_until_its_repor
     site.join("node1")
     site.pbs.moms["node1"].error = "ERROR: disk full, again"
     host = site.read().hosts["node1"]
-    assert (host.responding, host.closer, host.fault) == (True, Closer.SCHEDULER, Fault.OTHER)
+    assert (host.responding, host.drained_by, host.fault) == (True, DrainedBy.SCHEDULER, SchedulerFault.OTHER)
     site.adapter.close(["node1"], f"{host.reason} (faulty) [set by nodeward]")
     host = site.read().hosts["node1"]
-    assert (host.responding, host.closer, host.reason) == (True, Closer.US, "ERROR: disk full, again (faulty)")
+    assert (host.responding, host.drained_by, host.reason) == (True, DrainedBy.US, "ERROR: disk full, again (faulty)")
     wall, steady = time.time, time.monotonic
     monkeypatch.setattr(time, "time", lambda: wall() + 3600)
     assert site.read().hosts["node1"].responding
@@ -260,7 +264,7 @@ def test_a_node_that_a_hook_took_offline_is_faulty(site):
     site.join("node1")
     site.drain("node1", "offlined by hook 'health' due to hook error")
     host = site.read().hosts["node1"]
-    assert (host.closer, host.fault) == (Closer.SCHEDULER, Fault.OTHER)
+    assert (host.drained_by, host.fault) == (DrainedBy.SCHEDULER, SchedulerFault.OTHER)
 
 
 @openpbs

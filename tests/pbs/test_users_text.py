@@ -4,8 +4,8 @@ from xml.sax.saxutils import escape
 
 import pytest
 
-from nodeward.core.reading import Stage
-from nodeward.core.reasons import Cause
+from nodeward.core.model.reasons import Cause
+from nodeward.core.ports.snapshot import Stage
 from tests import hostile
 
 torque = pytest.mark.parametrize("kind", ["torque"])

@@ -9,12 +9,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from nodeward.cli.client import Client
 from nodeward.core.problem import Problem
-from nodeward.daemon.alerts.courier import Courier
-from nodeward.daemon.lock import FolderLock
-from nodeward.daemon.loop import Daemon
-from nodeward.daemon.rounds import Rounds
-from nodeward.daemon.site import Site
-from nodeward.daemon.store import Store
+from nodeward.daemon.alerts.sender import AlertSender
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.loop.daemon import Daemon
+from nodeward.daemon.loop.scheduler_loop import SchedulerLoop
+from nodeward.daemon.store.lock import FolderLock
+from nodeward.daemon.store.sqlite import Store
 from tests.waiting import finishing_threads
 
 SECRET = "T0-B0-s3cr3t"
@@ -71,7 +71,7 @@ def status(folder):
 @contextlib.contextmanager
 def daemon_in(folder):
     """Its loop has not been started."""
-    site = Site.load(folder.config)
+    site = LoadedConfig.load(folder.config)
     lock = FolderLock(site.config.state_dir)
     with contextlib.closing(Store(folder.state_file)) as store:
         try:
@@ -94,12 +94,12 @@ async def running(work):
 
 @contextlib.asynccontextmanager
 async def working(daemon):
-    async with running(daemon.run()), running(Rounds(daemon).run()):
+    async with running(daemon.run()), running(SchedulerLoop(daemon).run()):
         yield
 
 
 def delivering(daemon):
-    return running(Courier(daemon).run())
+    return running(AlertSender(daemon).run())
 
 
 async def soon(condition):

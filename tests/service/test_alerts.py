@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.state import JobState, Trouble
 from nodeward.core.problem import BadInput
-from nodeward.core.reasons import Cause, Reason
-from nodeward.core.state import JobState, Trouble
 from nodeward.daemon.alerts import saved
 from nodeward.daemon.alerts.outbox import MAX_QUEUE, Alert, Outbox
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.sim.small import small_spec
 from nodeward.sim.world import World
 from tests.cli.support import pool
@@ -210,7 +210,7 @@ def test_a_command_that_a_full_disk_keeps_from_starting_is_tried_again(folder, m
 def test_a_url_in_place_of_its_file_is_refused_without_being_quoted(folder):
     folder.write(top=f'[alerts]\nwebhook_file = "https://hooks.example.org/{SECRET}"')
     with pytest.raises(BadInput, match="put the URL in that file") as refused:
-        Site.load(folder.config)
+        LoadedConfig.load(folder.config)
     assert SECRET not in str(refused.value)
 
 

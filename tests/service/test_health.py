@@ -8,10 +8,11 @@ from functools import partial
 
 import pytest
 
-from nodeward.core.actions import Orders
-from nodeward.daemon import health, metrics
-from nodeward.daemon.pulse import Pulse, commands_for
-from nodeward.daemon.systemd import Systemd
+from nodeward.core.ports.actions import Orders
+from nodeward.daemon.loop import health
+from nodeward.daemon.loop.progress import LoopProgress, commands_for
+from nodeward.daemon.process.systemd import Systemd
+from nodeward.daemon.reports import metrics
 from tests.service.support import daemon_in, delivering, running, soon, working
 
 
@@ -96,4 +97,4 @@ def test_a_sites_program_does_not_inherit_the_line_to_systemd(systemd):
 
 def test_an_order_that_takes_a_second_for_each_of_a_thousand_jobs_is_no_stall():
     orders = Orders(job_starts=dict.fromkeys(map(str, range(1000)), 0.0))
-    assert not Pulse("giving orders", commands_for(orders) * 30.0, since=0.0).late(1000.0)
+    assert not LoopProgress("giving orders", commands_for(orders) * 30.0, since=0.0).late(1000.0)

@@ -9,10 +9,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from nodeward.cli.service import alert_rules
-from nodeward.core.calendar import month_start
-from nodeward.core.reasons import Cause
-from nodeward.core.state import Spend, Trouble
-from nodeward.daemon import metrics
+from nodeward.core.model.calendar import month_start
+from nodeward.core.model.reasons import Cause
+from nodeward.core.model.state import Spend, Trouble
+from nodeward.daemon.reports import metrics
 from tests.cli.support import pool
 from tests.service.support import daemon_in, soon, working
 
@@ -26,7 +26,7 @@ def scraped(folder):
 
     async def one_reading(daemon):
         async with working(daemon):
-            await soon(lambda: daemon.reading)
+            await soon(lambda: daemon.snapshot)
 
     folder.write(top="budget = { monthly = 4936 }", pools=pool().replace('"lab" }', '"lab", price = 0.4321 }'))
     with daemon_in(folder) as daemon:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from nodeward.core.model.state import Switches
 from nodeward.core.restore import restored
-from nodeward.core.state import Switches
-from nodeward.daemon import history
-from nodeward.daemon.store import Store
+from nodeward.daemon.store import retention as history
+from nodeward.daemon.store.sqlite import Store
 from tests.cli.support import CLUSTER_ID
 from tests.daemon.records import commit, with_machines
 from tests.service.support import daemon_in, soon, working

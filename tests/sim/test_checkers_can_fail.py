@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from nodeward.core.actions import Step
 from nodeward.core.draft import Draft
-from nodeward.core.instances import Labels
-from nodeward.core.reading import Reading
+from nodeward.core.model.instances import Labels
+from nodeward.core.ports.actions import NodeAction
+from nodeward.core.ports.inputs import Verb
+from nodeward.core.ports.snapshot import Snapshot
 from nodeward.core.rules import adopt, breaker, drains, holds, jobs, omissions, queued, repair, retire, supply, sweep
-from nodeward.core.view import Verb
 from nodeward.sim import promises
 from nodeward.sim.record import Interruption, MachineFact, Record
 from nodeward.sim.small import Queue, small_spec
@@ -24,10 +24,12 @@ def long_job(world):
 
 
 def take_busy_nodes_for_idle(patch):
-    patch.setattr(Reading, "busy", lambda self, name: False)
+    patch.setattr(Snapshot, "busy", lambda self, name: False)
     order = Draft.order
     patch.setattr(
-        Draft, "order", lambda self, step, *rest: order(self, Step.DOWN if step is Step.DRAIN else step, *rest)
+        Draft,
+        "order",
+        lambda self, step, *rest: order(self, NodeAction.DOWN if step is NodeAction.DRAIN else step, *rest),
     )
 
 

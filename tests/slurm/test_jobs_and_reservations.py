@@ -1,6 +1,6 @@
 import pytest
 
-from nodeward.core.reading import JobView, Reservation, Stage
+from nodeward.core.ports.snapshot import JobView, Reservation, Stage
 from nodeward.schedulers.scheduler import SchedulerError
 from nodeward.schedulers.slurm import jobs, reservations
 from tests.cli.support import SAMPLES

@@ -1,6 +1,6 @@
 import pytest
 
-from nodeward.core.reading import RESTING, Closer, Fault, Mark, Power, Service
+from nodeward.core.ports.snapshot import RESTING, DrainedBy, Power, ReasonTag, SchedulerFault, Service
 from nodeward.schedulers.notes import MARKS
 from nodeward.schedulers.scheduler import SchedulerError
 from nodeward.schedulers.slurm.nodes import UNREADABLE, NodeParser
@@ -28,13 +28,18 @@ CAPTURED = {
     "powered-down": {"power": Power.OFF, "open": True, "busy": False},
     "powering-up": {"power": Power.STARTING, "open": True, "busy": True, "responding": False},
     "not-responding": {"power": Power.UP, "open": True, "busy": True, "responding": False},
-    "down-not-responding": {"service": Service.DOWN, "closer": Closer.SCHEDULER, "fault": Fault.SILENT},
-    "resume-timeout": {"power": Power.OFF, "closer": Closer.SCHEDULER, "fault": Fault.NEVER_CAME},
-    "invalid-reg": {"service": Service.DRAINED, "closer": Closer.SCHEDULER, "fault": Fault.MISMATCH, "sealed": True},
-    "gres-count-changed": {"closer": Closer.SCHEDULER, "fault": Fault.MISMATCH},
-    "down-powering-down": {"power": Power.STOPPING, "service": Service.DOWN, "sealed": False},
+    "down-not-responding": {"service": Service.DOWN, "drained_by": DrainedBy.SCHEDULER, "fault": SchedulerFault.SILENT},
+    "resume-timeout": {"power": Power.OFF, "drained_by": DrainedBy.SCHEDULER, "fault": SchedulerFault.NEVER_CAME},
+    "invalid-reg": {
+        "service": Service.DRAINED,
+        "drained_by": DrainedBy.SCHEDULER,
+        "fault": SchedulerFault.MISMATCH,
+        "drain_flag": True,
+    },
+    "gres-count-changed": {"drained_by": DrainedBy.SCHEDULER, "fault": SchedulerFault.MISMATCH},
+    "down-powering-down": {"power": Power.STOPPING, "service": Service.DOWN, "drain_flag": False},
     "power-down-asap": {"power": Power.LEAVING, "service": Service.DRAINED, "busy": True},
-    "reason-comment": {"service": Service.DOWN, "closer": Closer.PERSON, "reason": "two words [x] a=b"},
+    "reason-comment": {"service": Service.DOWN, "drained_by": DrainedBy.PERSON, "reason": "two words [x] a=b"},
 }
 
 
@@ -60,39 +65,42 @@ def test_comments_that_imitate_fields_change_nothing_and_no_line_of_a_reason_is_
     assert nodes["cpu-1"].open
     assert nodes["cpu-1"].last_busy > 0
     assert nodes["cpu-6"] is RESTING
-    assert (nodes["cpu-7"].closer, nodes["cpu-7"].reason) == (Closer.PERSON, "Not responding to ipmi, see ticket")
+    assert (nodes["cpu-7"].drained_by, nodes["cpu-7"].reason) == (
+        DrainedBy.PERSON,
+        "Not responding to ipmi, see ticket",
+    )
     assert nodes["cpu-8"].reason == "first line second line"
 
 
 def test_a_reason_inside_a_comment_is_no_reason():
-    assert node("IDLE+DRAIN", rest=" Comment=x Reason=Prolog error [root@1]").closer is Closer.NOBODY
+    assert node("IDLE+DRAIN", rest=" Comment=x Reason=Prolog error [root@1]").drained_by is DrainedBy.NOBODY
 
 
 @pytest.mark.parametrize(
     ("reason", "fault"),
     [
-        ("Prolog error", Fault.OTHER),
-        ("Kill task failed", Fault.OTHER),
-        ("Kill task failed (JobId=12 StepId=batch)", Fault.OTHER),
-        ("Failed to set node feature(s): 'a,b'", Fault.OTHER),
-        ("Node unexpectedly rebooted : Not responding", Fault.OTHER),
-        ("Low socket*core*thread count, Low CPUs", Fault.MISMATCH),
-        ("Low RealMemory (reported:900 < 90.00% of configured:4096), Low TmpDisk", Fault.MISMATCH),
-        ("gres/gpu:a100 count too low (1 < 2)", Fault.MISMATCH),
-        ("gres/gpu type (t4) reported but not configured", Fault.MISMATCH),
-        ("Bad core count", Fault.MISMATCH),
-        ("Failed to set topology 'a:b'", Fault.MISMATCH),
-        ("RestrictedCoresPerGPU=2 but no gpus on node c1", Fault.MISMATCH),
+        ("Prolog error", SchedulerFault.OTHER),
+        ("Kill task failed", SchedulerFault.OTHER),
+        ("Kill task failed (JobId=12 StepId=batch)", SchedulerFault.OTHER),
+        ("Failed to set node feature(s): 'a,b'", SchedulerFault.OTHER),
+        ("Node unexpectedly rebooted : Not responding", SchedulerFault.OTHER),
+        ("Low socket*core*thread count, Low CPUs", SchedulerFault.MISMATCH),
+        ("Low RealMemory (reported:900 < 90.00% of configured:4096), Low TmpDisk", SchedulerFault.MISMATCH),
+        ("gres/gpu:a100 count too low (1 < 2)", SchedulerFault.MISMATCH),
+        ("gres/gpu type (t4) reported but not configured", SchedulerFault.MISMATCH),
+        ("Bad core count", SchedulerFault.MISMATCH),
+        ("Failed to set topology 'a:b'", SchedulerFault.MISMATCH),
+        ("RestrictedCoresPerGPU=2 but no gpus on node c1", SchedulerFault.MISMATCH),
         (
             "gres/gpu GRES core specification 0-1,4 for node c1 doesn't match socket boundaries. "
             "(Socket 0 is cores 0-3)",
-            Fault.MISMATCH,
+            SchedulerFault.MISMATCH,
         ),
     ],
 )
 def test_slurms_own_reasons_are_faults(reason, fault):
     view = node("DOWN", reason)
-    assert (view.closer, view.fault) == (Closer.SCHEDULER, fault)
+    assert (view.drained_by, view.fault) == (DrainedBy.SCHEDULER, fault)
 
 
 @pytest.mark.parametrize(
@@ -109,53 +117,53 @@ def test_slurms_own_reasons_are_faults(reason, fault):
 )
 def test_a_person_who_quotes_slurm_is_still_a_person(reason):
     view = node("DOWN", reason)
-    assert (view.closer, view.reason) == (Closer.PERSON, reason)
+    assert (view.drained_by, view.reason) == (DrainedBy.PERSON, reason)
 
 
 def test_a_persons_second_line_under_slurms_words_is_kept():
     view = node("IDLE+DRAIN", "Prolog error", rest="        see ticket 7 Comment=x")
-    assert (view.closer, view.reason) == (Closer.PERSON, "Prolog error see ticket 7")
+    assert (view.drained_by, view.reason) == (DrainedBy.PERSON, "Prolog error see ticket 7")
 
 
 def test_slurm_never_drains_for_silence_so_such_a_drain_is_a_persons():
-    assert node("IDLE+DRAIN", "Not responding").closer is Closer.PERSON
+    assert node("IDLE+DRAIN", "Not responding").drained_by is DrainedBy.PERSON
 
 
 @pytest.mark.parametrize("added", ["ResumeTimeout reached", "Not responding"])
 def test_words_that_slurm_appends_do_not_change_who_closed_a_node(added):
-    theirs, ours = node("DOWN", f"bad disk : {added}"), node("DOWN", f"idle{MARKS[Mark.OURS]} : {added}")
-    assert theirs.closer is Closer.PERSON
+    theirs, ours = node("DOWN", f"bad disk : {added}"), node("DOWN", f"idle{MARKS[ReasonTag.OURS]} : {added}")
+    assert theirs.drained_by is DrainedBy.PERSON
     assert theirs.fault is not None
-    assert (ours.closer, ours.reason) == (Closer.US, "idle")
+    assert (ours.drained_by, ours.reason) == (DrainedBy.US, "idle")
 
 
-@pytest.mark.parametrize("leftover", ["bad disk", f"idle{MARKS[Mark.OURS]}"])
+@pytest.mark.parametrize("leftover", ["bad disk", f"idle{MARKS[ReasonTag.OURS]}"])
 class TestAReasonLeftOverFromBeforeAResume:
     @pytest.fixture
     def parser(self, leftover):
         parser = NodeParser()
         view = node("IDLE", leftover, parser=parser)
-        assert (view.open, view.closer, view.reason) == (True, Closer.NOBODY, "")
+        assert (view.open, view.drained_by, view.reason) == (True, DrainedBy.NOBODY, "")
         return parser
 
     def test_does_not_hide_that_the_node_fell_silent(self, parser, leftover):
         for _ in range(2):
             view = node("DOWN+NOT_RESPONDING", f"{leftover} : Not responding", "slurm@200", parser=parser)
-            assert (view.closer, view.fault) == (Closer.SCHEDULER, Fault.SILENT)
+            assert (view.drained_by, view.fault) == (DrainedBy.SCHEDULER, SchedulerFault.SILENT)
 
     def test_does_not_hide_it_where_slurm_appends_nothing(self, parser, leftover):
-        assert node("DOWN+NOT_RESPONDING", leftover, parser=parser).fault is Fault.SILENT
+        assert node("DOWN+NOT_RESPONDING", leftover, parser=parser).fault is SchedulerFault.SILENT
 
     def test_does_not_hide_that_slurm_drained_the_node(self, parser, leftover):
         view = node("IDLE+DRAIN", leftover, parser=parser)
-        assert (view.closer, view.fault) == (Closer.SCHEDULER, Fault.OTHER)
+        assert (view.drained_by, view.fault) == (DrainedBy.SCHEDULER, SchedulerFault.OTHER)
 
     def test_does_not_make_a_requested_reboot_a_fault(self, parser, leftover):
         assert node("MIXED+DRAIN+REBOOT_REQUESTED", leftover, parser=parser).fault is None
 
     def test_does_not_take_a_new_drain_from_a_person_who_uses_the_same_words(self, parser, leftover):
-        assert node("DOWN", "bad disk", "ana@200", parser=parser).closer is Closer.PERSON
-        assert node("DOWN", "bad disk : Not responding", "slurm@300", parser=parser).closer is Closer.PERSON
+        assert node("DOWN", "bad disk", "ana@200", parser=parser).drained_by is DrainedBy.PERSON
+        assert node("DOWN", "bad disk : Not responding", "slurm@300", parser=parser).drained_by is DrainedBy.PERSON
 
 
 @pytest.mark.parametrize(
@@ -180,12 +188,12 @@ def test_a_record_that_cannot_be_read_costs_only_its_own_node(old, new, flaw):
 
 
 @pytest.mark.parametrize(
-    ("reason", "closer"),
+    ("reason", "drained_by"),
     [
-        ("NHC: check_ps_service failed", Closer.CHECKER),
-        ("health: fan", Closer.CHECKER),
-        ("ask NHC: why", Closer.PERSON),
+        ("NHC: check_ps_service failed", DrainedBy.CHECKER),
+        ("health: fan", DrainedBy.CHECKER),
+        ("ask NHC: why", DrainedBy.PERSON),
     ],
 )
-def test_a_checkers_drain_is_known_by_its_prefix(reason, closer):
-    assert classify(reason, down=False, checkers=("NHC:", "health:"))[0] is closer
+def test_a_checkers_drain_is_known_by_its_prefix(reason, drained_by):
+    assert classify(reason, down=False, checkers=("NHC:", "health:"))[0] is drained_by

@@ -1,13 +1,13 @@
 import pytest
 
-from nodeward.core.reading import Focus
-from nodeward.daemon.site import Site
+from nodeward.core.ports.snapshot import Focus
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.schedulers.scheduler import SchedulerError
 from tests.cli.support import pool, refusal
 
 
 def scheduler(folder):
-    return Site.load(folder.config).scheduler
+    return LoadedConfig.load(folder.config).scheduler
 
 
 def lines(folder, start, name="slurm.conf"):

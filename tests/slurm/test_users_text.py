@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from nodeward.core.actions import Orders
 from nodeward.core.draft import Draft
-from nodeward.core.reading import Focus, Stage
-from nodeward.core.reasons import Cause
+from nodeward.core.model.reasons import Cause
+from nodeward.core.ports.actions import Orders
+from nodeward.core.ports.snapshot import Focus, Stage
 from nodeward.core.rules import alerts
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.schedulers.scheduler import SchedulerError
 from nodeward.schedulers.slurm import reservations
 from nodeward.schedulers.slurm.nodes import NodeParser
@@ -30,7 +30,7 @@ OTHERS = [job(1, State="RUNNING", NodeList="cpu-[1-2]"), job(2)]
 def read(folder):
     folder.write(pools=pool(nodes="cpu-[1-8]"))
     folder.install_slurm(nodes=lambda text: text.replace("ALLOCATED", "IDLE"))
-    scheduler = Site.load(folder.config).scheduler
+    scheduler = LoadedConfig.load(folder.config).scheduler
 
     def read(jobs, then=""):
         squeue.install(folder, jobs, then)
@@ -104,7 +104,7 @@ def test_a_job_whose_nodes_are_not_known_keeps_every_node_that_it_could_be_on(re
 
 
 def test_records_that_are_set_aside_are_one_alert_until_they_go(folder, read):
-    draft = Draft(with_machines(0), Site.load(folder.config).spec, 1.0)
+    draft = Draft(with_machines(0), LoadedConfig.load(folder.config).spec, 1.0)
     alerts.apply(draft, read([job(n, UserName="eve", State="RUNNING", NodeList="[") for n in (7, 8)]))
     alerts.apply(draft, None)
     assert re.search(r"job '7' of user 'eve'.*and 1 more", draft.alerts["scheduler:record"].reason.text)
@@ -119,7 +119,7 @@ def test_a_step_of_the_clock_does_not_cut_short_the_orders_that_follow_a_refusal
     folder.program("bin/scontrol", f'echo "$2" >> {folder.path}/updates; exit 1')
     folder.program("bin/squeue", "echo '1|1'; echo '2|2'")
     with pytest.raises(SchedulerError):
-        Site.load(folder.config).scheduler.apply(Orders(job_starts={"1": 0.0, "2": 60.0}), seen)
+        LoadedConfig.load(folder.config).scheduler.apply(Orders(job_starts={"1": 0.0, "2": 60.0}), seen)
     assert (folder.path / "updates").read_text().split() == ["jobid=1", "jobid=2"]
 
 

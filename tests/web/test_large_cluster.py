@@ -9,16 +9,16 @@ from dataclasses import replace
 
 from playwright.sync_api import expect
 
-from nodeward.core.decide import Insight
-from nodeward.core.machine import Machine, Phase
+from nodeward.core.decide import LastPass
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.state import Trouble
 from nodeward.core.planner.plan import Plan
-from nodeward.core.reading import RESTING, JobView, NodeView, Power, Reading, Stage
-from nodeward.core.reasons import Cause, Reason
-from nodeward.core.state import Trouble
-from nodeward.daemon.lock import FolderLock
-from nodeward.daemon.loop import Daemon
-from nodeward.daemon.site import Site
-from nodeward.daemon.store import Store
+from nodeward.core.ports.snapshot import RESTING, JobView, NodeView, Power, Snapshot, Stage
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.loop.daemon import Daemon
+from nodeward.daemon.store.lock import FolderLock
+from nodeward.daemon.store.sqlite import Store
 from nodeward.web import service, token
 from nodeward.web.cache import Cached
 from nodeward.web.census import Count
@@ -32,7 +32,7 @@ HOSTILE = "<script>alert(1)</script><b id=planted>"
 
 def large_daemon(folder):
     folder.write(top=f"[web]\nport = {free_port()}", pools=pool(nodes="cpu-[1-9700]") + pool("gpu", "gpu-[1-300]"))
-    site, now, dice = Site.load(folder.config), time.time(), random.Random(1)
+    site, now, dice = LoadedConfig.load(folder.config), time.time(), random.Random(1)
     lock = FolderLock(site.config.state_dir)
     daemon = Daemon(site, Store(folder.state_file), lock)
     nodes, machines, jobs = dict.fromkeys(site.spec.names, RESTING), {}, {}
@@ -48,7 +48,7 @@ def large_daemon(folder):
     jobs |= {str(n): JobView(str(n), Stage.WAITING, pools=frozenset(["cpu"]), user=HOSTILE) for n in range(20_000)}
     alerts = {"offering:cpu": Trouble(now, Reason(Cause.CONFIG, HOSTILE))}
     daemon.state = replace(daemon.state, machines=machines, alerts=alerts)
-    daemon.insight = Insight(site.spec, Reading(now, nodes, jobs), Plan(), {})
+    daemon.last_pass = LastPass(site.spec, Snapshot(now, nodes, jobs), Plan(), {})
     return daemon
 
 

@@ -8,8 +8,8 @@ import typer
 from nodeward.cli import locate
 from nodeward.cli.options import ConfigOption
 from nodeward.config import file
-from nodeward.daemon import history
-from nodeward.daemon.store import STATE_FILE
+from nodeward.daemon.store import retention as history
+from nodeward.daemon.store.sqlite import STATE_FILE
 
 
 def backup(target: Annotated[Path, typer.Argument(help="The file to write.")], config: ConfigOption = None) -> None:

@@ -9,10 +9,10 @@ import typer
 from nodeward.cli import rights
 from nodeward.cli.options import ConfigOption, JsonOption, print_json
 from nodeward.config import file
+from nodeward.core.model.reasons import one_line
 from nodeward.core.problem import Problem
-from nodeward.core.reasons import one_line
 from nodeward.daemon.agents import keys, orders
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.doctor.report import counted, printable
 from nodeward.plugin import ProviderError
 from nodeward.schedulers.scheduler import Edit, Finding, Reload, Timers
@@ -25,7 +25,7 @@ _THEN = {
 
 def check(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Check the config, and print the changes that the scheduler's files need. Changes nothing."""
-    site = Site.load(file.locate(config))
+    site = LoadedConfig.load(file.locate(config))
     findings = [
         *site.scheduler.check(),
         *_providers(site),
@@ -77,7 +77,7 @@ def _table(timers: list[Timers]) -> Iterator[str]:
         yield f"    {'our' if row.ours else 'your'} {row.nodes}: {values}"
 
 
-def _providers(site: Site) -> list[Finding]:
+def _providers(site: LoadedConfig) -> list[Finding]:
     findings = []
     for name, provider in site.providers.items():
         try:
@@ -95,7 +95,7 @@ def _providers(site: Site) -> list[Finding]:
     return findings
 
 
-def _agent_files(site: Site) -> list[Finding]:
+def _agent_files(site: LoadedConfig) -> list[Finding]:
     table, troubles = site.config.agent, set()
     for pool in site.config.pools.values():
         if table and pool.agent.enabled:
@@ -107,7 +107,7 @@ def _agent_files(site: Site) -> list[Finding]:
     return [Finding(words, fix) for words in sorted(troubles)]
 
 
-def _agent_keys(site: Site) -> list[Finding]:
+def _agent_keys(site: LoadedConfig) -> list[Finding]:
     try:
         if site.config.agent:
             keys.require_usable(site.config)

@@ -8,7 +8,7 @@ import typer
 from nodeward.cli.client import Client
 from nodeward.cli.options import ConfigOption
 from nodeward.config import hostlist
-from nodeward.core.view import Verb
+from nodeward.core.ports.inputs import Verb
 
 AnyPool = Annotated[str | None, typer.Argument(help="One pool; without it, the whole fleet.")]
 Launches = Annotated[bool, typer.Option("--launches", help="Only launches.")]

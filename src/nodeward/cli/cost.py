@@ -12,8 +12,8 @@ from rich.text import Text
 
 from nodeward.cli.client import Client
 from nodeward.cli.options import ConfigOption, JsonOption, print_json
+from nodeward.core.model.reasons import one_line, span
 from nodeward.core.problem import BadInput
-from nodeward.core.reasons import one_line, span
 from nodeward.daemon.meter import Use
 from nodeward.doctor.report import printable
 

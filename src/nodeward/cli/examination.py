@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nodeward.config import file
 from nodeward.core.problem import Problem
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.doctor import examine
 from nodeward.doctor.hosts import examine as hosts
 from nodeward.doctor.report import Report
@@ -19,7 +19,7 @@ def cluster(config: Path | None) -> Report:
     path, notes = file.locate(config), []
     try:
         kind = file.read(path).scheduler.get("kind") if config or os.path.lexists(path) else None
-        scheduler = Site.load(path).scheduler if kind not in (None, "slurm") else None
+        scheduler = LoadedConfig.load(path).scheduler if kind not in (None, "slurm") else None
     except Problem as error:
         if config:
             raise

@@ -11,8 +11,8 @@ import typer
 from nodeward.cli import starter
 from nodeward.cli.options import ConfigOption
 from nodeward.config import file
+from nodeward.core.model.reasons import one_line
 from nodeward.core.problem import BadInput, Problem
-from nodeward.core.reasons import one_line
 from nodeward.schedulers import host_survey, presence
 from nodeward.schedulers.slurm import survey as slurm
 from nodeward.schedulers.survey import Survey

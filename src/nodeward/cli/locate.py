@@ -8,7 +8,7 @@ from pathlib import Path
 from nodeward.config import file
 from nodeward.config.schema import Whereabouts
 from nodeward.core.problem import BadInput
-from nodeward.daemon.access import Caller
+from nodeward.daemon.api.access import Caller
 
 _TIMEOUT = 2.0
 _LONGEST_ANSWER = 65536

@@ -8,9 +8,9 @@ import typer
 from nodeward.cli.client import Client
 from nodeward.cli.options import ConfigOption, seconds
 from nodeward.config import hostlist
+from nodeward.core.model.reasons import span
+from nodeward.core.ports.inputs import Verb
 from nodeward.core.problem import BadInput
-from nodeward.core.reasons import span
-from nodeward.core.view import Verb
 
 Nodes = Annotated[list[str], typer.Argument(metavar="NODES", help="Node names or host lists, such as 'cpu-[1-4]'.")]
 _LONGEST_REASON = 400

@@ -6,9 +6,9 @@ from typing import Any
 from nodeward.cli.client import Client, NotRunning
 from nodeward.cli.options import ConfigOption, JsonOption, print_json
 from nodeward.config import file, hostlist
-from nodeward.core.reasons import one_line
-from nodeward.daemon import plan_report
-from nodeward.daemon.site import Site
+from nodeward.core.model.reasons import one_line
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.reports import plan as plan_report
 
 _NAMED = 8
 
@@ -18,7 +18,7 @@ def plan(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     try:
         made = {**Client.of(config).get("/v1/plan"), "daemon": True}
     except NotRunning:
-        made = {**plan_report.without_daemon(Site.load(file.locate(config))), "daemon": False}
+        made = {**plan_report.without_daemon(LoadedConfig.load(file.locate(config))), "daemon": False}
     if as_json:
         print_json(made)
     else:

@@ -12,7 +12,7 @@ from nodeward.config import file
 from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.agents import boot
 from nodeward.daemon.agents.keys import Keys
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.schedulers import rendered
 
 
@@ -35,11 +35,11 @@ def render(
     if systemd or rules:
         if (systemd and rules) or agent or write or as_json:
             raise BadInput("--systemd and --alert-rules each print one file; give one alone, and save what is printed")
-        print(service.alert_rules() if rules else service.unit(Site.load(file.locate(config))), end="")
+        print(service.alert_rules() if rules else service.unit(LoadedConfig.load(file.locate(config))), end="")
         return
     if agent and write:
         raise BadInput("the agent's files belong on the nodes, not here; leave out --write, and save what is printed")
-    site = Site.load(file.locate(config))
+    site = LoadedConfig.load(file.locate(config))
     if agent:
         _render_agent(site, agent, as_json)
         return
@@ -59,7 +59,7 @@ def render(
         print("\n".join(f"# ==> {f.path} <==\n{f.text}" for f in files if not f.program), end="")
 
 
-def _render_agent(site: Site, form: AgentForm, as_json: bool) -> None:
+def _render_agent(site: LoadedConfig, form: AgentForm, as_json: bool) -> None:
     table = site.config.agent
     if table is None:
         raise BadInput(f"{site.path} has no [agent] table; add one, with the `address` at which nodes reach this host")

@@ -13,8 +13,8 @@ import typer
 from nodeward.cli import replay_output
 from nodeward.cli.options import JsonOption, print_json, seconds
 from nodeward.config import file
+from nodeward.core.model.reasons import one_line
 from nodeward.core.problem import BadInput
-from nodeward.core.reasons import one_line
 from nodeward.replay import advice, clusters, plot, report, source, workload
 from nodeward.replay.cloud import Conditions
 from nodeward.replay.sweep import sweep

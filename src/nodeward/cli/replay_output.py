@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from nodeward.core.reasons import span
+from nodeward.core.model.reasons import span
 from nodeward.replay.advice import USUAL
 
 

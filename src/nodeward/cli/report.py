@@ -10,7 +10,7 @@ from rich.console import Console
 from nodeward.cli import tables, watch
 from nodeward.cli.client import Client
 from nodeward.cli.options import ConfigOption, JsonOption, print_json, seconds
-from nodeward.daemon.journal import subject
+from nodeward.daemon.loop.event_log import subject
 
 
 def status(

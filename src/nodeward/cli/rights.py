@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.schedulers.scheduler import Finding
 
 
-def daemons_user(site: Site) -> str:
+def daemons_user(site: LoadedConfig) -> str:
     """The one that the config names, as it may for PBS, or else whoever owns the state folder."""
     if named := site.config.scheduler.get("user"):
         return str(named)
@@ -22,7 +22,7 @@ def daemons_user(site: Site) -> str:
         return "slurm" if site.config.scheduler["kind"] == "slurm" else "nodeward"
 
 
-def host_files(site: Site) -> dict[str, Path]:
+def host_files(site: LoadedConfig) -> dict[str, Path]:
     """By their keys in the config."""
     agent = site.config.agent
     paths = {
@@ -33,7 +33,7 @@ def host_files(site: Site) -> dict[str, Path]:
     return {key: path for key, path in paths.items() if path}
 
 
-def findings(site: Site) -> Iterator[Finding]:
+def findings(site: LoadedConfig) -> Iterator[Finding]:
     user = daemons_user(site)
     made_at_start = {site.config.state_dir, site.config.socket_path.parent}
     for key, path in host_files(site).items():

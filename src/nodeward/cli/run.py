@@ -7,9 +7,9 @@ import typer
 
 from nodeward.cli.options import ConfigOption
 from nodeward.config import file
-from nodeward.daemon import log_format
-from nodeward.daemon.log_format import LogFormat
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.process import log_format
+from nodeward.daemon.process.log_format import LogFormat
 
 
 def run(
@@ -21,9 +21,9 @@ def run(
     """Run the daemon. SIGHUP reloads the config; SIGTERM stops it and leaves the machines running."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # Imported here because aiohttp would double the start-up time of every other command.
-    from nodeward.daemon.serve import serve
+    from nodeward.daemon.process.serve import serve
     from nodeward.web import service
 
     log_format.start(form, verbose=verbose)
     with log_format.last_words(form):
-        serve(Site.load(file.locate(config)), service.serve, dry=dry_run)
+        serve(LoadedConfig.load(file.locate(config)), service.serve, dry=dry_run)

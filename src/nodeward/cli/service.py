@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 
 from nodeward.cli import rights
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 
 _SHARE = files("nodeward") / "share"
 _NO_SETUID = "# From here on"
@@ -19,7 +19,7 @@ def alert_rules() -> str:
     return (_SHARE / "alert-rules.yml").read_text(encoding="utf-8")
 
 
-def unit(site: Site) -> str:
+def unit(site: LoadedConfig) -> str:
     user = rights.daemons_user(site)
     run, reload = (_command(site, name) for name in ("run", "reload"))
     template = Template((_SHARE / "nodeward.service").read_text(encoding="utf-8"))
@@ -32,13 +32,13 @@ def unit(site: Site) -> str:
     return text
 
 
-def _command(site: Site, name: str) -> str:
+def _command(site: LoadedConfig, name: str) -> str:
     # -P, so that nothing is imported from the working folder.
     words = (sys.executable, "-P", "-m", "nodeward", name, "--config", str(site.path.absolute()))
     return " ".join(_quoted(word).replace("$", "$$") for word in words)
 
 
-def _site_lines(site: Site) -> Iterator[str]:
+def _site_lines(site: LoadedConfig) -> Iterator[str]:
     config, agent = site.config, site.config.agent
     # A file's folder, since the file is replaced by renaming.
     folders = {path.resolve().parent for path in (*rights.host_files(site).values(), config.socket_path)}

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from nodeward.config import hostlist
 from nodeward.config.values import is_name
 from nodeward.config.web import PORT
-from nodeward.core.reasons import one_line
-from nodeward.core.spec import Shape
+from nodeward.core.model.reasons import one_line
+from nodeward.core.model.spec import Shape
 from nodeward.schedulers.survey import Group, Survey
 
 _MOST_GROUPS = 20

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from nodeward.config import hostlist
-from nodeward.core.reasons import Cause, span
+from nodeward.core.model.reasons import Cause, span
 
 _COUNTED = ("ready", "booting", "draining", "held", "ending")
 

@@ -11,7 +11,7 @@ from nodeward.cli.trial_run import TrialRun
 from nodeward.config import file
 from nodeward.config.explain import choice_error
 from nodeward.core.problem import BadInput
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 
 
 def test(
@@ -24,7 +24,7 @@ def test(
     limit = seconds("--wait", wait)
     if limit <= 0:
         raise BadInput("--wait must be more than 0s")
-    site = Site.load(file.locate(config))
+    site = LoadedConfig.load(file.locate(config))
     if pool not in site.spec.pools:
         raise choice_error("pool", pool, site.spec.pools)
     job = site.scheduler.trial_job(pool)

@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 from nodeward.cli.client import Client
-from nodeward.core.machine import Phase
+from nodeward.core.model.machine import Phase
+from nodeward.core.model.reasons import Cause, span
+from nodeward.core.model.spec import Pool
+from nodeward.core.ports.inputs import Verb
 from nodeward.core.problem import Problem
-from nodeward.core.reasons import Cause, span
-from nodeward.core.spec import Pool
-from nodeward.core.view import Verb
 from nodeward.schedulers.scheduler import SchedulerError, TrialJob
 
 _POLL = 0.3

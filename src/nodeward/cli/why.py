@@ -8,7 +8,7 @@ import typer
 from nodeward.cli.client import Client
 from nodeward.cli.options import ConfigOption, JsonOption, print_json
 from nodeward.cli.report import event_line
-from nodeward.core.reasons import one_line
+from nodeward.core.model.reasons import one_line
 
 
 def why(

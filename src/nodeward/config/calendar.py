@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import AfterValidator
 
 from nodeward.config.values import Count, Table
-from nodeward.core.calendar import DAY, Shift
+from nodeward.core.model.calendar import DAY, Shift
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _TO = r"\s*(?:[-\u2013\u2014]|\bto\b)\s*"

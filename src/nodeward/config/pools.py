@@ -10,8 +10,8 @@ from nodeward.config.agent import AgentTable, PoolAgentTable
 from nodeward.config.calendar import ShiftTable
 from nodeward.config.units import Duration, Megabytes
 from nodeward.config.values import Count, Name, Names, Positive, Program, Table, Text, Wait
+from nodeward.core.model.spec import COMMANDS, Budget, Offering, Pool, Shape, Traits
 from nodeward.core.problem import BadInput
-from nodeward.core.spec import COMMANDS, Budget, Offering, Pool, Shape, Traits
 
 _KEEP_FAILED_FOR = 3600.0
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO
 
-from nodeward.core.reasons import one_line, span
+from nodeward.core.model.reasons import one_line, span
 
 MAX_OUTPUT = 64 * 1024 * 1024
 

@@ -19,7 +19,7 @@ from nodeward.config.pools import BudgetTable, PoolTable, pool_spec, require_dis
 from nodeward.config.units import Megabytes
 from nodeward.config.values import Count, FullPath, Name, Positive, Table, Text, Wait, host_list
 from nodeward.config.web import WebTable
-from nodeward.core.spec import Policy, Shape, Spec, Traits
+from nodeward.core.model.spec import Policy, Shape, Spec, Traits
 
 _SOCKET_PATH_LIMIT = 107
 

@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nodeward.core import clock
-from nodeward.core.actions import Call, Chore, Orders, Queued
 from nodeward.core.draft import Draft
-from nodeward.core.events import Event
-from nodeward.core.machine import Machine, Phase
+from nodeward.core.model import clock
+from nodeward.core.model.events import Event
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Reason
+from nodeward.core.model.spec import Spec
+from nodeward.core.model.state import Change, State, changes
 from nodeward.core.planner.plan import Plan
-from nodeward.core.reading import Focus, Reading
-from nodeward.core.reasons import Reason
+from nodeward.core.ports.actions import Call, Orders, Queued, Task
+from nodeward.core.ports.inputs import PassInput
+from nodeward.core.ports.snapshot import Focus, Snapshot
 from nodeward.core.rules import (
     alerts,
     boot,
@@ -43,17 +46,14 @@ from nodeward.core.rules import (
     sweep,
     trial,
 )
-from nodeward.core.spec import Spec
-from nodeward.core.state import Change, State, changes
-from nodeward.core.view import View
 
 
 @dataclass(frozen=True)
-class Insight:
+class LastPass:
     """What a pass saw and worked out, kept so that it can be asked why."""
 
     spec: Spec
-    reading: Reading
+    snapshot: Snapshot
     plan: Plan
     delays: Mapping[str, Reason]
 
@@ -69,18 +69,18 @@ class Decision:
     calls: list[Call]
     withdrawn: Queued
     """Calls that must not begin."""
-    chores: list[Chore]
+    chores: list[Task]
     wake: float
     """When a deadline next falls; infinity if none does."""
     watch: frozenset[str]
     """Providers whose next listing is awaited."""
     clock_step: float
     """How far the stored times were moved, to follow a step of the clock."""
-    insight: Insight | None
+    last_pass: LastPass | None
     """None if this pass had no reading."""
 
 
-def decide(state: State, view: View, now: float) -> Decision:
+def decide(state: State, view: PassInput, now: float) -> Decision:
     """Commit the changes and events first, then carry out the orders and calls.
 
     Whatever is lost on the way is asked for again by a later pass.
@@ -92,10 +92,10 @@ def decide(state: State, view: View, now: float) -> Decision:
     commands.apply(draft, view.news)
     outcomes.apply(draft, view.news)
     reclaim.hear(draft, view.news)
-    reading = hosts.interpret(draft, view.scheduler) if isinstance(view.scheduler, Reading) else None
-    sight.apply(draft, View(view.spec, view.news, reading or view.scheduler, view.listings))
-    insight = _with_sight(draft, view, reading) if reading else _without_sight(draft, view)
-    alerts.apply(draft, reading)
+    snapshot = hosts.interpret(draft, view.scheduler) if isinstance(view.scheduler, Snapshot) else None
+    sight.apply(draft, PassInput(view.spec, view.news, snapshot or view.scheduler, view.listings))
+    last_pass = _with_sight(draft, view, snapshot) if snapshot else _without_sight(draft, view)
+    alerts.apply(draft, snapshot)
     budgets.settle(draft)
     new = draft.state()
     return Decision(
@@ -110,49 +110,49 @@ def decide(state: State, view: View, now: float) -> Decision:
         wake=draft.wake,
         watch=_watched(new),
         clock_step=step,
-        insight=insight,
+        last_pass=last_pass,
     )
 
 
-def _without_sight(draft: Draft, view: View) -> Insight | None:
+def _without_sight(draft: Draft, view: PassInput) -> LastPass | None:
     queued.withdraw_endings(draft, view.queued, None)
     queued.withdraw_launches(draft, view.queued)
     return None
 
 
-def _with_sight(draft: Draft, view: View, reading: Reading) -> Insight:
+def _with_sight(draft: Draft, view: PassInput, snapshot: Snapshot) -> LastPass:
     """Blind means still: every rule that launches, closes or ends anything runs only here."""
-    drains.apply(draft, reading)
-    holds.recover(draft, reading)
-    sweep.apply(draft, reading, view.listings)
-    supply.count_unrecorded(draft, reading)
-    queued.withdraw_endings(draft, view.queued, reading)
-    hosts.free_stranded_jobs(draft, reading)
-    recount.notice(draft, reading)
-    boot.apply(draft, reading)
-    reclaim.apply(draft, reading)
-    repair.apply(draft, reading)
-    holds.apply(draft, reading)
+    drains.apply(draft, snapshot)
+    holds.recover(draft, snapshot)
+    sweep.apply(draft, snapshot, view.listings)
+    supply.count_unrecorded(draft, snapshot)
+    queued.withdraw_endings(draft, view.queued, snapshot)
+    hosts.free_stranded_jobs(draft, snapshot)
+    recount.notice(draft, snapshot)
+    boot.apply(draft, snapshot)
+    reclaim.apply(draft, snapshot)
+    repair.apply(draft, snapshot)
+    holds.apply(draft, snapshot)
     queued.withdraw_launches(draft, view.queued)
     queued.repeat_launches(draft)
-    renew.apply(draft, reading)
-    plan = planning.look(draft, reading)
-    stalls.apply(draft, reading, plan)
-    retire.apply(draft, reading, planning.keep(draft, reading, plan))
-    demand.apply(draft, reading)
-    ending.apply(draft, reading)
-    planning.ask(draft, reading, plan)
-    trial.apply(draft, reading)
-    standing.apply(draft, reading)
-    stuck = refuse.apply(draft, reading)
-    launch.apply(draft, reading, stuck)
-    planning.withdraw(draft, reading)
-    service.apply(draft, reading)
-    jobs.apply(draft, reading)
+    renew.apply(draft, snapshot)
+    plan = planning.look(draft, snapshot)
+    stalls.apply(draft, snapshot, plan)
+    retire.apply(draft, snapshot, planning.keep(draft, snapshot, plan))
+    demand.apply(draft, snapshot)
+    ending.apply(draft, snapshot)
+    planning.ask(draft, snapshot, plan)
+    trial.apply(draft, snapshot)
+    standing.apply(draft, snapshot)
+    stuck = refuse.apply(draft, snapshot)
+    launch.apply(draft, snapshot, stuck)
+    planning.withdraw(draft, snapshot)
+    service.apply(draft, snapshot)
+    jobs.apply(draft, snapshot)
     errands.apply(draft)
-    calls.apply(draft, reading)
-    hosts.fit_orders(draft, reading)
-    return Insight(draft.spec, reading, plan, draft.delays)
+    calls.apply(draft, snapshot)
+    hosts.fit_orders(draft, snapshot)
+    return LastPass(draft.spec, snapshot, plan, draft.delays)
 
 
 def focus_of(state: State, spec: Spec) -> Focus:

@@ -7,13 +7,13 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypeVar
 
-from nodeward.core.actions import Call, Chore, NodeOrder, Orders, Step
-from nodeward.core.events import Event, Kind
-from nodeward.core.machine import MOVES, Machine, Phase
-from nodeward.core.reading import Mark
-from nodeward.core.reasons import Cause, Reason
-from nodeward.core.spec import Errand, Pool, Spec
-from nodeward.core.state import JobState, NodeState, OfferingState, PoolState, ProviderState, State, Switches
+from nodeward.core.model.events import Event, EventKind
+from nodeward.core.model.machine import MOVES, Machine, Phase
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.spec import Pool, Spec, TaskKind
+from nodeward.core.model.state import JobState, NodeState, OfferingState, PoolState, ProviderState, State, Switches
+from nodeward.core.ports.actions import Call, NodeAction, NodeOrder, Orders, Task
+from nodeward.core.ports.snapshot import ReasonTag
 
 Record = TypeVar("Record")
 
@@ -60,9 +60,9 @@ class Draft:
         """Pools that could run a job for which the planner found no room."""
         self.wake = math.inf
         self.billed: Counter[str] = Counter()
-        self._steps: dict[tuple[Step, str, Mark], list[str]] = {}
-        self._chores: dict[tuple[Errand, str, bool], dict[str, Machine]] = {}
-        self._node_events: dict[tuple[Kind, Reason, str | None], list[str]] = {}
+        self._steps: dict[tuple[NodeAction, str, ReasonTag], list[str]] = {}
+        self._chores: dict[tuple[TaskKind, str, bool], dict[str, Machine]] = {}
+        self._node_events: dict[tuple[EventKind, Reason, str | None], list[str]] = {}
         self._on_node: dict[str | None, list[str]] = {}
         self._by_instance: dict[tuple[str, str | None], str] | None = None
         """Built when it is first needed, which in most passes is never."""
@@ -145,7 +145,7 @@ class Draft:
 
     def fail(self, machine: Machine) -> Machine:
         """Its evidence is saved now, while the scheduler still shows the fault, and again before it ends."""
-        self.send_on(Errand.EVIDENCE, machine)
+        self.send_on(TaskKind.EVIDENCE, machine)
         return self.amend(machine, failed=True)
 
     def is_fixed(self, machine: Machine) -> bool:
@@ -206,10 +206,10 @@ class Draft:
 
     # What comes out.
 
-    def note(self, kind: Kind, reason: Reason, pool: str | None = None, job: str | None = None) -> None:
+    def note(self, kind: EventKind, reason: Reason, pool: str | None = None, job: str | None = None) -> None:
         self.events.append(Event(self.now, kind, reason, pool=pool, job=job))
 
-    def note_node(self, kind: Kind, reason: Reason, name: str) -> None:
+    def note_node(self, kind: EventKind, reason: Reason, name: str) -> None:
         """Nodes that share a fate share one event."""
         pool = self.spec.pool_of.get(name)
         self._node_events.setdefault((kind, reason, pool.name if pool else None), []).append(name)
@@ -218,15 +218,15 @@ class Draft:
         """Forgets why we closed it, if we had."""
         if was := self.node(name).closed:
             self.set_node(name, closed=None)
-            self.note_node(Kind.IN_SERVICE, Cause.LIFTED.because(was=was.text), name)
+            self.note_node(EventKind.IN_SERVICE, Cause.LIFTED.because(was=was.text), name)
 
-    def order(self, step: Step, name: str, reason: str = "", mark: Mark = Mark.OURS) -> None:
+    def order(self, step: NodeAction, name: str, reason: str = "", mark: ReasonTag = ReasonTag.OURS) -> None:
         self._steps.setdefault((step, reason, mark), []).append(name)
 
-    def ordered(self, step: Step) -> set[str]:
+    def ordered(self, step: NodeAction) -> set[str]:
         return {name for key, names in self._steps.items() if key[0] is step for name in names}
 
-    def withdraw_orders(self, moot: Callable[[str], bool]) -> list[tuple[Step, str]]:
+    def withdraw_orders(self, moot: Callable[[str], bool]) -> list[tuple[NodeAction, str]]:
         withdrawn = [(step, name) for (step, _, _), names in self._steps.items() for name in names if moot(name)]
         kept = {key: [name for name in names if not moot(name)] for key, names in self._steps.items()}
         self._steps = {key: names for key, names in kept.items() if names}
@@ -237,11 +237,11 @@ class Draft:
         nodes = tuple(NodeOrder(step, tuple(names), reason, mark) for (step, reason, mark), names in steps)
         return Orders(self.addresses, nodes, self.job_starts, tuple(sorted(self.warnings)), self.cycle)
 
-    def send_on(self, errand: Errand, machine: Machine, *, awaited: bool = False) -> None:
+    def send_on(self, errand: TaskKind, machine: Machine, *, awaited: bool = False) -> None:
         self._chores.setdefault((errand, machine.pool, awaited), {})[machine.id] = machine
 
-    def chores(self) -> list[Chore]:
-        return [Chore(errand, tuple(found.values()), awaited) for (errand, _, awaited), found in self._chores.items()]
+    def chores(self) -> list[Task]:
+        return [Task(errand, tuple(found.values()), awaited) for (errand, _, awaited), found in self._chores.items()]
 
     def all_events(self) -> list[Event]:
         return self.events + [

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from nodeward.core.calendar import month_start
 from nodeward.core.draft import Draft
+from nodeward.core.model.calendar import month_start
+from nodeward.core.model.spec import Spec
+from nodeward.core.model.state import Fleet, PoolState, Spend, State
 from nodeward.core.rules import budgets
-from nodeward.core.spec import Spec
-from nodeward.core.state import Fleet, PoolState, Spend, State
 
 
 def restored(backup: State, spec: Spec, epoch: str, now: float) -> State:

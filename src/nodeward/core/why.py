@@ -3,28 +3,28 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from nodeward.core.decide import Insight
+from nodeward.core.decide import LastPass
 from nodeward.core.draft import Draft
-from nodeward.core.machine import COMING, Phase
+from nodeward.core.model.machine import COMING, Phase
+from nodeward.core.model.reasons import Cause, Reason, span
+from nodeward.core.model.spec import Pool
 from nodeward.core.planner.supply import Tier
-from nodeward.core.reading import Closer, JobView, Stage
-from nodeward.core.reasons import Cause, Reason, span
+from nodeward.core.ports.snapshot import DrainedBy, JobView, Stage
 from nodeward.core.rules import demand, supply, waiting
-from nodeward.core.spec import Pool
 
 _NAMED = 4
 
 
-def of_job(draft: Draft, insight: Insight, job: JobView) -> Iterator[Reason]:
+def of_job(draft: Draft, last_pass: LastPass, job: JobView) -> Iterator[Reason]:
     if job.stage is Stage.STARTING:
-        absent = [name for name in job.nodes if name in draft.spec.pool_of and not insight.reading.nodes[name].up]
-        yield from _awaiting(draft, insight, job, absent) if absent else [Cause.STARTING.because(job=job.id)]
+        absent = [name for name in job.nodes if name in draft.spec.pool_of and not last_pass.snapshot.nodes[name].up]
+        yield from _awaiting(draft, last_pass, job, absent) if absent else [Cause.STARTING.because(job=job.id)]
     elif not job.pending:
         yield Cause.RUNNING.because(job=job.id, nodes=_listed(job.nodes))
         for name in job.nodes:
             yield from (_about(name, m.reason) for m in draft.machines_on(name) if m.phase is not Phase.READY)
-    elif insight.reading.hosts is not None:
-        yield from _planned(draft, insight, job)
+    elif last_pass.snapshot.hosts is not None:
+        yield from _planned(draft, last_pass, job)
     elif job.stage is Stage.BLOCKED or draft.job(job.id).deferred_until > draft.now:
         yield _of(job, waiting.unplanned(draft, job).reason)
     else:
@@ -40,11 +40,11 @@ def _about(subject: str, reason: Reason) -> Reason:
     return Reason(reason.cause, f"{subject}: {reason.text}")
 
 
-def _planned(draft: Draft, insight: Insight, job: JobView) -> Iterator[Reason]:
-    wait = next(wait for wait in waiting.waits(draft, insight.reading, insight.plan) if wait.job.id == job.id)
+def _planned(draft: Draft, last_pass: LastPass, job: JobView) -> Iterator[Reason]:
+    wait = next(wait for wait in waiting.waits(draft, last_pass.snapshot, last_pass.plan) if wait.job.id == job.id)
     absent = list(dict.fromkeys(name for tier in (Tier.BOOTING, Tier.NEW) for name in wait.nodes.get(tier, ())))
     if absent:
-        yield from _awaiting(draft, insight, job, absent)
+        yield from _awaiting(draft, last_pass, job, absent)
     if not absent or wait.placed < job.count:
         yield _of(job, wait.reason)
     if not absent and wait.placed < job.count:
@@ -52,14 +52,14 @@ def _planned(draft: Draft, insight: Insight, job: JobView) -> Iterator[Reason]:
             yield from _troubles(draft, draft.spec.pools[name])
 
 
-def _awaiting(draft: Draft, insight: Insight, job: JobView, names: Sequence[str]) -> Iterator[Reason]:
+def _awaiting(draft: Draft, last_pass: LastPass, job: JobView, names: Sequence[str]) -> Iterator[Reason]:
     pools = Counter(draft.spec.pool_of[name].name for name in names)
     nodes = " and ".join(f"{count} {pool} node{'s' * (count > 1)}" for pool, count in pools.items())
     yield Cause.AWAITS_NODES.because(job=job.id, nodes=nodes)
     for pool in pools:
         yield from _troubles(draft, draft.spec.pools[pool])
     yield from _coming(draft, names)
-    yield from dict.fromkeys(insight.delays[name] for name in names if name in insight.delays)
+    yield from dict.fromkeys(last_pass.delays[name] for name in names if name in last_pass.delays)
 
 
 def _unplaced(draft: Draft, job: JobView) -> Iterator[Reason]:
@@ -72,7 +72,7 @@ def _unplaced(draft: Draft, job: JobView) -> Iterator[Reason]:
         yield from _coming(draft, [m.node or "" for m in demand.on_their_way(draft) if m.pool == pool.name and m.probe])
 
 
-def of_pool(draft: Draft, insight: Insight, pool: Pool) -> Iterator[Reason]:
+def of_pool(draft: Draft, last_pass: LastPass, pool: Pool) -> Iterator[Reason]:
     yield _size(draft, pool)
     if holdup := supply.holdup(draft, pool):
         yield holdup
@@ -84,31 +84,31 @@ def of_pool(draft: Draft, insight: Insight, pool: Pool) -> Iterator[Reason]:
         yield Cause.MASS_FAILURE.because(pool=pool.name)
     yield from _troubles(draft, pool)
     yield from _coming(draft, [machine.node or "" for machine in draft.in_phase(*COMING) if machine.pool == pool.name])
-    yield from dict.fromkeys(why for name, why in insight.delays.items() if draft.spec.pool_of.get(name) is pool)
+    yield from dict.fromkeys(why for name, why in last_pass.delays.items() if draft.spec.pool_of.get(name) is pool)
     yield from (reason for reason in _closed(draft, pool) if not holdup or reason.cause is not holdup.cause)
 
 
-def of_node(draft: Draft, insight: Insight, name: str) -> Iterator[Reason]:
-    record, node, machines = draft.node(name), insight.reading.nodes.get(name), draft.machines_on(name)
+def of_node(draft: Draft, last_pass: LastPass, name: str) -> Iterator[Reason]:
+    record, node, machines = draft.node(name), last_pass.snapshot.nodes.get(name), draft.machines_on(name)
     for machine in machines:
         age = span(max(0.0, draft.now - machine.since))
         yield Reason(machine.reason.cause, f"{name} has been {machine.phase} for {age}: {machine.reason.text}")
     if not machines:
         yield Cause.NO_MACHINE.because(name=name)
-    if record.want and name in insight.delays:
-        yield from (record.want.reason, insight.delays[name])
+    if record.want and name in last_pass.delays:
+        yield from (record.want.reason, last_pass.delays[name])
     closed = record.drain.reason if record.drain else record.hold.reason if record.hold else record.closed
     if closed and closed not in [machine.reason for machine in machines]:
         yield Reason(closed.cause, f"it is out of service: {closed.text}")
-    elif node and node.closer in (Closer.SCHEDULER, Closer.CHECKER) and not machines:
+    elif node and node.drained_by in (DrainedBy.SCHEDULER, DrainedBy.CHECKER) and not machines:
         yield Cause.FAULTY.because(words=node.diagnosed)
     for machine in machines:
         pool = draft.spec.pools.get(machine.pool)
         if machine.silent_since:
             yield Cause.SILENT.because(grace=span(draft.now - machine.silent_since))
-        elif pool and machine.phase is Phase.READY and machine.idle_since and not insight.reading.jobs_on(name):
+        elif pool and machine.phase is Phase.READY and machine.idle_since and not last_pass.snapshot.jobs_on(name):
             yield from _idling(draft, name, pool, machine.idle_since)
-    if jobs := insight.reading.jobs_on(name):
+    if jobs := last_pass.snapshot.jobs_on(name):
         yield Cause.HAS_JOBS.because(jobs=_listed([job.id for job in jobs]))
 
 

@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
-from nodeward.core.reading import Closer, NodeView, Reading
-from nodeward.core.spec import Pool, Spec
+from nodeward.core.model.spec import Pool, Spec
+from nodeward.core.ports.snapshot import DrainedBy, NodeView, Snapshot
 from nodeward.doctor.reasons import diagnose
 
 
-def diagnosed(reading: Reading, spec: Spec) -> Reading:
-    faulty = {name: node for name, node in reading.active.items() if node.closer is Closer.SCHEDULER}
+def diagnosed(snapshot: Snapshot, spec: Spec) -> Snapshot:
+    faulty = {name: node for name, node in snapshot.active.items() if node.drained_by is DrainedBy.SCHEDULER}
     if not faulty:
-        return reading
+        return snapshot
     named = {name: _named(node, spec.pool_of.get(name)) for name, node in faulty.items()}
-    return replace(reading, nodes={**reading.nodes, **named})
+    return replace(snapshot, nodes={**snapshot.nodes, **named})
 
 
 def _named(node: NodeView, pool: Pool | None) -> NodeView:
@@ -21,4 +21,4 @@ def _named(node: NodeView, pool: Pool | None) -> NodeView:
         return node
     # The second figure is what the machine reported.
     healthy = found.cause == "gres-count-changed" and pool is not None and found.figures[1:2] == (pool.shape.gpus,)
-    return replace(node, diagnosis=found.cause, misremembered=healthy)
+    return replace(node, diagnosis=found.cause, stale_gres_count=healthy)

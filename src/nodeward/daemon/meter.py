@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from nodeward.core.clock import Moment
 from nodeward.core.decide import Decision
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reading import JobView, Reading, Stage
-from nodeward.core.state import State
+from nodeward.core.model.clock import Moment
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.state import State
+from nodeward.core.ports.snapshot import JobView, Snapshot, Stage
 
 _SAVE_EVERY = 60.0
 _FAR_AHEAD = 86400.0
@@ -40,7 +40,7 @@ def millis(moment: float) -> int:
     return round(moment * 1000)
 
 
-def between(before: State, reading: Reading | None, since: float, decision: Decision, now: float) -> Usage:
+def between(before: State, snapshot: Snapshot | None, since: float, decision: Decision, now: float) -> Usage:
     """The time from the last pass to this one is spent as things stood at the last.
 
     A boot is counted only when it is over, since only then is it known whether it failed.
@@ -53,7 +53,7 @@ def between(before: State, reading: Reading | None, since: float, decision: Deci
             if (later := after.get(machine.id, machine)).phase is not Phase.BOOTING:
                 usage.update(_boot(machine, later, now))
         elif machine.launched_at is not None and end > (began := max(start, millis(machine.launched_at))):
-            for heading, share in _shares(before, reading, machine, end - began):
+            for heading, share in _shares(before, snapshot, machine, end - began):
                 usage[began, end, heading] += share
     return usage
 
@@ -76,10 +76,10 @@ def _failed(machine: Machine) -> bool:
     return machine.failed or (machine.phase is Phase.GONE and machine.joined_at is None)
 
 
-def _shares(state: State, reading: Reading | None, machine: Machine, time: int) -> Iterator[tuple[Heading, int]]:
-    jobs = reading.jobs_on(machine.node or "", Stage.RUNNING, Stage.FINISHING) if reading else []
+def _shares(state: State, snapshot: Snapshot | None, machine: Machine, time: int) -> Iterator[tuple[Heading, int]]:
+    jobs = snapshot.jobs_on(machine.node or "", Stage.RUNNING, Stage.FINISHING) if snapshot else []
     if not jobs or machine.phase is Phase.ENDING or machine.joined_at is None:
-        yield Heading(machine.pool, machine.price, _use(state, reading, machine)), time
+        yield Heading(machine.pool, machine.price, _use(state, snapshot, machine)), time
         return
     # The machine is up for its jobs, so they bear all of it, by the CPUs that each has there.
     whole = sum(map(_weight, jobs))
@@ -95,7 +95,7 @@ def _weight(job: JobView) -> float:
     return max(job.cpus, 1) / len(job.nodes)
 
 
-def _use(state: State, reading: Reading | None, machine: Machine) -> Use:
+def _use(state: State, snapshot: Snapshot | None, machine: Machine) -> Use:
     record = state.nodes.get(machine.node or "")
     if machine.phase is Phase.HELD or (record and record.drain):
         return Use.HELD
@@ -103,7 +103,7 @@ def _use(state: State, reading: Reading | None, machine: Machine) -> Use:
         return Use.FAILED
     # After a restart, and until the scheduler has been read, only the machine's record tells that it had a job.
     had_job = machine.used and machine.idle_since is None and machine.phase is not Phase.ENDING
-    return Use.JOB if reading is None and had_job else Use.IDLE
+    return Use.JOB if snapshot is None and had_job else Use.IDLE
 
 
 @dataclass(frozen=True)
@@ -117,13 +117,13 @@ class Meter:
     saved_at: Moment
     unsaved: Usage = field(default_factory=Usage)
 
-    def after(self, before: State, reading: Reading | None, decision: Decision, now: float) -> "Meter":
+    def after(self, before: State, snapshot: Snapshot | None, decision: Decision, now: float) -> "Meter":
         if before.fleet.created_at <= now < self.until - _FAR_AHEAD:
             # The clock had run ahead. To wait until it got there again would leave all that time uncounted.
             return Meter(now, now - _SAVE_EVERY, self.unsaved)
         # Time that a clock runs through twice is counted once.
         now = max(now, self.until)
-        return Meter(now, self.saved_at, self.unsaved + between(before, reading, self.until, decision, now))
+        return Meter(now, self.saved_at, self.unsaved + between(before, snapshot, self.until, decision, now))
 
     def due(self, decision: Decision) -> bool:
         changed = any(change.table == "machines" for change in decision.changes)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from nodeward.config import own_files
 from nodeward.config.schema import Config
+from nodeward.core.model.spec import Offering, Shape
 from nodeward.core.problem import BadInput, Problem
-from nodeward.core.spec import Offering, Shape
 from nodeward.plugin import ErrorClass, Provider, ProviderError
 
 _SYSTEM_SHARE = 0.05

@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 
 from nodeward.config import hostlist
-from nodeward.core.instances import ErrorClass, Failure
-from nodeward.core.reading import Power, Stage
-from nodeward.daemon import report
-from nodeward.daemon.site import Site
+from nodeward.core.model.instances import ErrorClass, Failure
+from nodeward.core.ports.snapshot import Power, Stage
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.reports import status as report
 from nodeward.demo.cluster import OPTIONS, POOL, Happening, Job, Scene
 from nodeward.lab import files
 from nodeward.lab.layout import Layout
@@ -37,8 +37,8 @@ class SimulatedCluster:
 
     def look(self) -> Scene:
         daemon, machines = self.world.daemon, self.world.record.machines
-        reading = daemon.insight.reading if daemon.insight else None
-        status = report.status(self._site, daemon.state, reading, {}, self.now())
+        snapshot = daemon.last_pass.snapshot if daemon.last_pass else None
+        status = report.status(self._site, daemon.state, snapshot, {}, self.now())
         jobs = [
             Job(job.id, (job.outcome or _STATES[job.stage]).upper(), job.restarts, hostlist.fold(job.nodes))
             for job in self._jobs
@@ -69,8 +69,8 @@ class SimulatedCluster:
         self.world.provider.image = "broken" if broken else "fixed"
 
 
-def _site() -> Site:
+def _site() -> LoadedConfig:
     with tempfile.TemporaryDirectory(prefix="nodeward-demo-") as folder:
         layout = Layout(Path(folder))
         files.write_config(layout, OPTIONS, {"scheduler": {"kind": "slurm"}})
-        return Site.load(layout.config)
+        return LoadedConfig.load(layout.config)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from nodeward.core.events import Kind
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.reasons import Cause, span
 from nodeward.core.problem import Problem
-from nodeward.core.reasons import Cause, span
 from nodeward.demo.cluster import POOL, Cluster, Happening, Scene
 
 _FIRST_WIDTHS = (1, 1, 1, 2)
@@ -66,7 +66,7 @@ class Story:
         before = self._until("the daemon to notice the new image", lambda now: not now.pool["proven"])
         self._say("A new image is rolled out. Its machines boot, but never join the cluster.")
         began = self._submit([1] * _LATER_JOBS)
-        opened = self._event("the breaker to open", began, lambda event: event.kind == Kind.BREAKER_OPENED).at
+        opened = self._event("the breaker to open", began, lambda event: event.kind == EventKind.BREAKER_OPENED).at
         scene = self._until("the jobs to wait", lambda now: sum(j.state == "PENDING" for j in now.jobs) == _LATER_JOBS)
         wasted = sum(began < start < opened for start in scene.starts)
         self._say(f"The breaker opens, with {_count(wasted, 'machine')} wasted for {_LATER_JOBS} waiting jobs.")
@@ -88,7 +88,7 @@ class Story:
         began = self._cluster.now()
         self._cluster.roll_out(broken=False)
         self._say("A good image is rolled out. Nobody touches a node or a job.")
-        closed = self._event("the breaker to close", began, lambda event: event.kind == Kind.BREAKER_CLOSED)
+        closed = self._event("the breaker to close", began, lambda event: event.kind == EventKind.BREAKER_CLOSED)
         self._say(f"The breaker closes: a probe {closed.text}.")
         scene = self._until("the waiting jobs to run", lambda now: now.all_jobs("RUNNING"))
         self._say(

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from nodeward.config import hostlist
-from nodeward.core.instances import ErrorClass, Failure, Instance, InstanceState, Labels, LaunchRequest
+from nodeward.core.model.instances import ErrorClass, Failure, Instance, InstanceState, Labels, LaunchRequest
 from nodeward.core.problem import BadInput
 from nodeward.lab import agent_setup, stacks
 from nodeward.lab.faults import REFUSALS, FaultKind, Faults

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nodeward.config.web import PORT
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.lab import agent_setup, bare_metal, stacks
 from nodeward.lab.aws import account
 from nodeward.lab.layout import HOSTS, INSIDE, PRICES, Layout, Options
@@ -34,7 +34,7 @@ def write(layout: Layout, options: Options) -> None:
     aws = account.config(options) if options.aws else {}
     write_config(layout, options, agent_setup.prepare(layout, stack.image), stack.config(), aws)
     token.keep(layout / "state")
-    for file in Site.load(layout.config).scheduler.render():
+    for file in LoadedConfig.load(layout.config).scheduler.render():
         path = layout.folder / file.path.relative_to(INSIDE)
         path.parent.mkdir(exist_ok=True)
         path.write_text(file.text)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
-from nodeward.core.instances import LaunchRequest
+from nodeward.core.model.instances import LaunchRequest
 from nodeward.core.problem import BadInput, Problem
 from nodeward.lab import bare_metal, doorway, stacks
 from nodeward.lab.cloud import Cloud, LostReply

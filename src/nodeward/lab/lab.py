@@ -16,8 +16,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from nodeward.core.model.reasons import one_line
 from nodeward.core.problem import BadInput, Problem
-from nodeward.core.reasons import one_line
 from nodeward.lab import doorway, files, stacks
 from nodeward.lab.faults import Fault
 from nodeward.lab.layout import Layout, Options, search_path

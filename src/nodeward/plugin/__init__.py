@@ -1,6 +1,6 @@
 """What a provider is made of. Providers are found through the entry-point group `nodeward.providers`."""
 
-from nodeward.core.instances import (
+from nodeward.core.model.instances import (
     ErrorClass,
     Failure,
     Instance,
@@ -12,7 +12,7 @@ from nodeward.core.instances import (
     Notice,
     Restart,
 )
-from nodeward.core.spec import Offering, Shape, Traits
+from nodeward.core.model.spec import Offering, Shape, Traits
 from nodeward.plugin.provider import Provider, ProviderError
 
 __all__ = [

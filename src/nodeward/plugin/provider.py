@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
-from nodeward.core.instances import ErrorClass, Failure, Instance, LaunchRequest, LaunchResult, Message
-from nodeward.core.spec import Offering, Shape, Traits
+from nodeward.core.model.instances import ErrorClass, Failure, Instance, LaunchRequest, LaunchResult, Message
+from nodeward.core.model.spec import Offering, Shape, Traits
 
 
 class ProviderError(Exception):

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StringConstraints
 from nodeward.config import programs
 from nodeward.config.units import Duration
 from nodeward.config.values import Positive, Program, Table, Wait
-from nodeward.core.reasons import one_line
+from nodeward.core.model.reasons import one_line
 from nodeward.plugin import (
     ErrorClass,
     Failure,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nodeward.core.reasons import span
+from nodeward.core.model.reasons import span
 from nodeward.replay.run import Outcome
 
 USUAL = 600.0

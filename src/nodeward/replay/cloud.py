@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nodeward.core.instances import ErrorClass, Failure, Labels, LaunchRequest, LaunchResult
-from nodeward.core.spec import Traits
+from nodeward.core.model.instances import ErrorClass, Failure, Labels, LaunchRequest, LaunchResult
+from nodeward.core.model.spec import Traits
 from nodeward.sim.provider import Computer, SimProvider
 from nodeward.sim.record import Record
 

@@ -9,9 +9,9 @@ from typing import Any
 from nodeward.config import file, hostlist
 from nodeward.config.pools import PoolTable
 from nodeward.config.schema import Config
+from nodeward.core.model.reasons import span
+from nodeward.core.model.spec import Shape, Spec, Traits
 from nodeward.core.problem import BadInput
-from nodeward.core.reasons import span
-from nodeward.core.spec import Shape, Spec, Traits
 from nodeward.replay.trace import Row
 from nodeward.replay.workload import Cluster, divided
 

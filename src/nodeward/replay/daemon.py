@@ -6,19 +6,19 @@ A replay has no faults of the daemon's own, so it needs neither the real loop no
 import math
 from collections.abc import Callable
 
-from nodeward.core.actions import Call, EndCall, LaunchCall
 from nodeward.core.decide import Decision, decide
-from nodeward.core.events import Kind
-from nodeward.core.machine import Phase
-from nodeward.core.reading import Reading
-from nodeward.core.spec import Spec
-from nodeward.core.state import Fleet, State
-from nodeward.core.view import EndAccepted, ErrandDone, Launched, News, Restarted, Unknown, View
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.machine import Phase
+from nodeward.core.model.spec import Spec
+from nodeward.core.model.state import Fleet, State
+from nodeward.core.ports.actions import Call, EndCall, LaunchCall
+from nodeward.core.ports.inputs import EndAccepted, Input, Launched, PassInput, Restarted, TaskDone, Unknown
+from nodeward.core.ports.snapshot import Snapshot
 from nodeward.replay.cloud import ReplayProvider
 from nodeward.replay.scheduler import ReplayScheduler
 from nodeward.sim.record import Record, note_explanations
 
-_ROUTINE = (Phase.BOOTING, Phase.READY, Kind.IN_SERVICE)
+_ROUTINE = (Phase.BOOTING, Phase.READY, EventKind.IN_SERVICE)
 _QUARTER_HOUR = 15
 """In minutes. Every time zone is a whole number of these from UTC."""
 
@@ -29,7 +29,7 @@ class ReplayDaemon:
     ) -> None:
         self.state = State(Fleet("replay", clock(), record.spec.cluster_id))
         self._record, self._provider = record, provider
-        self._news: list[News] = [Restarted()]
+        self._news: list[Input] = [Restarted()]
         self.scheduler = scheduler
         self.wake = clock()
         """When there must be a pass even if nothing happens."""
@@ -38,7 +38,7 @@ class ReplayDaemon:
         """The provider has changed since it was last listed."""
         self._calendar_step = _calendar_step(record.spec)
 
-    def look(self, now: float) -> Reading:
+    def look(self, now: float) -> Snapshot:
         return self.scheduler.glance(self.state, now)
 
     def turn(self, now: float) -> None:
@@ -47,19 +47,19 @@ class ReplayDaemon:
         if self.calls_made:
             self._provider.step(now)
             listings = dict.fromkeys(spec.traits, self._provider.list(spec.offerings.values(), now) or Unknown(""))
-        decision = decide(before, View(spec, tuple(self._news), self.look(now), listings), now)
+        decision = decide(before, PassInput(spec, tuple(self._news), self.look(now), listings), now)
         self.state = decision.state
         note_explanations(self._record, decision)
         self.scheduler.changed = False
         self.scheduler.apply(decision.orders, now)
-        self._news = [ErrandDone(c.errand, tuple(m.id for m in c.machines)) for c in decision.chores if c.awaited]
+        self._news = [TaskDone(c.errand, tuple(m.id for m in c.machines)) for c in decision.chores if c.awaited]
         self._news += filter(None, [self._make(call, now) for call in decision.calls])
         self.calls_made = bool(decision.calls)
         self.passes += 1
         unsettled = self.scheduler.changed or self.calls_made or self._news or _may_go_on(before, decision)
         self.wake = now + 1 if unsettled else min(decision.wake, self._next_on_calendar(now))
 
-    def _make(self, call: Call, now: float) -> News | None:
+    def _make(self, call: Call, now: float) -> Input | None:
         """Make a call, and return its outcome. A replay's machines are named at launch, and always end when told."""
         if isinstance(call, LaunchCall):
             return Launched(call.request.labels.token, self._provider.launch(call.request, now))

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nodeward.config import own_files
+from nodeward.core.model.reasons import span
 from nodeward.core.problem import BadInput
-from nodeward.core.reasons import span
 from nodeward.replay.advice import Advice, expenses, priced
 from nodeward.replay.run import Outcome
 

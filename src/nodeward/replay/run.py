@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from nodeward.core.spec import Spec
+from nodeward.core.model.spec import Spec
 from nodeward.replay.cloud import Conditions, ReplayProvider
 from nodeward.replay.daemon import ReplayDaemon
 from nodeward.replay.scheduler import ReplayScheduler

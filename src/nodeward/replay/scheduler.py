@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import cast
 
-from nodeward.core.actions import NodeOrder, Orders
-from nodeward.core.machine import Phase
-from nodeward.core.reading import RESTING, Power, Reading, Stage
-from nodeward.core.state import State
+from nodeward.core.model.machine import Phase
+from nodeward.core.model.state import State
+from nodeward.core.ports.actions import NodeOrder, Orders
+from nodeward.core.ports.snapshot import RESTING, Power, Snapshot, Stage
 from nodeward.replay.vacancies import CountedNode, Vacancies
 from nodeward.replay.workload import Arrival, Need
 from nodeward.sim.nodes import Node
@@ -95,7 +95,7 @@ class ReplayScheduler(SimScheduler):
         if self._worth_a_cycle:
             self._cycle(now)
 
-    def glance(self, state: State, now: float) -> Reading:
+    def glance(self, state: State, now: float) -> Snapshot:
         """A reading, less the jobs that cannot matter to `decide`: most of those that run, and most of a queue."""
         for name in self._stale:
             self._views[name] = self.nodes[name].view()
@@ -108,7 +108,7 @@ class ReplayScheduler(SimScheduler):
         shown.update(machine.for_job for machine in unsettled if machine.for_job)
         shown.update(job_id for name in names for job_id in self.nodes[name].jobs)
         jobs = {key: job_view(self.jobs[key], now) for key in sorted(shown & self.jobs.keys(), key=int)}
-        return Reading(now, dict(self._views), jobs)
+        return Snapshot(now, dict(self._views), jobs)
 
     def apply(self, orders: Orders, now: float) -> None:
         super().apply(orders, now)

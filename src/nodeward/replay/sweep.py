@@ -10,8 +10,8 @@ from concurrent.futures import ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 
+from nodeward.core.model.spec import Spec
 from nodeward.core.problem import Problem
-from nodeward.core.spec import Spec
 from nodeward.replay.cloud import Conditions
 from nodeward.replay.run import Outcome, Replay
 from nodeward.replay.workload import Arrival

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from nodeward.core.model.reasons import one_line
 from nodeward.core.problem import BadInput
-from nodeward.core.reasons import one_line
 
 MAX_JOBS = 2_000_000
 MAX_CPUS = 10_000_000

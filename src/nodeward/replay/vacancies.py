@@ -3,8 +3,8 @@
 from bisect import bisect_left, insort
 from dataclasses import dataclass
 
-from nodeward.core.reading import Power
-from nodeward.core.spec import Pool
+from nodeward.core.model.spec import Pool
+from nodeward.core.ports.snapshot import Power
 from nodeward.replay.workload import Need
 from nodeward.sim.nodes import Node
 

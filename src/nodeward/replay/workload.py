@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nodeward.core.spec import Pool, Spec
+from nodeward.core.model.spec import Pool, Spec
 from nodeward.replay.trace import Flaw, Row, Trace
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from nodeward.core.reasons import one_line, span
+from nodeward.core.model.reasons import one_line, span
 from nodeward.schedulers.scheduler import SchedulerError
 
 _ARGUMENT_BYTES = 100_000

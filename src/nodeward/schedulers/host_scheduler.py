@@ -10,10 +10,10 @@ from functools import partial
 from typing import Literal
 
 from nodeward.config.values import FullPath, Wait
-from nodeward.core.actions import NodeOrder, Orders, Step
+from nodeward.core.model.spec import Shape, Spec
+from nodeward.core.ports.actions import NodeAction, NodeOrder, Orders
+from nodeward.core.ports.snapshot import Host, JobView, ReasonTag, SchedulerFault, Snapshot
 from nodeward.core.problem import Problem
-from nodeward.core.reading import Fault, Host, JobView, Mark, Reading
-from nodeward.core.spec import Shape, Spec
 from nodeward.schedulers import blocks, notes, rendered
 from nodeward.schedulers.scheduler import Finding, Scheduler, SchedulerError, SchedulerTable
 
@@ -46,10 +46,10 @@ class HostScheduler(Scheduler):
         return rendered.obstacle(self.render(), self.spec.cluster_id)
 
     @abstractmethod
-    def look(self) -> Reading:
+    def look(self) -> Snapshot:
         """Like `read`, but it may leave out the waiting jobs, the hosts' room, `fresh` and `allowances`."""
 
-    def before_eviction(self, names: Sequence[str], now: Reading) -> Reading:
+    def before_eviction(self, names: Sequence[str], now: Snapshot) -> Snapshot:
         """A look that is sure which of these hosts' jobs may be rerun, if `look` is not."""
         return now
 
@@ -84,7 +84,7 @@ class HostScheduler(Scheduler):
     def cycle(self) -> None:
         """Starts a scheduling cycle, unless an administrator has paused scheduling."""
 
-    def apply(self, orders: Orders, seen: Reading) -> None:
+    def apply(self, orders: Orders, seen: Snapshot) -> None:
         refusals: list[SchedulerError] = []
         began = time.monotonic()
         for change in self._changes(orders, seen):
@@ -97,11 +97,11 @@ class HostScheduler(Scheduler):
         if refusals:
             raise refusals[0]
 
-    def _changes(self, orders: Orders, seen: Reading) -> Iterator[Callable[[], None]]:
+    def _changes(self, orders: Orders, seen: Snapshot) -> Iterator[Callable[[], None]]:
         # Look again: a job may have landed, or a person closed a host, while we were deciding.
-        now = self.look() if any(order.step is not Step.ADD for order in orders.nodes) else seen
+        now = self.look() if any(order.step is not NodeAction.ADD for order in orders.nodes) else seen
         for order in orders.nodes:
-            if order.step is Step.ADD:
+            if order.step is NodeAction.ADD:
                 yield partial(self._add, order.nodes, orders.addresses, hosts_in(seen))
             elif names := tuple(name for name in order.nodes if _same(name, now, seen)):
                 yield partial(self._change, replace(order, nodes=names), seen)
@@ -110,16 +110,16 @@ class HostScheduler(Scheduler):
         if orders.cycle:
             yield self.cycle
 
-    def _change(self, order: NodeOrder, seen: Reading) -> None:
-        if order.step is Step.OPEN:
+    def _change(self, order: NodeOrder, seen: Snapshot) -> None:
+        if order.step is NodeAction.OPEN:
             self._insist(self.open, order.nodes, lambda host: host is None or not host.closed, "closed")
-        elif order.step is Step.POWER_OFF:
+        elif order.step is NodeAction.POWER_OFF:
             self._remove(order.nodes)
         else:
             close = partial(self.close, note=notes.signed(order.reason, order.mark))
             listed = [name for name in order.nodes if name in hosts_in(seen)]
             now = self._insist(close, listed, lambda host: host is None or host.closed, "open")
-            if order.step is Step.DOWN and any(map(now.jobs_on, order.nodes)):
+            if order.step is NodeAction.DOWN and any(map(now.jobs_on, order.nodes)):
                 self._evict(order.nodes, seen, self.before_eviction(order.nodes, now))
 
     def _insist(
@@ -128,7 +128,7 @@ class HostScheduler(Scheduler):
         names: Sequence[str],
         done: Callable[[Host | None], bool],
         otherwise: str,
-    ) -> Reading:
+    ) -> Snapshot:
         """Returns the look that showed the change."""
         refusal = None
         for _ in range(_TRIES):
@@ -144,7 +144,7 @@ class HostScheduler(Scheduler):
         words = f": {refusal}" if refusal else ""
         raise SchedulerError(f"{names[0]} is still {otherwise} after {_TRIES} tries{words}")
 
-    def _evict(self, names: Sequence[str], seen: Reading, now: Reading) -> None:
+    def _evict(self, names: Sequence[str], seen: Snapshot, now: Snapshot) -> None:
         """Only jobs that the decision knew of, and that are still there: one may have moved to a healthy host."""
         known = {job.id for name in names for job in seen.jobs_on(name)}
         jobs = {job.id: job for name in names for job in now.jobs_on(name) if job.id in known}.values()
@@ -165,7 +165,7 @@ class HostScheduler(Scheduler):
         now = self.look()
         if exposed := [name for name in names if name in hosts_in(now) and not hosts_in(now)[name].closed]:
             # One that takes no job for an error of its own would take them again if that were cleared.
-            close = partial(self.close, note=notes.signed("being removed", Mark.OURS))
+            close = partial(self.close, note=notes.signed("being removed", ReasonTag.OURS))
             now = self._insist(close, exposed, lambda host: host is None or host.closed, "open")
         found = ((name, hosts_in(now).get(name)) for name in names)
         if idle := [name for name, host in found if host and host.closed and not host.busy and not now.jobs_on(name)]:
@@ -209,7 +209,7 @@ class HostScheduler(Scheduler):
         words = pool and self.settings.check_shape and host.responding and _shortfall(pool.shape, cpus, memory_mb)
         if not words or host.fault:
             return host
-        return replace(host, fault=Fault.MISMATCH, reason=host.reason if host.closed else words)
+        return replace(host, fault=SchedulerFault.MISMATCH, reason=host.reason if host.closed else words)
 
 
 def _shortfall(shape: Shape, cpus: int | None, memory_mb: float | None) -> str:
@@ -220,13 +220,13 @@ def _shortfall(shape: Shape, cpus: int | None, memory_mb: float | None) -> str:
     return ""
 
 
-def hosts_in(reading: Reading) -> Mapping[str, Host]:
-    return reading.hosts or {}
+def hosts_in(snapshot: Snapshot) -> Mapping[str, Host]:
+    return snapshot.hosts or {}
 
 
-def _same(name: str, now: Reading, then: Reading) -> bool:
-    def standing(reading: Reading) -> object:
-        host = hosts_in(reading).get(name)
-        return host and (host.closed, host.closer, host.responding, host.closed and host.reason)
+def _same(name: str, now: Snapshot, then: Snapshot) -> bool:
+    def standing(snapshot: Snapshot) -> object:
+        host = hosts_in(snapshot).get(name)
+        return host and (host.closed, host.drained_by, host.responding, host.closed and host.reason)
 
     return standing(now) == standing(then)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nodeward.core.spec import Shape
+from nodeward.core.model.spec import Shape
 from nodeward.schedulers.gridengine import listing
 from nodeward.schedulers.gridengine.adapter import GridEngine
 from nodeward.schedulers.gridengine.values import MEGABYTE, number

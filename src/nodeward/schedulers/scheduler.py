@@ -7,9 +7,9 @@ from enum import StrEnum
 from pathlib import Path
 
 from nodeward.config.values import Table, Wait
-from nodeward.core.actions import Orders
+from nodeward.core.ports.actions import Orders
+from nodeward.core.ports.snapshot import Focus, Snapshot
 from nodeward.core.problem import Problem
-from nodeward.core.reading import Focus, Reading
 
 
 class SchedulerError(Problem):
@@ -117,11 +117,11 @@ class Scheduler(ABC):
         """Raises a Problem if the scheduler's programs are not installed."""
 
     @abstractmethod
-    def read(self, focus: Focus) -> Reading:
+    def read(self, focus: Focus) -> Snapshot:
         """Raises SchedulerError if an answer is cut short. A single record that cannot be read is set aside."""
 
     @abstractmethod
-    def apply(self, orders: Orders, seen: Reading) -> None:
+    def apply(self, orders: Orders, seen: Snapshot) -> None:
         """Makes what changes it can, then raises SchedulerError if any was refused."""
 
     @abstractmethod

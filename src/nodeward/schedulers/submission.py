@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 
-from nodeward.core.reasons import one_line, span
+from nodeward.core.model.reasons import one_line, span
 from nodeward.schedulers.commands import Commands, NoAnswer
 from nodeward.schedulers.scheduler import SchedulerError
 

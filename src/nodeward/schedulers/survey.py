@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nodeward.core.spec import Shape
+from nodeward.core.model.spec import Shape
 
 
 @dataclass(frozen=True)

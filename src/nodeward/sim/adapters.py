@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from nodeward.core.actions import Orders
-from nodeward.core.instances import ErrorClass, Instance, LaunchRequest, LaunchResult, Listing
-from nodeward.core.reading import Focus, Reading
-from nodeward.core.spec import Offering, Spec
+from nodeward.core.model.instances import ErrorClass, Instance, LaunchRequest, LaunchResult, Listing
+from nodeward.core.model.spec import Offering, Spec
+from nodeward.core.ports.actions import Orders
+from nodeward.core.ports.snapshot import Focus, Snapshot
 from nodeward.plugin import Provider, ProviderError
 from nodeward.schedulers.scheduler import Finding, RenderedFile, Scheduler, SchedulerError, SchedulerTable
 from nodeward.sim.event_loop import SlowCall
@@ -24,7 +24,7 @@ class SchedulerAdapter(Scheduler):
         self.settings = SchedulerTable.model_construct(poll=poll)
         self._scheduler, self._spec, self._clock = scheduler, spec, clock
 
-    def read(self, focus: Focus) -> Reading:
+    def read(self, focus: Focus) -> Snapshot:
         """Return only what a real adapter would: the names in the config or the focus, and the pools in the config."""
         self._require_answer()
         self._scheduler.reads += 1
@@ -39,7 +39,7 @@ class SchedulerAdapter(Scheduler):
             reservations = tuple(replace(r, start=r.start + skew, end=r.end + skew) for r in reservations)
         return replace(whole, at=self._clock.wall(), nodes=nodes, jobs=jobs, fresh=fresh, reservations=reservations)
 
-    def apply(self, orders: Orders, seen: Reading) -> None:
+    def apply(self, orders: Orders, seen: Snapshot) -> None:
         self._require_answer()
         self._scheduler.carry_out(orders, seen, self._clock.true())
 

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from nodeward.core.reading import Closer, Mark, Power
-from nodeward.core.view import Verb
+from nodeward.core.ports.inputs import Verb
+from nodeward.core.ports.snapshot import DrainedBy, Power, ReasonTag
 from nodeward.sim import promises
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _clear_common_faults(world: "World") -> None:
     """
     nodes, agents = world.scheduler.nodes, world.daemon.agents.values()
     for pool in world.record.spec.pools.values():
-        checked = [nodes[name] for name in pool.nodes if nodes[name].closer is Closer.CHECKER]
+        checked = [nodes[name] for name in pool.nodes if nodes[name].drained_by is DrainedBy.CHECKER]
         silent = [name for name in pool.nodes if nodes[name].up and not nodes[name].responding]
         failing = [a for a in agents if a.failing and a.computer.running and a.computer.fact.pool == pool.name]
         if len(checked) + len(silent) + len(failing) > world.record.spec.policy.sick_count:
@@ -77,7 +77,7 @@ def _act_as_asked(world: "World") -> None:
     # With our state lost, a node of our closing may bear no reason. Grid Engine keeps none, and Slurm erases it as it
     # powers a node up.
     wordless = (name for name, record in state.nodes.items() if record.drain and not record.drain.words)
-    names = [name for name in wordless if world.record.state_lost and nodes[name].mark is not Mark.PERSONS]
+    names = [name for name in wordless if world.record.state_lost and nodes[name].mark is not ReasonTag.PERSONS]
     names += [name for name in sorted(world.observer.missed_resumes) if world.persons_words(name)]
     for name in set(names) - _drained(world):
         nodes[name].reopen(world.now)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from nodeward.daemon.agents.desk import Desk
+from nodeward.daemon.agents.requests import AgentRequests
 from nodeward.daemon.agents.wire import Request
 from nodeward.sim.provider import Computer
 
@@ -42,7 +42,7 @@ class SimAgent:
         self.verb, self.next_at = "join", now
         self.failing = self.computer.complaining = False
 
-    async def call(self, desk: Desk, now: float) -> None:
+    async def call(self, desk: AgentRequests, now: float) -> None:
         computer, verb = self.computer, self.verb
         key = hashlib.sha256(computer.instance.id.encode()).hexdigest()
         request = Request(protocol=1, verb=verb, key=key, token=self.token, ticket=self.ticket, words="a check failed")

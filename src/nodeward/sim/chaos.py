@@ -4,9 +4,9 @@ from dataclasses import replace
 from random import Random
 from typing import get_args
 
-from nodeward.core.instances import Labels
-from nodeward.core.reading import Closer, Fault, Power
-from nodeward.core.spec import Budget
+from nodeward.core.model.instances import Labels
+from nodeward.core.model.spec import Budget
+from nodeward.core.ports.snapshot import DrainedBy, Power, SchedulerFault
 from nodeward.sim.daemon import Setup
 from nodeward.sim.mishaps import Mishaps
 from nodeward.sim.nodes import Node
@@ -123,7 +123,7 @@ class Chaos:
         if not self.world.provider.traits.fixed_hardware:
             self.world.provider.start(Labels("another", "cpu", "cpu:cloud/1", "theirs", ""), "cpu-1", self.world.now)
         sick = Node("login", 4, power=Power.UP, down=True)
-        sick.blame(Closer.SCHEDULER, "Not responding", Fault.SILENT)
+        sick.blame(DrainedBy.SCHEDULER, "Not responding", SchedulerFault.SILENT)
         self.world.scheduler.nodes[sick.name] = sick
 
     def _submit(self) -> None:

@@ -10,17 +10,17 @@ from pathlib import Path
 from nodeward.config.agent import AgentTable, PoolAgentTable
 from nodeward.config.pools import PoolTable
 from nodeward.config.schema import Config
-from nodeward.core.decide import Decision, Insight
-from nodeward.core.events import Event
-from nodeward.core.instances import LaunchRequest
-from nodeward.core.spec import Spec
-from nodeward.core.state import State
-from nodeward.core.view import News
-from nodeward.daemon.agents.desk import Desk
+from nodeward.core.decide import Decision, LastPass
+from nodeward.core.model.events import Event
+from nodeward.core.model.instances import LaunchRequest
+from nodeward.core.model.spec import Spec
+from nodeward.core.model.state import State
+from nodeward.core.ports.inputs import Input
 from nodeward.daemon.agents.keys import Keys
-from nodeward.daemon.loop import Daemon
-from nodeward.daemon.rounds import Rounds
-from nodeward.daemon.site import Site
+from nodeward.daemon.agents.requests import AgentRequests
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.loop.daemon import Daemon
+from nodeward.daemon.loop.scheduler_loop import SchedulerLoop
 from nodeward.sim.adapters import ProviderAdapter, SchedulerAdapter
 from nodeward.sim.agents import SimAgent, keys_folder
 from nodeward.sim.event_loop import SteppedLoop
@@ -42,7 +42,7 @@ class Setup:
     """The agents carry the provisioned secret, and not their launch's token."""
 
 
-class _Site(Site):
+class _Site(LoadedConfig):
     def user_data(self, request: LaunchRequest) -> str:
         """Return nothing. A simulated agent takes its token from the keys, with no script to carry it."""
         return ""
@@ -74,8 +74,8 @@ class SimDaemon:
         return self.real.state
 
     @property
-    def insight(self) -> Insight | None:
-        return self.real.insight
+    def last_pass(self) -> LastPass | None:
+        return self.real.last_pass
 
     @property
     def deciding(self) -> bool:
@@ -98,7 +98,7 @@ class SimDaemon:
         """Start from what was committed, and nothing else."""
         chores = partial(SimChores, self.programs)
         self.real = Daemon(self._site(), self.store, NoLock(), clock=self.clock, chores=chores)
-        self._rounds, self._desk = Rounds(self.real), Desk(self.real)
+        self._rounds, self._desk = SchedulerLoop(self.real), AgentRequests(self.real)
         self._loop = SteppedLoop(self.clock.monotonic)
         self._loop.create_task(self.real.run())
         self._loop.create_task(self._rounds.run())
@@ -119,7 +119,7 @@ class SimDaemon:
             loop.land_slow_calls()
         self.clock.reboot()
 
-    def commit(self, news: News) -> None:
+    def commit(self, news: Input) -> None:
         self._finish(self.real.commit(news))
 
     def step(self, steps: float = math.inf) -> None:
@@ -150,7 +150,7 @@ class SimDaemon:
             await self.real.move_to(self._site())
         self.real.wake()
 
-    def _site(self) -> Site:
+    def _site(self) -> LoadedConfig:
         spec, setup = self._spec, self.setup
         scheduler = SchedulerAdapter(self._scheduler, spec, self.clock, setup.poll)
         adapter = partial(ProviderAdapter, self._provider, spec, clock=self.clock, call_time=lambda: self.call_time)

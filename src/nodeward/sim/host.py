@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nodeward.config.schema import HistoryTable
-from nodeward.core.actions import Chore
 from nodeward.core.decide import Decision
-from nodeward.core.spec import Errand
-from nodeward.core.state import SINGLES, TABLES, Fleet, State, changes
-from nodeward.core.view import ErrandDone, News
-from nodeward.daemon.chores import Chores
-from nodeward.daemon.clock import Clock
-from nodeward.daemon.lock import FolderLock
+from nodeward.core.model.spec import TaskKind
+from nodeward.core.model.state import SINGLES, TABLES, Fleet, State, changes
+from nodeward.core.ports.actions import Task
+from nodeward.core.ports.inputs import Input, TaskDone
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.loop.task_runner import TaskRunner
 from nodeward.daemon.meter import Meter
-from nodeward.daemon.site import Site
-from nodeward.daemon.store import Store
+from nodeward.daemon.process.clock import Clock
+from nodeward.daemon.store.lock import FolderLock
+from nodeward.daemon.store.sqlite import Store
 
 Disk = dict[tuple[str, str], Any]
 """A state file's records, by table and key."""
@@ -97,21 +97,21 @@ class NoLock(FolderLock):
 class Programs:
     """How the site's own programs and the saving of evidence behave, and what they were asked to do."""
 
-    asked: list[Chore] = field(default_factory=list)
-    hanging: set[Errand] = field(default_factory=set)
-    complaints: dict[Errand, str] = field(default_factory=dict)
+    asked: list[Task] = field(default_factory=list)
+    hanging: set[TaskKind] = field(default_factory=set)
+    complaints: dict[TaskKind, str] = field(default_factory=dict)
 
 
-class SimChores(Chores):
-    def __init__(self, programs: Programs, store: Store, tell: Callable[[News], None]) -> None:
+class SimChores(TaskRunner):
+    def __init__(self, programs: Programs, store: Store, tell: Callable[[Input], None]) -> None:
         self._programs, self._tell = programs, tell
 
-    def start(self, site: Site, chore: Chore) -> None:
+    def start(self, site: LoadedConfig, chore: Task) -> None:
         programs = self._programs
         programs.asked.append(chore)
         if chore.awaited and chore.errand not in programs.hanging:
             machines = tuple(machine.id for machine in chore.machines)
-            self._tell(ErrandDone(chore.errand, machines, programs.complaints.get(chore.errand)))
+            self._tell(TaskDone(chore.errand, machines, programs.complaints.get(chore.errand)))
 
-    async def keep_tidy(self, site: Callable[[], Site]) -> None:
+    async def keep_tidy(self, site: Callable[[], LoadedConfig]) -> None:
         """There is no evidence to prune."""

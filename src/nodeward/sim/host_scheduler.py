@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from nodeward.core.actions import Orders
-from nodeward.core.reading import Closer, Fault, Focus, Host, JobView, Power, Reading, Stage
-from nodeward.core.reasons import Cause
-from nodeward.core.requests import CPUS, Part, Room, Way, amounts
+from nodeward.core.model.reasons import Cause
+from nodeward.core.ports.actions import Orders
+from nodeward.core.ports.requests import CPUS, Capacity, Chunk, Placement, amounts
+from nodeward.core.ports.snapshot import DrainedBy, Focus, Host, JobView, Power, SchedulerFault, Snapshot, Stage
 from nodeward.schedulers import notes
 from nodeward.schedulers.host_scheduler import HostScheduler, HostSchedulerTable
 from nodeward.schedulers.scheduler import Finding, RenderedFile, Scheduler
@@ -44,26 +44,30 @@ class SimHostScheduler(SimScheduler):
                 node.responding = False
         self._schedule(now)
 
-    def read(self, focus: Focus, now: float) -> Reading:
+    def read(self, focus: Focus, now: float) -> Snapshot:
         hosts = {name: self._host(node) for name, node in self.nodes.items() if node.power is not Power.OFF}
         fresh = {pool.name: _room(pool.name, pool.shape.cpus, True) for pool in self.record.spec.pools.values()}
-        return Reading(now, {}, {job.id: _view(job) for job in self.jobs.values()}, hosts=hosts, fresh=fresh)
+        return Snapshot(now, {}, {job.id: _view(job) for job in self.jobs.values()}, hosts=hosts, fresh=fresh)
 
     def _host(self, node: Node) -> Host:
         pool = self.record.spec.pool_of.get(node.name)
         room = _room(pool.name if pool else "", node.cpus - sum(node.jobs.values()), not node.jobs)
         host = Host(node.responding, not node.open, busy=bool(node.jobs), room=room, last_busy=node.last_busy)
-        if not node.open and node.closer is Closer.CHECKER:
+        if not node.open and node.drained_by is DrainedBy.CHECKER:
             # With no note to tell a checker by, it is an error state instead.
-            closer = Closer.CHECKER if self.keeps_notes else Closer.SCHEDULER
-            return replace(host, closed=self.keeps_notes, closer=closer, fault=Fault.OTHER, reason=node.reason)
+            drained_by = DrainedBy.CHECKER if self.keeps_notes else DrainedBy.SCHEDULER
+            return replace(
+                host, closed=self.keeps_notes, drained_by=drained_by, fault=SchedulerFault.OTHER, reason=node.reason
+            )
         if not node.open and self.keeps_notes:
-            host = replace(host, closer=node.closer, reason=node.reason, mark=node.mark)
+            host = replace(host, drained_by=node.drained_by, reason=node.reason, mark=node.mark)
         if node.computer and node.computer.mismatched and node.responding:
-            return replace(host, fault=Fault.MISMATCH, reason=host.reason if host.closed else "too little memory")
+            return replace(
+                host, fault=SchedulerFault.MISMATCH, reason=host.reason if host.closed else "too little memory"
+            )
         return host
 
-    def carry_out(self, orders: Orders, seen: Reading, now: float) -> None:
+    def carry_out(self, orders: Orders, seen: Snapshot, now: float) -> None:
         _Adapter(self, now).apply(orders, seen)
 
     def cut(self, job: Job, now: float, *, requeue: bool) -> None:
@@ -91,10 +95,10 @@ class _Adapter(HostScheduler):
         self._scheduler.record.touched.update(names)
         return [self._scheduler.nodes[name] for name in names]
 
-    def read(self, focus: Focus) -> Reading:
+    def read(self, focus: Focus) -> Snapshot:
         return self._scheduler.read(focus, self._now)
 
-    def look(self) -> Reading:
+    def look(self) -> Snapshot:
         return self.read(Focus())
 
     def resolves(self, name: str) -> bool:
@@ -154,13 +158,13 @@ class _Adapter(HostScheduler):
 
 
 @cache
-def _room(pool: str, cpus: int, empty: bool) -> Room:
-    return Room(amounts({CPUS: cpus}), frozenset({f"queue {pool}"}), empty)
+def _room(pool: str, cpus: int, empty: bool) -> Capacity:
+    return Capacity(amounts({CPUS: cpus}), frozenset({f"queue {pool}"}), empty)
 
 
 @cache
-def _ways(pool: str, width: int, cpus: int) -> tuple[Way, ...]:
-    return (Way((Part(amounts({CPUS: cpus}), width, frozenset({frozenset({f"queue {pool}"})})),), scatter=True),)
+def _ways(pool: str, width: int, cpus: int) -> tuple[Placement, ...]:
+    return (Placement((Chunk(amounts({CPUS: cpus}), width, frozenset({frozenset({f"queue {pool}"})})),), scatter=True),)
 
 
 def _view(job: Job) -> JobView:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, MutableSequence
 from dataclasses import replace
 
-from nodeward.core.instances import (
+from nodeward.core.model.instances import (
     ErrorClass,
     Failure,
     Instance,
@@ -14,7 +14,7 @@ from nodeward.core.instances import (
     Listing,
     Restart,
 )
-from nodeward.core.spec import Offering, Traits
+from nodeward.core.model.spec import Offering, Traits
 from nodeward.sim.provider import Computer, SimProvider
 from nodeward.sim.record import Record
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from random import Random
 from typing import get_args
 
-from nodeward.core.instances import ErrorClass, Failure
-from nodeward.core.reading import Closer, Power, Reservation
-from nodeward.core.spec import Budget
-from nodeward.core.view import Verb
+from nodeward.core.model.instances import ErrorClass, Failure
+from nodeward.core.model.spec import Budget
+from nodeward.core.ports.inputs import Verb
+from nodeward.core.ports.snapshot import DrainedBy, Power, Reservation
 from nodeward.sim.host import Disk
 from nodeward.sim.provider import Computer
 from nodeward.sim.small import LISTING_LAG
@@ -196,7 +196,7 @@ class Mishaps:
         if world.scheduler.frozen:
             return None
         if any(drain.node == name and drain.end == math.inf for drain in world.record.drains):
-            if world.scheduler.nodes[name].closer is not Closer.PERSON:
+            if world.scheduler.nodes[name].drained_by is not DrainedBy.PERSON:
                 return None
             world.undrain(name)
             return f"{name} is resumed"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from nodeward.core.reading import RESTING, Closer, Fault, Mark, NodeView, Power, Service
+from nodeward.core.ports.snapshot import RESTING, DrainedBy, NodeView, Power, ReasonTag, SchedulerFault, Service
 from nodeward.sim.provider import Computer
 
 
@@ -16,10 +16,10 @@ class Node:
     """When it was last asked to power up."""
     down: bool = False
     drain: bool = False
-    closer: Closer = Closer.NOBODY
-    fault: Fault | None = None
+    drained_by: DrainedBy = DrainedBy.NOBODY
+    fault: SchedulerFault | None = None
     reason: str = ""
-    mark: Mark = Mark.OURS
+    mark: ReasonTag = ReasonTag.OURS
     rebooting: bool = False
     computer: Computer | None = None
     heard_at: float = 0.0
@@ -51,18 +51,18 @@ class Node:
         if power is Power.OFF:
             self.address = None
 
-    def blame(self, closer: Closer, reason: str, fault: Fault | None = None) -> None:
-        self.closer, self.reason, self.fault, self.mark = closer, reason, fault, Mark.OURS
+    def blame(self, drained_by: DrainedBy, reason: str, fault: SchedulerFault | None = None) -> None:
+        self.drained_by, self.reason, self.fault, self.mark = drained_by, reason, fault, ReasonTag.OURS
 
     def fail_check(self, words: str) -> None:
         """As NHC does: it leaves alone a node that someone else has closed."""
         if self.open and self.power is Power.UP:
             self.drain = True
-            self.blame(Closer.CHECKER, f"NHC: {words}", Fault.OTHER)
+            self.blame(DrainedBy.CHECKER, f"NHC: {words}", SchedulerFault.OTHER)
 
     def reopen(self, now: float) -> None:
         self.down = self.drain = False
-        self.blame(Closer.NOBODY, "")
+        self.blame(DrainedBy.NOBODY, "")
         if self.power is Power.STOPPING:
             self.turn(Power.OFF, now)
 
@@ -72,11 +72,11 @@ class Node:
         return NodeView(
             power=self.power,
             service=Service.DOWN if self.down else Service.DRAINED if self.drain else Service.OPEN,
-            closer=Closer.NOBODY if self.open else self.closer,
+            drained_by=DrainedBy.NOBODY if self.open else self.drained_by,
             fault=None if self.open else self.fault,
             reason="" if self.open else self.reason,
-            mark=Mark.OURS if self.open else self.mark,
-            sealed=self.drain,
+            mark=ReasonTag.OURS if self.open else self.mark,
+            drain_flag=self.drain,
             busy=bool(self.jobs),
             responding=self.responding,
             rebooting=self.rebooting,

@@ -6,8 +6,8 @@ It never looks at the daemon's state.
 import math
 from collections import Counter, defaultdict
 
-from nodeward.core.reading import Closer, Mark, Power, Stage
-from nodeward.core.spec import Spec
+from nodeward.core.model.spec import Spec
+from nodeward.core.ports.snapshot import DrainedBy, Power, ReasonTag, Stage
 from nodeward.sim.provider import Computer, SimProvider
 from nodeward.sim.record import Record, Window
 from nodeward.sim.scheduler import SimScheduler
@@ -100,7 +100,7 @@ class Observer:
         for name, read in list(self._resumed_at_read.items()):
             if self._scheduler.reads >= read + _TO_SEE:
                 del self._resumed_at_read[name]
-            elif self._scheduler.nodes[name].closer in (Closer.SCHEDULER, Closer.CHECKER):
+            elif self._scheduler.nodes[name].drained_by in (DrainedBy.SCHEDULER, DrainedBy.CHECKER):
                 self.missed_resumes.add(name)
 
     def _find_outbreaks(self, running: list[Computer], now: float) -> None:
@@ -115,10 +115,10 @@ class Observer:
                 self._joined_at_read.setdefault(fact.id, scheduler.reads)
             elif scheduler.reads < self._joined_at_read.get(fact.id, math.inf) + _TO_SEE:
                 self._joined_at_read.pop(fact.id, None)
-            if node.responding and node.closer is not Closer.CHECKER and not computer.complaining:
+            if node.responding and node.drained_by is not DrainedBy.CHECKER and not computer.complaining:
                 continue
             since[fact.id] = self._sick_since.get(fact.id, now)
-            taken = node.closer is Closer.PERSON or node.mark is not Mark.OURS or node.name in excused
+            taken = node.drained_by is DrainedBy.PERSON or node.mark is not ReasonTag.OURS or node.name in excused
             reserved = any(node.name in reservation.nodes for reservation in scheduler.reservations)
             if fact.id in self._joined_at_read and not (taken or reserved or fact.spoilt or fact.hidden):
                 sick[fact.pool, since[fact.id]].append(node.name)

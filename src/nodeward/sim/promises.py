@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
 
-from nodeward.core.calendar import month_start
-from nodeward.core.spec import Budget, Pool, Spec
+from nodeward.core.model.calendar import month_start
+from nodeward.core.model.spec import Budget, Pool, Spec
 from nodeward.sim.record import FailedStart, Interruption, MachineFact, Record
 
 Breaches = Iterator[str]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from nodeward.core.instances import (
+from nodeward.core.model.instances import (
     ErrorClass,
     Failure,
     Instance,
@@ -14,7 +14,7 @@ from nodeward.core.instances import (
     LaunchResult,
     Listing,
 )
-from nodeward.core.spec import Offering, Traits
+from nodeward.core.model.spec import Offering, Traits
 from nodeward.sim.record import MachineFact, Record
 
 _REMEMBERED = 30.0

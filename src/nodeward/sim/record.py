@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from nodeward.core.decide import Decision
-from nodeward.core.machine import Phase
-from nodeward.core.reasons import Cause
-from nodeward.core.spec import Spec
+from nodeward.core.model.machine import Phase
+from nodeward.core.model.reasons import Cause
+from nodeward.core.model.spec import Spec
 
 
 @dataclass

@@ -4,8 +4,18 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from nodeward.core.actions import NodeOrder, Orders, Step
-from nodeward.core.reading import Closer, Fault, Focus, JobView, Mark, Power, Reading, Reservation, Stage
+from nodeward.core.ports.actions import NodeAction, NodeOrder, Orders
+from nodeward.core.ports.snapshot import (
+    DrainedBy,
+    Focus,
+    JobView,
+    Power,
+    ReasonTag,
+    Reservation,
+    SchedulerFault,
+    Snapshot,
+    Stage,
+)
 from nodeward.sim.nodes import Node
 from nodeward.sim.provider import Computer
 from nodeward.sim.record import FailedStart, Interruption, MachineFact, Record
@@ -74,15 +84,15 @@ class SimScheduler:
         for job in list(self.jobs.values()):
             self._advance(job, now)
 
-    def read(self, focus: Focus, now: float) -> Reading:
+    def read(self, focus: Focus, now: float) -> Snapshot:
         nodes = {name: node.view() for name, node in self.nodes.items()}
         jobs = {job.id: job_view(job, now) for job in self.jobs.values()}
-        return Reading(now, nodes, jobs, tuple(self.reservations))
+        return Snapshot(now, nodes, jobs, tuple(self.reservations))
 
-    def carry_out(self, orders: Orders, seen: Reading, now: float) -> None:
+    def carry_out(self, orders: Orders, seen: Snapshot, now: float) -> None:
         self.apply(self.unchanged(orders, seen), now)
 
-    def unchanged(self, orders: Orders, seen: Reading) -> Orders:
+    def unchanged(self, orders: Orders, seen: Snapshot) -> Orders:
         """The adapter's second look."""
         same = {name for order in orders.nodes for name in order.nodes if self.nodes[name].view() == seen.nodes[name]}
         kept = (replace(order, nodes=tuple(name for name in order.nodes if name in same)) for order in orders.nodes)
@@ -92,7 +102,7 @@ class SimScheduler:
         for order in orders.nodes:
             for name in order.nodes:
                 self.record.touched.add(name)
-                if order.step is Step.POWER_OFF and self.nodes[name].up:
+                if order.step is NodeAction.POWER_OFF and self.nodes[name].up:
                     self.record.given_up.append((name, now))
                 fragile = [self.jobs[job] for job in self.nodes[name].jobs if not self.jobs[job].requeueable]
                 starting = [job for job in fragile if job.stage is Stage.STARTING]
@@ -109,19 +119,19 @@ class SimScheduler:
 
     def update(self, node: Node, order: NodeOrder, now: float) -> None:
         if order.reason:
-            node.blame(Closer.PERSON if order.mark is Mark.PERSONS else Closer.US, order.reason)
+            node.blame(DrainedBy.PERSON if order.mark is ReasonTag.PERSONS else DrainedBy.US, order.reason)
             node.mark = order.mark
-        if order.step is Step.DOWN or (order.step is Step.DRAIN and not node.up):
+        if order.step is NodeAction.DOWN or (order.step is NodeAction.DRAIN and not node.up):
             self.evict(node, now, ordered=True)
-        if order.step is Step.DOWN:
+        if order.step is NodeAction.DOWN:
             node.down = True
-        elif order.step is Step.DRAIN:
+        elif order.step is NodeAction.DRAIN:
             node.drain = True
-        elif order.step in (Step.OPEN, Step.SETTLE):
+        elif order.step in (NodeAction.OPEN, NodeAction.SETTLE):
             node.reopen(now)
-        elif order.step is Step.EXPECT and node.power is Power.OFF:
+        elif order.step is NodeAction.EXPECT and node.power is Power.OFF:
             node.turn(Power.ASKED, now)
-        elif order.step is Step.POWER_OFF and (node.up or node.down) and node.power is not Power.STOPPING:
+        elif order.step is NodeAction.POWER_OFF and (node.up or node.down) and node.power is not Power.STOPPING:
             node.turn(Power.LEAVING, now)
 
     def evict(self, node: Node, now: float, *, ordered: bool = False) -> None:
@@ -157,7 +167,7 @@ class SimScheduler:
         if node.power is Power.STOPPING:
             return
         if node.up and node.computer:
-            self._fail(node, Fault.OTHER, "Node unexpectedly rebooted", now)
+            self._fail(node, SchedulerFault.OTHER, "Node unexpectedly rebooted", now)
         node.turn(Power.LEAVING if node.power is Power.LEAVING else Power.UP, now)
         node.computer, node.heard_at, node.responding, node.last_busy = computer, now, True, now
         node.address = computer.instance.address
@@ -165,15 +175,15 @@ class SimScheduler:
             self.evict(node, now)
             if node.open:
                 node.drain = True
-                node.blame(Closer.SCHEDULER, "Low RealMemory")
-            node.fault = None if node.closer is Closer.PERSON else Fault.MISMATCH
+                node.blame(DrainedBy.SCHEDULER, "Low RealMemory")
+            node.fault = None if node.drained_by is DrainedBy.PERSON else SchedulerFault.MISMATCH
         elif node.down and self.return_to_service:
             node.down = False
 
-    def _fail(self, node: Node, fault: Fault, reason: str, now: float) -> None:
+    def _fail(self, node: Node, fault: SchedulerFault, reason: str, now: float) -> None:
         self.evict(node, now)
         if node.open or not node.reason:
-            node.blame(Closer.SCHEDULER, reason, fault)
+            node.blame(DrainedBy.SCHEDULER, reason, fault)
         node.down = True
 
     def _ping(self, node: Node, now: float) -> None:
@@ -185,16 +195,16 @@ class SimScheduler:
         elif now - node.heard_at >= PING:
             node.responding = False
             if now - node.heard_at >= NODE_TIMEOUT and not node.down:
-                self._fail(node, Fault.SILENT, "Not responding", now)
+                self._fail(node, SchedulerFault.SILENT, "Not responding", now)
 
     def _power(self, node: Node, now: float) -> None:
         if node.power is Power.ASKED:
             node.turn(Power.STARTING, now)
-            node.blame(Closer.NOBODY, "")
+            node.blame(DrainedBy.NOBODY, "")
         elif node.power is Power.STARTING and now - node.since > self.resume_timeout:
             node.drain = False
-            node.blame(Closer.NOBODY, "")
-            self._fail(node, Fault.NEVER_CAME, "ResumeTimeout reached", now)
+            node.blame(DrainedBy.NOBODY, "")
+            self._fail(node, SchedulerFault.NEVER_CAME, "ResumeTimeout reached", now)
             node.turn(Power.OFF, now)
         elif node.power is Power.LEAVING and not node.jobs:
             node.drain = False

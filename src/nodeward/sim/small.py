@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from nodeward.config import file
-from nodeward.core.spec import Shape, Spec, Traits
+from nodeward.core.model.spec import Shape, Spec, Traits
 
 LISTING_LAG = 12.0
 _CONFIG = """

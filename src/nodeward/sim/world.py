@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
-from nodeward.core.actions import NodeOrder, Step
-from nodeward.core.instances import Labels, Message, Notice
-from nodeward.core.reading import Closer, Mark, Power
-from nodeward.core.spec import Spec
-from nodeward.core.view import Command, Heard, Verb
+from nodeward.core.model.instances import Labels, Message, Notice
+from nodeward.core.model.spec import Spec
+from nodeward.core.ports.actions import NodeAction, NodeOrder
+from nodeward.core.ports.inputs import Command, QueueMessages, Verb
+from nodeward.core.ports.snapshot import DrainedBy, Power, ReasonTag
 from nodeward.sim import aftermath
 from nodeward.sim.daemon import Setup, SimDaemon
 from nodeward.sim.host import Disk
@@ -158,14 +158,16 @@ class World:
             computer.fact.healed = self.now if computer.dies_at == math.inf else math.inf
 
     def drain(self, name: str, words: str) -> None:
-        self.scheduler.update(self.scheduler.nodes[name], NodeOrder(Step.DRAIN, (name,), words, Mark.PERSONS), self.now)
+        self.scheduler.update(
+            self.scheduler.nodes[name], NodeOrder(NodeAction.DRAIN, (name,), words, ReasonTag.PERSONS), self.now
+        )
         self.record.drains.append(DrainFact(name, words, self.now))
 
     def undrain(self, name: str) -> None:
         for drain in self.record.drains:
             if drain.node == name and drain.end == math.inf:
                 drain.end, drain.words_at_end = self.now, self.persons_words(name)
-        self.scheduler.update(self.scheduler.nodes[name], NodeOrder(Step.OPEN, (name,)), self.now)
+        self.scheduler.update(self.scheduler.nodes[name], NodeOrder(NodeAction.OPEN, (name,)), self.now)
         self.observer.resumed(name)
 
     def computer(self, name: str) -> Computer:
@@ -189,7 +191,7 @@ class World:
     def send_notice(self, computer: Computer, notice: Notice) -> None:
         """Put a notice in the provider's queue, from which the daemon takes it at once."""
         provider = next(iter(self.daemon.spec.traits))
-        self.daemon.commit(Heard(provider, (Message("a handle", notices={computer.instance.id: notice}),)))
+        self.daemon.commit(QueueMessages(provider, (Message("a handle", notices={computer.instance.id: notice}),)))
         computer.reclaimed = computer.fact.known <= self.now and not self.record.state_lost
 
     def arrive(self, pool: str) -> Computer:
@@ -247,11 +249,13 @@ class World:
         self.record.fresh_starts.append(self.now)
         self.observer.state_lost(self.daemon.spec)
         if self.like == "gridengine":
-            self.observer.wordless |= {name for name, node in self.scheduler.nodes.items() if node.closer is Closer.US}
+            self.observer.wordless |= {
+                name for name, node in self.scheduler.nodes.items() if node.drained_by is DrainedBy.US
+            }
         self._lift_bans(lambda ban: True)
         # A hold is rebuilt from the node's reason, so one that had not reached the scheduler is lost.
         nodes = self.scheduler.nodes
-        self._end_holds(frozenset(name for name, node in nodes.items() if node.mark is not Mark.HELD))
+        self._end_holds(frozenset(name for name, node in nodes.items() if node.mark is not ReasonTag.HELD))
 
     # The end of a run.
 
@@ -284,4 +288,4 @@ class World:
 
     def persons_words(self, name: str | None) -> str | None:
         node = self.scheduler.nodes.get(name or "")
-        return node.reason if node and not node.open and node.closer is Closer.PERSON else None
+        return node.reason if node and not node.open and node.drained_by is DrainedBy.PERSON else None

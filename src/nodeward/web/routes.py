@@ -14,10 +14,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from nodeward.core.problem import Problem
-from nodeward.daemon import cost_report, evidence, health, metrics, periods
-from nodeward.daemon.loop import Daemon
-from nodeward.daemon.report import Json
-from nodeward.daemon.waiting import in_thread
+from nodeward.daemon.evidence import folder as evidence
+from nodeward.daemon.loop import health
+from nodeward.daemon.loop.daemon import Daemon
+from nodeward.daemon.process.threads import in_thread
+from nodeward.daemon.reports import cost as cost_report
+from nodeward.daemon.reports import metrics, periods
+from nodeward.daemon.reports.status import Json
 from nodeward.web import guard, views
 from nodeward.web.cache import Cached
 from nodeward.web.samples import Samples

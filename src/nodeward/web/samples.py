@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from nodeward.daemon.report import Json
+from nodeward.daemon.reports.status import Json
 from nodeward.web.census import Count
 
 EVERY = 2.0

@@ -9,13 +9,13 @@ from functools import partial
 
 from aiohttp import web
 
-from nodeward.core.decide import Insight
+from nodeward.core.decide import LastPass
 from nodeward.core.draft import Draft
+from nodeward.core.model.spec import Spec
+from nodeward.core.model.state import State
 from nodeward.core.problem import Problem
-from nodeward.core.spec import Spec
-from nodeward.core.state import State
-from nodeward.daemon.loop import Daemon
-from nodeward.daemon.waiting import in_thread
+from nodeward.daemon.loop.daemon import Daemon
+from nodeward.daemon.process.threads import in_thread
 from nodeward.web import census, samples, token
 from nodeward.web.routes import Routes
 
@@ -35,11 +35,11 @@ async def serve(daemon: Daemon) -> None:
 async def _keep_sampling(daemon: Daemon, past: samples.Samples) -> None:
     counted, count = None, None
     while True:
-        state, spec, insight = daemon.state, daemon.site.spec, daemon.insight
+        state, spec, last_pass = daemon.state, daemon.site.spec, daemon.last_pass
         if daemon.site.config.web and state is not counted:
             counted = state
             try:
-                count = await in_thread(partial(_count, state, spec, insight))
+                count = await in_thread(partial(_count, state, spec, last_pass))
             except Exception:
                 # A chart is not worth the daemon.
                 log.debug("cannot take a sample for the chart", exc_info=True)
@@ -49,8 +49,8 @@ async def _keep_sampling(daemon: Daemon, past: samples.Samples) -> None:
         await asyncio.sleep(samples.EVERY)
 
 
-def _count(state: State, spec: Spec, insight: Insight | None) -> census.Count:
-    return census.count(Draft(state, spec, time.time()), insight)
+def _count(state: State, spec: Spec, last_pass: LastPass | None) -> census.Count:
+    return census.count(Draft(state, spec, time.time()), last_pass)
 
 
 def _admit(runner: web.AppRunner) -> asyncio.Protocol:

@@ -7,18 +7,22 @@ from typing import Any
 
 from nodeward.config import hostlist
 from nodeward.core import why
-from nodeward.core.decide import Insight
+from nodeward.core.decide import LastPass
 from nodeward.core.draft import Draft
+from nodeward.core.model.reasons import Cause
+from nodeward.core.model.state import State
+from nodeward.core.ports.snapshot import JobView, Snapshot
 from nodeward.core.problem import BadInput
-from nodeward.core.reading import JobView, Reading
-from nodeward.core.reasons import Cause
 from nodeward.core.rules import alerts, waiting
-from nodeward.core.state import State
-from nodeward.daemon import cost_report, health, journal, report, why_report
-from nodeward.daemon.loop import Daemon
-from nodeward.daemon.report import Json
-from nodeward.daemon.site import Site
-from nodeward.daemon.store import Store
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.loop import event_log as journal
+from nodeward.daemon.loop import health
+from nodeward.daemon.loop.daemon import Daemon
+from nodeward.daemon.reports import cost as cost_report
+from nodeward.daemon.reports import status as report
+from nodeward.daemon.reports import why as why_report
+from nodeward.daemon.reports.status import Json
+from nodeward.daemon.store.sqlite import Store
 from nodeward.web import census
 
 _JOBS = 50
@@ -35,9 +39,9 @@ _SWITCHES = ("stopped", "launches_paused", "endings_paused")
 class Moment:
     """Taken on the loop, so that its parts agree. None of them is changed afterwards."""
 
-    site: Site
+    site: LoadedConfig
     state: State
-    insight: Insight | None
+    last_pass: LastPass | None
     troubles: Mapping[str, str]
     dry_run: bool
     now: float
@@ -46,11 +50,11 @@ class Moment:
     def of(daemon: Daemon) -> "Moment":
         well, words = health.verdict(daemon)
         troubles = ({} if well else {"health": words}) | daemon.troubles
-        return Moment(daemon.site, daemon.state, daemon.insight, troubles, daemon.dry_run is not None, time.time())
+        return Moment(daemon.site, daemon.state, daemon.last_pass, troubles, daemon.dry_run is not None, time.time())
 
     @property
-    def reading(self) -> Reading | None:
-        return self.insight.reading if self.insight else None
+    def snapshot(self) -> Snapshot | None:
+        return self.last_pass.snapshot if self.last_pass else None
 
     def draft(self) -> Draft:
         return Draft(self.state, self.site.spec, self.now)
@@ -67,7 +71,7 @@ def for_operators(moment: Moment, chart: list[Json], store: Store) -> Json:
     draft = moment.draft()
     return _common(moment, chart) | {
         "trusted": True,
-        "jobs": _jobs(draft, moment.insight) if moment.insight and not draft.fleet.blind else None,
+        "jobs": _jobs(draft, moment.last_pass) if moment.last_pass and not draft.fleet.blind else None,
         "out_of_service": _out_of_service(draft),
         "spending": cost_report.spending(draft),
         "events": [_event(event | {"at": report.stamp(event["at"])}) for event in store.events(limit=_EVENTS)[::-1]],
@@ -78,12 +82,12 @@ def node(moment: Moment, store: Store, name: str) -> Json:
     draft = moment.draft()
     if not draft.owns(name) and not store.events(limit=1, about={"node": name}):
         raise BadInput(f"{name[:80]!r} is not a node in any of nodeward's pools")
-    story = why_report.answer(draft, moment.insight, store, name, _OPERATOR, dry=moment.dry_run)
+    story = why_report.answer(draft, moment.last_pass, store, name, _OPERATOR, dry=moment.dry_run)
     pool = draft.spec.pool_of.get(name)
     return {
         "name": name,
         "pool": pool and pool.name,
-        "look": census.looks(draft, moment.reading).get(name, census.Look.OFF),
+        "look": census.looks(draft, moment.snapshot).get(name, census.Look.OFF),
         "reasons": [reason["text"] for reason in story["reasons"]],
         "machines": [report.machine_of(machine) for machine in draft.machines_on(name)],
         "events": [_event(event) for event in story["events"][::-1]],
@@ -91,8 +95,8 @@ def node(moment: Moment, store: Store, name: str) -> Json:
 
 
 def _common(moment: Moment, chart: list[Json]) -> Json:
-    status = report.status(moment.site, moment.state, moment.reading, moment.troubles, moment.now)
-    looks = census.looks(moment.draft(), moment.reading)
+    status = report.status(moment.site, moment.state, moment.snapshot, moment.troubles, moment.now)
+    looks = census.looks(moment.draft(), moment.snapshot)
     return {
         **{key: status[key] for key in ("cluster", "read_at", "pools")},
         "problems": _problems(moment, status["problems"]),
@@ -147,17 +151,17 @@ def _bare_breaker(breaker: Json | None) -> Json | None:
     return breaker and {"reason": {"cause": breaker["reason"]["cause"]}, "probe_at": breaker["probe_at"]}
 
 
-def _jobs(draft: Draft, insight: Insight) -> Json:
-    jobs = census.waiting_jobs(insight.reading)
-    return {"total": len(jobs), "first": list(_explained(draft, insight, jobs[:_JOBS]))}
+def _jobs(draft: Draft, last_pass: LastPass) -> Json:
+    jobs = census.waiting_jobs(last_pass.snapshot)
+    return {"total": len(jobs), "first": list(_explained(draft, last_pass, jobs[:_JOBS]))}
 
 
-def _explained(draft: Draft, insight: Insight, jobs: list[JobView]) -> Iterator[Json]:
+def _explained(draft: Draft, last_pass: LastPass, jobs: list[JobView]) -> Iterator[Json]:
     # `why.of_job` would work out every planned job's fate again for each one.
-    planned = insight.reading.hosts is not None
-    waits = {wait.job.id: wait for wait in waiting.waits(draft, insight.reading, insight.plan)} if planned else {}
+    planned = last_pass.snapshot.hosts is not None
+    waits = {wait.job.id: wait for wait in waiting.waits(draft, last_pass.snapshot, last_pass.plan)} if planned else {}
     for job in jobs:
-        reasons = [waits[job.id].reason] if job.id in waits else why.of_job(draft, insight, job)
+        reasons = [waits[job.id].reason] if job.id in waits else why.of_job(draft, last_pass, job)
         texts = (reason.text for reason in reasons if reason.cause is not Cause.POOL_SIZE)
         yield {
             "id": job.known_as or job.id,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nodeward.core.planner.supply import Tier
-from nodeward.core.requests import Room
+from nodeward.core.ports.requests import Capacity
 
 Vector = tuple[float, ...]
 """An amount of each resource that any job asks for."""
@@ -18,7 +18,7 @@ class Origin:
 
     tier: Tier
     pool: str | None
-    room: Room
+    room: Capacity
     names: list[str]
     pinned: bool = False
     """Some job asks for these by name."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nodeward.core.planner.lots import Lot, Origin, Shelf, Vector
 from nodeward.core.planner.supply import Place, Source, Supply, Tier
-from nodeward.core.requests import CPUS, Amounts, Part, Room, Way
+from nodeward.core.ports.requests import CPUS, Amounts, Capacity, Chunk, Placement
 
 _SLACK = 1e-6
 """Sums of fractions must not make a job that just fits miss."""
@@ -15,10 +15,10 @@ _LOOKS = 48
 
 
 @dataclass(frozen=True, slots=True)
-class Kind:
+class JobShape:
     """Jobs that ask for the same."""
 
-    ways: tuple[Way, ...]
+    ways: tuple[Placement, ...]
     choosy: bool = False
     """They have left room unused, so only empty hosts of ours are counted for them."""
 
@@ -31,7 +31,7 @@ class Kind:
 @dataclass(slots=True)
 class _Piece:
     kind: int
-    part: Part
+    part: Chunk
     need: Vector
     used: list[tuple[int, float]]
     """The parts of `need` that are not 0."""
@@ -45,7 +45,7 @@ class _Piece:
 
 
 class Packing:
-    def __init__(self, kinds: Sequence[Kind], supply: Supply) -> None:
+    def __init__(self, kinds: Sequence[JobShape], supply: Supply) -> None:
         self._kinds = kinds
         parts = [part for kind in kinds for way in kind.ways for part in way.parts]
         self._resources = (CPUS, *sorted({name for part in parts for name, _ in part.needs} - {CPUS}))
@@ -92,7 +92,7 @@ class Packing:
             alike.setdefault(self._pins.get(name), []).append(name)
         return [names for names in alike.values() if names]
 
-    def _lot(self, tier: Tier, pool: str | None, room: Room, names: list[str], price: float) -> Lot:
+    def _lot(self, tier: Tier, pool: str | None, room: Capacity, names: list[str], price: float) -> Lot:
         origin = Origin(tier, pool, room, names, names[0] in self._pins, price)
         return Lot(origin, len(names), self._vector(room.free), room.empty)
 
@@ -134,7 +134,7 @@ class Packing:
         offers = (self._offer(new, piece, copies * piece.part.pieces) for piece in self._pieces_of(kind, number))
         return sum(offer[0][1] if offer else math.inf for offer in offers)
 
-    def allowed(self, way: Way) -> float:
+    def allowed(self, way: Placement) -> float:
         shares = (self.allowances.get(name, 0.0) / amount if amount < math.inf else 0.0 for name, amount in way.draws)
         least = min(shares, default=math.inf)
         return least if least == math.inf else math.floor(least + _SLACK)
@@ -155,7 +155,7 @@ class Packing:
                 found.sort(key=lambda p: (sum(bool(self._each(lot, p)) for lot in self._stock), [-n for n in p.need]))
         return found
 
-    def _place(self, way: Way, pieces: list[_Piece], copies: int) -> int:
+    def _place(self, way: Placement, pieces: list[_Piece], copies: int) -> int:
         if way.pieces == 1:
             self._copy += 1
             done = self._put(pieces[0], copies, 0)
@@ -295,10 +295,10 @@ def _suits(origin: Origin, piece: _Piece) -> bool:
     return has_tags(origin.room.tags, part)
 
 
-def has_tags(tags: frozenset[str], part: Part) -> bool:
+def has_tags(tags: frozenset[str], part: Chunk) -> bool:
     return not any(tags.isdisjoint(choice) for choice in part.tags)
 
 
-def lacking(free: Mapping[str, float], part: Part) -> list[str]:
+def lacking(free: Mapping[str, float], part: Chunk) -> list[str]:
     """The resources of which a host has too little for one piece."""
     return [name for name, amount in part.needs if free.get(name, 0.0) + _SLACK < amount]

@@ -5,12 +5,12 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from nodeward.core.planner.lots import Lot, Origin
-from nodeward.core.planner.packing import Kind, Packing, has_tags, lacking
+from nodeward.core.planner.packing import JobShape, Packing, has_tags, lacking
 from nodeward.core.planner.supply import Supply, Tier
-from nodeward.core.reading import JobView
-from nodeward.core.requests import Way
+from nodeward.core.ports.requests import Placement
+from nodeward.core.ports.snapshot import JobView
 
-Kin = tuple[int, str]
+JobClass = tuple[int, str]
 """Stands for the jobs of one user that ask for the same, within one reading."""
 
 
@@ -27,10 +27,10 @@ class Batch:
 
 
 @dataclass(slots=True)
-class Line:
+class JobGroup:
     """The waiting jobs of one kind, in order of priority."""
 
-    kind: Kind
+    kind: JobShape
     jobs: list[JobView] = field(default_factory=list)
     copies: int = 0
     placed: int = 0
@@ -41,7 +41,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Plan:
-    lines: Sequence[Line] = ()
+    lines: Sequence[JobGroup] = ()
     batches: Sequence[Batch] = ()
 
     def work(self, tiers: Iterable[Tier] = Tier) -> Iterator[tuple[Batch, str, list[JobView]]]:
@@ -58,7 +58,7 @@ class Plan:
 
 
 class _Queue:
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: JobGroup) -> None:
         self._jobs = line.jobs
         self._size = line.kind.unit
         self._next = self._used = 0
@@ -70,12 +70,12 @@ class _Queue:
         return self._jobs[first : self._next + bool(self._used)]
 
 
-def kin(job: JobView) -> Kin:
+def job_class(job: JobView) -> JobClass:
     """Adapters give equal requests as one object, and hashing each again would take most of the time."""
     return id(job.ways), job.user
 
 
-def plan(jobs: Iterable[JobView], supply: Supply, choosy: Container[Kin] = ()) -> Plan:
+def plan(jobs: Iterable[JobView], supply: Supply, choosy: Container[JobClass] = ()) -> Plan:
     """`jobs` are in order of priority."""
     lines, runs = _lines(jobs, choosy)
     kinds = [line.kind for line in lines]
@@ -90,26 +90,26 @@ def plan(jobs: Iterable[JobView], supply: Supply, choosy: Container[Kin] = ()) -
     return Plan(lines, _batches(packing.loaded()))
 
 
-def _lines(jobs: Iterable[JobView], choosy: Container[Kin]) -> tuple[list[Line], list[tuple[int, int]]]:
+def _lines(jobs: Iterable[JobView], choosy: Container[JobClass]) -> tuple[list[JobGroup], list[tuple[int, int]]]:
     """Also the queue itself, as a kind's number and a count for each job."""
-    lines: list[Line] = []
+    lines: list[JobGroup] = []
     runs = []
-    numbers: dict[Kind, int] = {}
-    known: dict[Kin, int] = {}
+    numbers: dict[JobShape, int] = {}
+    known: dict[JobClass, int] = {}
     for job in jobs:
-        number = known.get(key := kin(job))
+        number = known.get(key := job_class(job))
         if number is None:
-            kind = Kind(job.ways, key in choosy)
+            kind = JobShape(job.ways, key in choosy)
             number = known[key] = numbers.setdefault(kind, len(lines))
             if number == len(lines):
-                lines.append(Line(kind))
+                lines.append(JobGroup(kind))
         lines[number].jobs.append(job)
         lines[number].copies += job.count
         runs.append((number, job.count))
     return lines, runs
 
 
-def _largest_first(kinds: Sequence[Kind], supply: Supply) -> list[int]:
+def _largest_first(kinds: Sequence[JobShape], supply: Supply) -> list[int]:
     """Those that fewest pools suit come first, or others would take their room."""
     rooms = [(dict(source.room.free), source.room.tags) for source in supply.sources]
     largest: dict[str, float] = {}
@@ -128,7 +128,9 @@ def _largest_first(kinds: Sequence[Kind], supply: Supply) -> list[int]:
     return sorted(range(len(kinds)), key=difficulty)
 
 
-def _packed(kinds: Sequence[Kind], supply: Supply, order: list[int], wanted: list[int]) -> tuple[Packing, list[int]]:
+def _packed(
+    kinds: Sequence[JobShape], supply: Supply, order: list[int], wanted: list[int]
+) -> tuple[Packing, list[int]]:
     packing, placed = Packing(kinds, supply), [0] * len(kinds)
     for number in order:
         placed[number] = packing.place(number, wanted[number])
@@ -136,7 +138,7 @@ def _packed(kinds: Sequence[Kind], supply: Supply, order: list[int], wanted: lis
 
 
 def _rationed(
-    kinds: Sequence[Kind], supply: Supply, order: list[int], runs: list[tuple[int, int]]
+    kinds: Sequence[JobShape], supply: Supply, order: list[int], runs: list[tuple[int, int]]
 ) -> tuple[Packing, list[int]]:
     """Not all fit, so priority says which do. Those are packed again tightly, and the room gained is handed out."""
     first_come, admitted = Packing(kinds, supply), [0] * len(kinds)
@@ -160,10 +162,10 @@ def _in_turn(packing: Packing, runs: list[tuple[int, int]], placed: list[int]) -
     return refused
 
 
-def _spent(packing: Packing, kind: Kind) -> str | None:
+def _spent(packing: Packing, kind: JobShape) -> str | None:
     if not kind.ways or any(packing.allowed(way) > 0 for way in kind.ways):
         return None
-    return min(kind.ways[0].draws, key=lambda draw: packing.allowed(Way((), draws=(draw,))))[0]
+    return min(kind.ways[0].draws, key=lambda draw: packing.allowed(Placement((), draws=(draw,))))[0]
 
 
 def _batches(lots: list[Lot]) -> list[Batch]:

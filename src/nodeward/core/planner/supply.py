@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from nodeward.core.requests import Room
+from nodeward.core.ports.requests import Capacity
 
 
 class Tier(IntEnum):
@@ -21,7 +21,7 @@ class Place:
     """A host that is up, or a node whose machine is on its way."""
 
     name: str
-    room: Room
+    room: Capacity
     tier: Tier = Tier.READY
     pool: str | None = None
     """None for one of the site's own hosts."""
@@ -32,7 +32,7 @@ class Source:
     """A pool, as a source of new machines."""
 
     pool: str
-    room: Room
+    room: Capacity
     price: float
     """Of one machine. Only how prices compare matters."""
     left: int

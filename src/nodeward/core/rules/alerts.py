@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from itertools import filterfalse
 
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.machine import Phase
-from nodeward.core.reading import Reading
-from nodeward.core.reasons import Cause, Reason
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.machine import Phase
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.state import Trouble
+from nodeward.core.ports.snapshot import Snapshot
 from nodeward.core.rules import budgets, omissions, outage, supply
-from nodeward.core.state import Trouble
 
 _BLIP = 30.0
 """A scheduler or provider that is away for less than this is restarting, not broken."""
@@ -24,24 +24,24 @@ _NEEDS_SIGHT = (Cause.UNKNOWN_NAMES, Cause.FOREIGN_NODE, Cause.CONF_MISMATCH, Ca
 Found = Iterator[tuple[str, Reason]]
 
 
-def apply(draft: Draft, reading: Reading | None) -> None:
+def apply(draft: Draft, snapshot: Snapshot | None) -> None:
     found = dict([*_connections(draft), *_pools(draft), *_machines(draft), *_nodes(draft), *_jobs(draft)])
     found.update([*budgets.alerts(draft), *omissions.alerts(draft)])
-    if reading:
-        found.update(_names(draft, reading))
-        found.update({"scheduler:config": Cause.CONF_MISMATCH.because()} if reading.drifted else {})
-        if reading.set_aside:
-            more = f" (and {len(reading.set_aside) - 1} more records)" if reading.set_aside[1:] else ""
-            found["scheduler:record"] = Cause.SET_ASIDE.because(words=reading.set_aside[0] + more)
+    if snapshot:
+        found.update(_names(draft, snapshot))
+        found.update({"scheduler:config": Cause.CONF_MISMATCH.because()} if snapshot.drifted else {})
+        if snapshot.set_aside:
+            more = f" (and {len(snapshot.set_aside) - 1} more records)" if snapshot.set_aside[1:] else ""
+            found["scheduler:record"] = Cause.SET_ASIDE.because(words=snapshot.set_aside[0] + more)
     else:
         found.update((key, old.reason) for key, old in draft.alerts.items() if old.reason.cause in _NEEDS_SIGHT)
     for key in [key for key in draft.alerts if key not in found]:
         was = draft.alerts.pop(key).reason
-        draft.note(Kind.ALERT_ENDED, Cause.LIFTED.because(was=was.text), pool=pool_of(draft, key))
+        draft.note(EventKind.ALERT_ENDED, Cause.LIFTED.because(was=was.text), pool=pool_of(draft, key))
     for key, reason in found.items():
         old = draft.alerts.get(key)
         if old is None:
-            draft.note(Kind.ALERT, reason, pool=pool_of(draft, key))
+            draft.note(EventKind.ALERT, reason, pool=pool_of(draft, key))
         draft.alerts[key] = Trouble(old.since if old else draft.now, reason)
 
 
@@ -117,10 +117,10 @@ def _jobs(draft: Draft) -> Found:
         yield "jobs:deadly", Reason(reason.cause, reason.text + more)
 
 
-def _names(draft: Draft, reading: Reading) -> Found:
-    if missing := [*filterfalse(reading.nodes.__contains__, draft.spec.names)]:
+def _names(draft: Draft, snapshot: Snapshot) -> Found:
+    if missing := [*filterfalse(snapshot.nodes.__contains__, draft.spec.names)]:
         yield "names:unknown", Cause.UNKNOWN_NAMES.because(count=len(missing), name=min(missing))
-    for name, node in reading.active.items():
+    for name, node in snapshot.active.items():
         if not node.responding or draft.machines_on(name):
             continue
         pool = draft.spec.pool_of.get(name)

@@ -1,9 +1,9 @@
 """Machines that a provider's group added by itself. Each waits for a name, and takes the next that is wanted."""
 
 from nodeward.core.draft import Draft
-from nodeward.core.instances import Instance, InstanceState
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reasons import Cause
+from nodeward.core.model.instances import Instance, InstanceState
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause
 
 
 def unasked(draft: Draft, provider: str, instance: Instance) -> bool:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import lru_cache
 
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reasons import Cause, Reason
-from nodeward.core.spec import Pool, Shape
-from nodeward.core.state import Breaker
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.spec import Pool, Shape
+from nodeward.core.model.state import Breaker
 
 _OUTVOTED_BY = 4
 """At this rate it is cheaper to replace the duds than to give the whole wave back."""
@@ -43,14 +43,14 @@ def boot_failed(draft: Draft, machine: Machine, reason: Reason) -> None:
     if pool is None or not _speaks_for(draft, machine) or machine.requested_at < pool.forgiven_at:
         return
     if pool.proven:
-        draft.note(Kind.PROOF_LOST, reason, pool=machine.pool)
+        draft.note(EventKind.PROOF_LOST, reason, pool=machine.pool)
     failures = pool.failures + 1
     newest = max(pool.failed_launch_at, machine.requested_at)
     draft.set_pool(machine.pool, proven=False, failures=failures, failed_launch_at=newest)
     if pool.breaker is None and failures >= draft.policy.breaker_after:
         opened = Cause.BREAKER.because(count=failures, last=reason.text)
         draft.set_pool(machine.pool, breaker=lengthened(draft, None, opened))
-        draft.note(Kind.BREAKER_OPENED, opened, pool=machine.pool)
+        draft.note(EventKind.BREAKER_OPENED, opened, pool=machine.pool)
     elif pool.breaker and machine.probe:
         # Only a probe lengthens the wait, so the rest of the wave that opened the breaker does not.
         again = Cause.BREAKER.because(count=draft.policy.breaker_after, last=reason.text)
@@ -81,7 +81,7 @@ def fell_sick(draft: Draft, machine: Machine, reason: Reason, at: float) -> None
         opened = Cause.BREAKER.because(count=draft.policy.breaker_after, last=reason.text)
         longer = lengthened(draft, Breaker(opened, pool.early_wait, draft.now), opened)
         draft.set_pool(machine.pool, proven=False, breaker=longer, early_wait=longer.wait)
-        draft.note(Kind.BREAKER_OPENED, opened, pool=machine.pool)
+        draft.note(EventKind.BREAKER_OPENED, opened, pool=machine.pool)
 
 
 def stayed_well(draft: Draft, machine: Machine, *, retiring: bool = False) -> None:
@@ -105,7 +105,7 @@ def _speaks_for(draft: Draft, machine: Machine) -> bool:
 
 def close(draft: Draft, pool: str, reason: Reason) -> None:
     if draft.pools[pool].breaker:
-        draft.note(Kind.BREAKER_CLOSED, reason, pool=pool)
+        draft.note(EventKind.BREAKER_CLOSED, reason, pool=pool)
         draft.set_pool(pool, forgiven_at=draft.now)
     draft.set_pool(pool, breaker=None, failures=0)
 
@@ -117,7 +117,7 @@ def follow_recipe(draft: Draft, pool: Pool) -> None:
     if recipe == record.recipe:
         return
     if record.proven:
-        draft.note(Kind.PROOF_LOST, Cause.RECIPE_CHANGED.because(), pool=pool.name)
+        draft.note(EventKind.PROOF_LOST, Cause.RECIPE_CHANGED.because(), pool=pool.name)
     soon = record.breaker and replace(record.breaker, probe_at=draft.now, wait=0.0)
     draft.set_pool(pool.name, recipe=recipe, proven=False, failures=0, early_faults=0, early_wait=0.0, breaker=soon)
 

@@ -4,12 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from nodeward.core.calendar import month_start
 from nodeward.core.draft import Draft
-from nodeward.core.machine import Machine
-from nodeward.core.reasons import Cause, Reason
-from nodeward.core.spec import Budget
-from nodeward.core.state import Spend
+from nodeward.core.model.calendar import month_start
+from nodeward.core.model.machine import Machine
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.spec import Budget
+from nodeward.core.model.state import Spend
 
 CLUSTER = ""
 _WARN = 0.8

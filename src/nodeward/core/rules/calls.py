@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from nodeward.core.actions import EndCall, NameCall
 from nodeward.core.draft import Draft
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reading import Reading
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.ports.actions import EndCall, NameCall
+from nodeward.core.ports.snapshot import Snapshot
 from nodeward.core.rules import ending, restart
 
 _RESEND = 60.0
 
 
-def apply(draft: Draft, reading: Reading) -> None:
+def apply(draft: Draft, snapshot: Snapshot) -> None:
     nameless = [machine for machine in draft.in_phase(Phase.BOOTING) if not machine.named]
     for provider, batch in _batches(draft, nameless):
         draft.calls.append(NameCall(provider, {m.instance: m.node for m in batch if m.instance and m.node}))
-    leaving = [machine for machine in draft.in_phase(Phase.ENDING) if ending.may_be_sent(draft, reading, machine)]
+    leaving = [machine for machine in draft.in_phase(Phase.ENDING) if ending.may_be_sent(draft, snapshot, machine)]
     for provider, batch in _batches(draft, leaving):
         for machine in batch:
             draft.amend(machine, end_sent=True)

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.reasons import Cause, Reason
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.state import Hold, Renewal, Switches
+from nodeward.core.ports.inputs import Command, Input, Verb
 from nodeward.core.rules import breaker, hardware, offerings, trial
-from nodeward.core.state import Hold, Renewal, Switches
-from nodeward.core.view import Command, News, Verb
 
 
-def apply(draft: Draft, news: Iterable[News]) -> None:
+def apply(draft: Draft, news: Iterable[Input]) -> None:
     for command in news:
         if isinstance(command, Command):
             _obey(draft, command)
@@ -21,10 +21,10 @@ def _obey(draft: Draft, command: Command) -> None:
     reason = Cause.OPERATOR.because(command=_spelled(command), user=command.user)
     if command.verb in (Verb.HOLD, Verb.RELEASE, Verb.REPLACE):
         for name in filter(draft.owns, command.nodes):
-            draft.note_node(Kind.COMMAND, reason, name)
+            draft.note_node(EventKind.COMMAND, reason, name)
             _for_node(draft, command, name)
         return
-    draft.note(Kind.COMMAND, reason, pool=command.pool)
+    draft.note(EventKind.COMMAND, reason, pool=command.pool)
     if command.verb is Verb.TEST:
         trial.obey(draft, command)
         return

@@ -3,20 +3,20 @@
 from dataclasses import replace
 
 from nodeward.core.draft import Draft
-from nodeward.core.machine import COMING, Machine, Phase
-from nodeward.core.reading import NodeView, Power, Reading, Stage
-from nodeward.core.reasons import Cause
+from nodeward.core.model.machine import COMING, Machine, Phase
+from nodeward.core.model.reasons import Cause
+from nodeward.core.model.state import Want
+from nodeward.core.ports.snapshot import NodeView, Power, Snapshot, Stage
 from nodeward.core.rules import jobs
-from nodeward.core.state import Want
 
 
-def apply(draft: Draft, reading: Reading) -> None:
+def apply(draft: Draft, snapshot: Snapshot) -> None:
     wanted = [name for name, record in draft.nodes.items() if record.want]
-    awaited = [name for name, node in reading.active.items() if node.awaited]
+    awaited = [name for name, node in snapshot.active.items() if node.awaited]
     for name in dict.fromkeys(wanted + awaited):
-        node = reading.nodes.get(name)
+        node = snapshot.nodes.get(name)
         if node is not None and draft.owns(name):
-            draft.set_node(name, want=_want(draft, reading, name, node))
+            draft.set_node(name, want=_want(draft, snapshot, name, node))
 
 
 def unserved(draft: Draft) -> dict[str, Want]:
@@ -34,7 +34,7 @@ def _coming(draft: Draft, name: str) -> bool:
     return any(machine.phase in COMING for machine in draft.machines_on(name))
 
 
-def _want(draft: Draft, reading: Reading, name: str, node: NodeView) -> Want | None:
+def _want(draft: Draft, snapshot: Snapshot, name: str, node: NodeView) -> Want | None:
     record = draft.node(name)
     if record.removed:
         return None
@@ -42,7 +42,7 @@ def _want(draft: Draft, reading: Reading, name: str, node: NodeView) -> Want | N
         by_hand = record.drain.seen_off and node.awaited and not draft.machines_on(name)
         return (record.want or Want(Cause.BY_HAND.because(), draft.now)) if by_hand else None
     # A hold waits for a machine that is on its way, or a job that has been given the node, like a drain.
-    under_way = reading.jobs_on(name, Stage.STARTING) and not draft.machines_on(name)
+    under_way = snapshot.jobs_on(name, Stage.STARTING) and not draft.machines_on(name)
     if record.hold and (record.hold.failed or not (under_way or _coming(draft, name))):
         return None
     if not node.awaited:
@@ -55,12 +55,12 @@ def _want(draft: Draft, reading: Reading, name: str, node: NodeView) -> Want | N
     leaving = [machine for machine in draft.machines_on(name) if machine.phase is Phase.DRAINING]
     if record.want and record.want.reason.cause is Cause.REPAIR and any(machine.restart for machine in leaving):
         return replace(record.want, ask_at=None)
-    if leaving and (any(machine.evict for machine in leaving) or not jobs.would_die(reading, name)):
+    if leaving and (any(machine.evict for machine in leaving) or not jobs.would_die(snapshot, name)):
         return None
-    starting = tuple(job.id for job in reading.jobs_on(name, Stage.STARTING))
+    starting = tuple(job.id for job in snapshot.jobs_on(name, Stage.STARTING))
     if starting:
         old = record.want or Want(Cause.BY_HAND.because(), draft.now)
-        reason, fragile = Cause.JOB.because(job=starting[0]), jobs.would_die(reading, name)
+        reason, fragile = Cause.JOB.because(job=starting[0]), jobs.would_die(snapshot, name)
         return replace(old, reason=reason, jobs=starting, ask_at=None, fragile=fragile)
     return _without_job(draft, name, node)
 

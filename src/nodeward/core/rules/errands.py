@@ -1,11 +1,11 @@
 """Starts the errands that machines wait for, and stops waiting when their time is up."""
 
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reasons import Cause, one_line
-from nodeward.core.spec import Errand
-from nodeward.core.view import ErrandDone
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause, one_line
+from nodeward.core.model.spec import TaskKind
+from nodeward.core.ports.inputs import TaskDone
 
 _SLACK = 2.0
 """Lets a command that was killed at its timeout be reported as that."""
@@ -23,16 +23,16 @@ def apply(draft: Draft) -> None:
 
 def before_ending(draft: Draft, machine: Machine) -> dict[str, object]:
     """The fields that a machine takes on as it moves to `ending`."""
-    wanted = (Errand.EVIDENCE,) if machine.failed else ()
-    return {"errands": (*wanted, *commanded(draft, machine, Errand.BEFORE_END)), "errands_until": None}
+    wanted = (TaskKind.EVIDENCE,) if machine.failed else ()
+    return {"errands": (*wanted, *commanded(draft, machine, TaskKind.BEFORE_END)), "errands_until": None}
 
 
-def commanded(draft: Draft, machine: Machine, errand: Errand) -> tuple[Errand, ...]:
+def commanded(draft: Draft, machine: Machine, errand: TaskKind) -> tuple[TaskKind, ...]:
     pool = draft.spec.pools.get(machine.pool)
     return (errand,) if pool and machine.node and errand in pool.commands else ()
 
 
-def done(draft: Draft, news: ErrandDone) -> None:
+def done(draft: Draft, news: TaskDone) -> None:
     for machine in filter(None, map(draft.machines.get, news.machines)):
         if news.errand not in machine.errands or machine.errands_until is None:
             continue
@@ -40,10 +40,10 @@ def done(draft: Draft, news: ErrandDone) -> None:
         draft.amend(machine, errands=left, errands_until=machine.errands_until if left else None)
         if news.complaint:
             words = one_line(f"{news.errand}: {news.complaint}")
-            draft.note_node(Kind.ERRAND_FAILED, Cause.ERRAND.because(words=words), machine.node or machine.id)
-            if news.errand is Errand.AFTER_JOIN:
+            draft.note_node(EventKind.ERRAND_FAILED, Cause.ERRAND.because(words=words), machine.node or machine.id)
+            if news.errand is TaskKind.AFTER_JOIN:
                 draft.amend(machine, complaint=words, recheck_at=draft.now + draft.policy.first_probe)
-        elif news.errand is Errand.AFTER_JOIN and machine.recheck_at is not None:
+        elif news.errand is TaskKind.AFTER_JOIN and machine.recheck_at is not None:
             drop_complaint(draft, machine)
 
 
@@ -60,13 +60,13 @@ def _check_again(draft: Draft) -> None:
     stopped = {name for name, pool in draft.pools.items() if pool.mass_failure}
     for machine in draft.in_phase(Phase.DRAINING) if stopped else ():
         if machine.pool in stopped and machine.recheck_at and not machine.errands and draft.due(machine.recheck_at):
-            draft.amend(machine, errands=(Errand.AFTER_JOIN,), recheck_at=draft.now + draft.policy.first_probe)
+            draft.amend(machine, errands=(TaskKind.AFTER_JOIN,), recheck_at=draft.now + draft.policy.first_probe)
 
 
 def _start(draft: Draft, machine: Machine) -> None:
     pool = draft.spec.pools.get(machine.pool)
     command_wait = (pool.command_timeout if pool else 0.0) + _SLACK
-    wait = max(draft.policy.evidence_wait if e is Errand.EVIDENCE else command_wait for e in machine.errands)
+    wait = max(draft.policy.evidence_wait if e is TaskKind.EVIDENCE else command_wait for e in machine.errands)
     machine = draft.amend(machine, errands_until=draft.now + wait)
     draft.due(draft.now + wait)
     for errand in machine.errands:

@@ -1,8 +1,8 @@
 """Fixed hardware, where an error in reaching a computer belongs to its node and to no offering."""
 
 from nodeward.core.draft import Draft
-from nodeward.core.instances import ErrorClass, Failure, Instance, InstanceState
-from nodeward.core.reasons import Cause, Reason
+from nodeward.core.model.instances import ErrorClass, Failure, Instance, InstanceState
+from nodeward.core.model.reasons import Cause, Reason
 from nodeward.core.rules.breaker import lengthened
 
 

@@ -6,11 +6,11 @@ our own records before the rules run, and their orders are fitted to it afterwar
 
 from dataclasses import replace
 
-from nodeward.core.actions import Step
 from nodeward.core.draft import Draft
-from nodeward.core.machine import COMING, Machine, Phase
-from nodeward.core.reading import RESTING, Closer, Host, Mark, NodeView, Power, Reading, Service, Stage
-from nodeward.core.reasons import Cause, span
+from nodeward.core.model.machine import COMING, Machine, Phase
+from nodeward.core.model.reasons import Cause, span
+from nodeward.core.ports.actions import NodeAction
+from nodeward.core.ports.snapshot import RESTING, DrainedBy, Host, NodeView, Power, ReasonTag, Service, Snapshot, Stage
 from nodeward.core.rules import planning, restart, supply
 
 _CYCLE_EVERY = 60.0
@@ -20,22 +20,22 @@ _CYCLE_AGAIN = 3.0
 _AWAITED = NodeView(power=Power.STARTING)
 
 
-def interpret(draft: Draft, reading: Reading) -> Reading:
-    if reading.hosts is None:
-        return reading
+def interpret(draft: Draft, snapshot: Snapshot) -> Snapshot:
+    if snapshot.hosts is None:
+        return snapshot
     # A launch that has failed leaves its want behind, and the name should be free to be planned again.
-    planning.withdraw(draft, reading)
+    planning.withdraw(draft, snapshot)
     nodes = dict.fromkeys(draft.spec.names, RESTING)
-    listed = (name for name in reading.hosts if name in nodes)
+    listed = (name for name in snapshot.hosts if name in nodes)
     dropped = () if draft.roster.names is draft.spec.names else (n for n in draft.roster.names if n not in nodes)
     with_machine = (machine.node for machine in draft.machines.values() if machine.node)
     for name in dict.fromkeys([*listed, *draft.nodes, *with_machine, *dropped]):
-        host = reading.hosts.get(name)
-        if host is None and (reading.jobs_on(name) or _vanished(draft, name)):
+        host = snapshot.hosts.get(name)
+        if host is None and (snapshot.jobs_on(name) or _vanished(draft, name)):
             # A host can be removed from under a job, which then still has to be waited for or evicted.
             host = Host(closed=draft.node(name).closed is not None, busy=True)
-        nodes[name] = _listed(draft, name, host, bool(reading.jobs_on(name))) if host else _unlisted(draft, name)
-    return replace(reading, nodes=nodes)
+        nodes[name] = _listed(draft, name, host, bool(snapshot.jobs_on(name))) if host else _unlisted(draft, name)
+    return replace(snapshot, nodes=nodes)
 
 
 def _vanished(draft: Draft, name: str) -> bool:
@@ -62,61 +62,67 @@ def _listed(draft: Draft, name: str, host: Host, has_jobs: bool) -> NodeView:
         reason=host.reason if host.closed or host.fault else "",
         busy=busy,
         responding=host.responding,
-        overlooked=host.stale_note,
+        needs_resume=host.stale_note,
         last_busy=host.last_busy,
     )
     if not host.closed:
-        return replace(node, service=Service.DRAINED, closer=host.closer) if host.closer is Closer.SCHEDULER else node
-    node = replace(node, service=Service.DRAINED, sealed=True, closer=host.closer, mark=host.mark)
-    if host.closer is Closer.NOBODY and draft.node(name).closed:
+        return (
+            replace(node, service=Service.DRAINED, drained_by=host.drained_by)
+            if host.drained_by is DrainedBy.SCHEDULER
+            else node
+        )
+    node = replace(node, service=Service.DRAINED, drain_flag=True, drained_by=host.drained_by, mark=host.mark)
+    if host.drained_by is DrainedBy.NOBODY and draft.node(name).closed:
         node = _with_our_reason(draft, name, node)
-    if node.closer is Closer.US:
+    if node.drained_by is DrainedBy.US:
         return node if busy else replace(node, service=Service.DOWN)
     # A person's drain hides any fault, as it does in a scheduler that has one reason for both.
-    return node if node.closer in (Closer.CHECKER, Closer.SCHEDULER) else replace(node, fault=None)
+    return node if node.drained_by in (DrainedBy.CHECKER, DrainedBy.SCHEDULER) else replace(node, fault=None)
 
 
 def _unlisted(draft: Draft, name: str) -> NodeView:
     record = draft.node(name)
     awaited = record.want or any(machine.phase in COMING for machine in draft.machines_on(name))
     node = _AWAITED if awaited else RESTING
-    return _with_our_reason(draft, name, replace(node, service=Service.DOWN, sealed=True)) if record.closed else node
+    return (
+        _with_our_reason(draft, name, replace(node, service=Service.DOWN, drain_flag=True)) if record.closed else node
+    )
 
 
 def _with_our_reason(draft: Draft, name: str, node: NodeView) -> NodeView:
     closed = draft.node(name).closed
     assert closed is not None
-    mark = {Cause.HELD: Mark.HELD, Cause.KEPT: Mark.KEPT}.get(closed.cause, Mark.OURS)
-    return replace(node, closer=Closer.US, reason=closed.text, mark=mark)
+    mark = {Cause.HELD: ReasonTag.HELD, Cause.KEPT: ReasonTag.KEPT}.get(closed.cause, ReasonTag.OURS)
+    return replace(node, drained_by=DrainedBy.US, reason=closed.text, mark=mark)
 
 
-def free_stranded_jobs(draft: Draft, reading: Reading) -> None:
+def free_stranded_jobs(draft: Draft, snapshot: Snapshot) -> None:
     """Such a scheduler shows a dead host's jobs as running for ever, also where the other rules leave it alone."""
-    if reading.hosts is None:
+    if snapshot.hosts is None:
         return
-    _give_up_silent(draft, reading)
+    _give_up_silent(draft, snapshot)
     for name, record in draft.nodes.items():
         lost = record.dead or any(m.evict and m.reason.cause is Cause.LOST for m in draft.machines_on(name))
-        if record.drain and lost and reading.jobs_on(name):
-            draft.order(Step.DOWN, name, record.drain.words, Mark.PERSONS)
+        if record.drain and lost and snapshot.jobs_on(name):
+            draft.order(NodeAction.DOWN, name, record.drain.words, ReasonTag.PERSONS)
 
 
-def _give_up_silent(draft: Draft, reading: Reading) -> None:
+def _give_up_silent(draft: Draft, snapshot: Snapshot) -> None:
     """A machine may die while our state is lost, and leave only its host and jobs behind."""
     silent: dict[str, list[str]] = {}
-    for name in dict.fromkeys([*reading.active, *draft.nodes]):
-        pool, record, node = draft.spec.pool_of.get(name), draft.node(name), reading.nodes.get(name, RESTING)
+    for name in dict.fromkeys([*snapshot.active, *draft.nodes]):
+        pool, record, node = draft.spec.pool_of.get(name), draft.node(name), snapshot.nodes.get(name, RESTING)
         stray = node.up and not (node.responding or draft.machines_on(name) or record.dead or record.unreachable)
         if pool and stray and supply.surveyed(draft, pool):
             silent.setdefault(pool.name, []).append(name)
-            draft.set_node(name, silent_since=record.silent_since or reading.at)
+            draft.set_node(name, silent_since=record.silent_since or snapshot.at)
         else:
             draft.set_node(name, silent_since=None, reported_gone=False)
     grace = draft.policy.silent_grace
     for pool_name, names in silent.items():
-        listed = sum(name in (reading.hosts or ()) for name in draft.spec.pools[pool_name].nodes)
+        listed = sum(name in (snapshot.hosts or ()) for name in draft.spec.pools[pool_name].nodes)
         # Many losses at once that nobody has confirmed point to the network. Their alert stays.
-        doubtful = {name for name in names if reading.busy(name) and not draft.node(name).reported_gone}
+        doubtful = {name for name in names if snapshot.busy(name) and not draft.node(name).reported_gone}
         many = len(doubtful) > draft.policy.many_of(listed)
         for name in names if not draft.switches(pool_name).endings_paused else ():
             since = max(draft.node(name).silent_since or draft.now, draft.fleet.watching_since)
@@ -126,18 +132,18 @@ def _give_up_silent(draft: Draft, reading: Reading) -> None:
                 )
 
 
-def fit_orders(draft: Draft, reading: Reading) -> None:
-    hosts = reading.hosts
+def fit_orders(draft: Draft, snapshot: Snapshot) -> None:
+    hosts = snapshot.hosts
     if hosts is None:
         return
-    removed = draft.ordered(Step.POWER_OFF)
+    removed = draft.ordered(NodeAction.POWER_OFF)
     for machine in [m for m in draft.machines.values() if m.node in hosts and m.unlisting != (m.node in removed)]:
         draft.amend(machine, unlisting=not machine.unlisting)
     opened = False
-    for step, name in draft.withdraw_orders(lambda name: name not in hosts and not reading.jobs_on(name)):
-        if step is Step.OPEN:
+    for step, name in draft.withdraw_orders(lambda name: name not in hosts and not snapshot.jobs_on(name)):
+        if step is NodeAction.OPEN:
             draft.note_open(name)
-        if step in (Step.OPEN, Step.EXPECT):
+        if step in (NodeAction.OPEN, NodeAction.EXPECT):
             # The rules wait to see these take effect, which they do in the next reading.
             draft.wake = draft.now
     draft.addresses.clear()
@@ -146,11 +152,11 @@ def fit_orders(draft: Draft, reading: Reading) -> None:
         if machine.phase is Phase.READY:
             opened = opened or machine.since == draft.now
         elif name in draft.spec.pool_of and name not in hosts and not _may_be_ending(draft, machine):
-            draft.order(Step.ADD, name)
+            draft.order(NodeAction.ADD, name)
             if machine.address:
                 draft.addresses[name] = machine.address
     _leave_jobs_alone(draft)
-    _ask_for_cycle(draft, reading, opened)
+    _ask_for_cycle(draft, snapshot, opened)
 
 
 def _may_be_ending(draft: Draft, machine: Machine) -> bool:
@@ -168,8 +174,8 @@ def _leave_jobs_alone(draft: Draft) -> None:
         draft.set_job(job, requeued_from=None)
 
 
-def _ask_for_cycle(draft: Draft, reading: Reading, opened: bool) -> None:
-    waiting = any(job.stage is Stage.WAITING for job in reading.jobs.values())
+def _ask_for_cycle(draft: Draft, snapshot: Snapshot, opened: bool) -> None:
+    waiting = any(job.stage is Stage.WAITING for job in snapshot.jobs.values())
     if waiting and (opened or draft.due(draft.fleet.cycle_at)):
         draft.cycle = True
         draft.fleet = replace(draft.fleet, cycle_at=draft.now + (_CYCLE_AGAIN if opened else _CYCLE_EVERY))

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.machine import Machine
-from nodeward.core.reading import JobView, Reading, Stage
-from nodeward.core.reasons import Cause, span
-from nodeward.core.spec import Pool
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.machine import Machine
+from nodeward.core.model.reasons import Cause, span
+from nodeward.core.model.spec import Pool
+from nodeward.core.ports.snapshot import JobView, Snapshot, Stage
 
 _CLOCK_SLACK = 2.0
 """Schedulers keep whole seconds."""
@@ -17,9 +17,9 @@ _NOT_THE_JOBS_FAULT = (
 )
 
 
-def apply(draft: Draft, reading: Reading) -> None:
+def apply(draft: Draft, snapshot: Snapshot) -> None:
     for job_id, record in list(draft.jobs.items()):
-        job = reading.jobs.get(job_id)
+        job = snapshot.jobs.get(job_id)
         if job is None:
             del draft.jobs[job_id]
         elif not draft.due(record.deferred_until):
@@ -43,7 +43,7 @@ def _release(draft: Draft, job: JobView) -> None:
         draft.job_starts[job.id] = 0.0
     elif job.stage is not Stage.FINISHING:
         draft.set_job(job.id, requeued_from=None)
-        draft.note(Kind.JOB_RELEASED, Cause.REQUEUED.because(), job=job.id)
+        draft.note(EventKind.JOB_RELEASED, Cause.REQUEUED.because(), job=job.id)
 
 
 def expect_requeue(draft: Draft, jobs: Iterable[JobView]) -> None:
@@ -53,17 +53,17 @@ def expect_requeue(draft: Draft, jobs: Iterable[JobView]) -> None:
             draft.set_job(job.id, requeued_from=job.restarts if on_nodes else max(job.restarts - 1, 0))
 
 
-def would_die(reading: Reading, name: str) -> bool:
-    return any(not job.requeueable for job in reading.jobs_on(name, Stage.STARTING))
+def would_die(snapshot: Snapshot, name: str) -> bool:
+    return any(not job.requeueable for job in snapshot.jobs_on(name, Stage.STARTING))
 
 
-def waiting_for(draft: Draft, reading: Reading, pool: Pool) -> bool:
+def waiting_for(draft: Draft, snapshot: Snapshot, pool: Pool) -> bool:
     return pool.name in draft.sought or any(
         job.stage is Stage.WAITING
         and pool.name in job.pools
         and job.width <= _widest(draft, job)
         and draft.job(job.id).deferred_until <= draft.now
-        for job in reading.jobs.values()
+        for job in snapshot.jobs.values()
     )
 
 
@@ -72,9 +72,9 @@ def _widest(draft: Draft, job: JobView) -> int:
     return in_pools if draft.spec.max is None else min(in_pools, draft.spec.max)
 
 
-def count_unused(draft: Draft, reading: Reading, machine: Machine) -> None:
+def count_unused(draft: Draft, snapshot: Snapshot, machine: Machine) -> None:
     """A machine is going, and the job that it was launched for is still waiting."""
-    job = reading.jobs.get(machine.for_job or "")
+    job = snapshot.jobs.get(machine.for_job or "")
     if job is None or machine.used or machine.failed or machine.reason.cause in _NOT_THE_JOBS_FAULT:
         return
     record = draft.job(job.id)
@@ -93,7 +93,7 @@ def left_unused(draft: Draft, job: JobView, pool: str) -> None:
         wait = min(doubled, draft.policy.max_job_wait)
         draft.set_job(job.id, deferred_until=draft.now + wait)
         reason = Cause.WASTEFUL_JOB.because(job=job.id, count=count, wait=span(wait))
-        draft.note(Kind.JOB_DEFERRED, reason, pool=pool, job=job.id)
+        draft.note(EventKind.JOB_DEFERRED, reason, pool=pool, job=job.id)
 
 
 def lost_machine(draft: Draft, job_ids: Iterable[str]) -> None:

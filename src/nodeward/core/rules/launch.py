@@ -4,24 +4,24 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from nodeward.core.actions import LaunchCall
 from nodeward.core.draft import Draft
-from nodeward.core.instances import Labels, LaunchRequest, Restart
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reading import Closer, Power, Reading
-from nodeward.core.reasons import Cause, Reason
+from nodeward.core.model.instances import Labels, LaunchRequest, Restart
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.spec import Offering, Pool
+from nodeward.core.model.state import Launch, Want
+from nodeward.core.ports.actions import LaunchCall
+from nodeward.core.ports.snapshot import DrainedBy, Power, Snapshot
 from nodeward.core.rules import arrivals, breaker, demand, offerings, refuse, supply
-from nodeward.core.spec import Offering, Pool
-from nodeward.core.state import Launch, Want
 
 
-def apply(draft: Draft, reading: Reading, stuck: frozenset[str]) -> None:
+def apply(draft: Draft, snapshot: Snapshot, stuck: frozenset[str]) -> None:
     wants = {name: want for name, want in demand.unserved(draft).items() if name not in stuck}
     if not wants:
         return
     groups: dict[str, list[list[str]]] = {}
-    for names in refuse.together(reading, wants):
-        if obstacle := _obstacle(draft, reading, wants, names):
+    for names in refuse.together(snapshot, wants):
+        if obstacle := _obstacle(draft, snapshot, wants, names):
             draft.delays |= dict.fromkeys(names, obstacle.because())
         else:
             parts: dict[str, list[str]] = {}
@@ -49,32 +49,32 @@ def _delay(draft: Draft, groups: Iterable[list[str]], reason: Reason) -> None:
     draft.delays |= {name: reason for names in groups for name in names}
 
 
-def _obstacle(draft: Draft, reading: Reading, wants: dict[str, Want], names: list[str]) -> Cause | None:
+def _obstacle(draft: Draft, snapshot: Snapshot, wants: dict[str, Want], names: list[str]) -> Cause | None:
     """The scheduler must be listening for every node, and any earlier machine under these names be gone."""
     if not all(machine.restart for name in names for machine in draft.machines_on(name)):
         return Cause.NAME_IN_USE
-    if not all(_expected(reading, name) for name in names):
+    if not all(_expected(snapshot, name) for name in names):
         return Cause.UNEXPECTED
     if not all(draft.due(draft.node(name).retry_at) for name in names):
         return Cause.BACKING_OFF
     want = wants[names[0]]
     if want.probe:
-        node = reading.nodes[names[0]]
-        return None if want.jobs or (node.sealed and node.closer is Closer.US) else Cause.UNEXPECTED
+        node = snapshot.nodes[names[0]]
+        return None if want.jobs or (node.drain_flag and node.drained_by is DrainedBy.US) else Cause.UNEXPECTED
     # Jobs are read after nodes, so a job can be newer than the state shown for its other nodes.
-    others = (name for job in want.jobs for name in reading.jobs[job].nodes if name in draft.spec.pool_of)
-    return None if all(_begun(reading, name) for name in others) else Cause.UNEXPECTED
+    others = (name for job in want.jobs for name in snapshot.jobs[job].nodes if name in draft.spec.pool_of)
+    return None if all(_begun(snapshot, name) for name in others) else Cause.UNEXPECTED
 
 
-def _expected(reading: Reading, name: str) -> bool:
-    if reading.hosts is not None:
+def _expected(snapshot: Snapshot, name: str) -> bool:
+    if snapshot.hosts is not None:
         # An entry that an earlier machine left is bound to that machine's address.
-        return name not in reading.hosts
-    return name in reading.nodes and reading.nodes[name].power is Power.STARTING
+        return name not in snapshot.hosts
+    return name in snapshot.nodes and snapshot.nodes[name].power is Power.STARTING
 
 
-def _begun(reading: Reading, name: str) -> bool:
-    return name in reading.nodes and reading.nodes[name].power not in (Power.OFF, Power.ASKED)
+def _begun(snapshot: Snapshot, name: str) -> bool:
+    return name in snapshot.nodes and snapshot.nodes[name].power not in (Power.OFF, Power.ASKED)
 
 
 def _launch_pool(draft: Draft, pool: Pool, groups: list[list[str]], coming: int, in_use: set[str]) -> None:

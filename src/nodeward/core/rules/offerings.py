@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.instances import ErrorClass, Failure
-from nodeward.core.reasons import Cause, Reason
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.instances import ErrorClass, Failure
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.spec import Offering, Pool
+from nodeward.core.model.state import OfferingState
 from nodeward.core.rules.breaker import lengthened
-from nodeward.core.spec import Offering, Pool
-from nodeward.core.state import OfferingState
 
 
 def reason_for(failure: Failure, key: str) -> Reason:
@@ -31,11 +31,11 @@ def failed(draft: Draft, key: str, failure: Failure, requested_at: float) -> Non
     if failure.kind in (ErrorClass.CAPACITY, ErrorClass.QUOTA):
         rest = draft.policy.quota_rest if failure.kind is ErrorClass.QUOTA else draft.policy.capacity_rest
         draft.set_offering(key, rest_until=draft.now + rest)
-        draft.note(Kind.OFFERING_RESTED, reason, pool=offering.pool)
+        draft.note(EventKind.OFFERING_RESTED, reason, pool=offering.pool)
     elif failure.kind is ErrorClass.CONFIG or record.breaker or record.errors + 1 >= draft.policy.transient_tries:
         draft.set_offering(key, breaker=lengthened(draft, record.breaker, reason))
         if record.breaker is None:
-            draft.note(Kind.BREAKER_OPENED, reason, pool=offering.pool)
+            draft.note(EventKind.BREAKER_OPENED, reason, pool=offering.pool)
     else:
         wait = draft.policy.transient_wait * 2**record.errors
         draft.set_offering(key, errors=record.errors + 1, retry_at=draft.now + wait)
@@ -60,7 +60,7 @@ def delivered(draft: Draft, key: str, requested_at: float, reason: Reason) -> No
 def forgive(draft: Draft, key: str, reason: Reason) -> None:
     record = draft.offerings[key]
     if record.breaker:
-        draft.note(Kind.BREAKER_CLOSED, reason, pool=draft.spec.offerings[key].pool)
+        draft.note(EventKind.BREAKER_CLOSED, reason, pool=draft.spec.offerings[key].pool)
     draft.offerings[key] = OfferingState(recipe=record.recipe, limit=record.limit)
 
 

@@ -7,13 +7,13 @@ failure, and it is forgotten only once the provider has accepted a call to end i
 from collections.abc import Iterator
 
 from nodeward.core.draft import Draft
-from nodeward.core.instances import Listing
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reading import Reading
-from nodeward.core.reasons import Cause, Reason
+from nodeward.core.model.instances import Listing
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.ports.snapshot import Snapshot
 
 
-def note(draft: Draft, reading: Reading, absent: list[Machine], listing: Listing) -> bool:
+def note(draft: Draft, snapshot: Snapshot, absent: list[Machine], listing: Listing) -> bool:
     """Record since when these machines are missing. Return whether the scheduler contradicts the listing."""
     contradicted = False
     # If its offering has left the config or cannot be read, the listing may not cover a machine.
@@ -27,7 +27,7 @@ def note(draft: Draft, reading: Reading, absent: list[Machine], listing: Listing
             continue
         since = machine.missing_since or listing.at
         # A scheduler takes a while to notice that a node has died, so the omission must last.
-        denied = listing.at >= since + _lag(draft, machine) and reading.answers(machine.node)
+        denied = listing.at >= since + _lag(draft, machine) and snapshot.answers(machine.node)
         draft.amend(machine, missing_since=since, contradicted=machine.contradicted or denied)
         contradicted |= denied
     return contradicted

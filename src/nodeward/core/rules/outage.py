@@ -6,12 +6,12 @@ Left to the rules for single nodes, one job would be passed along until the whol
 from dataclasses import replace
 
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.instances import Restart
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reasons import Cause, Reason
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.instances import Restart
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.spec import Pool
 from nodeward.core.rules import breaker
-from nodeward.core.spec import Pool
 
 
 def boot_failed(draft: Draft, machine: Machine, reason: Reason) -> None:
@@ -23,7 +23,7 @@ def boot_failed(draft: Draft, machine: Machine, reason: Reason) -> None:
     if open_now is None and len(_stricken(draft, pool)) > draft.policy.many_of(len(pool.nodes)):
         opened = Cause.OUTAGE.because(last=reason.text)
         draft.set_pool(pool.name, breaker=breaker.lengthened(draft, None, opened), failed_launch_at=draft.now)
-        draft.note(Kind.BREAKER_OPENED, opened, pool=pool.name)
+        draft.note(EventKind.BREAKER_OPENED, opened, pool=pool.name)
     elif open_now and machine.requested_at >= open_now.probe_at:
         draft.set_pool(pool.name, breaker=breaker.lengthened(draft, open_now, open_now.reason))
 

@@ -4,23 +4,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.instances import ErrorClass, Failure, Instance, LaunchResult
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reasons import Cause, one_line
-from nodeward.core.rules import errands, hardware, offerings
-from nodeward.core.state import Launch
-from nodeward.core.view import (
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.instances import ErrorClass, Failure, Instance, LaunchResult
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause, one_line
+from nodeward.core.model.state import Launch
+from nodeward.core.ports.inputs import (
     AgentEnrolled,
     AgentFailed,
     AgentRestarted,
     CallFailed,
     EndAccepted,
-    ErrandDone,
+    Input,
     Launched,
-    News,
     Restarted,
+    TaskDone,
 )
+from nodeward.core.rules import errands, hardware, offerings
 
 _SHORT = Failure(ErrorClass.CAPACITY, "the provider gave fewer machines than were asked for")
 _TAKEN = Failure(ErrorClass.TRANSIENT, "the provider gave a machine that another node already has")
@@ -28,7 +28,7 @@ _INTERRUPTED = Failure(ErrorClass.UNKNOWN, "nodeward restarted during the call")
 _CALL_RETRY = 5.0
 
 
-def apply(draft: Draft, news: Iterable[News]) -> None:
+def apply(draft: Draft, news: Iterable[Input]) -> None:
     for item in news:
         if isinstance(item, Restarted):
             _restarted(draft)
@@ -39,7 +39,7 @@ def apply(draft: Draft, news: Iterable[News]) -> None:
         elif isinstance(item, EndAccepted):
             for machine in _machines_at(draft, item.provider, item.instances):
                 draft.amend(machine, end_accepted=machine.phase is Phase.ENDING)
-        elif isinstance(item, ErrandDone):
+        elif isinstance(item, TaskDone):
             errands.done(draft, item)
         elif isinstance(item, AgentEnrolled | AgentFailed | AgentRestarted) and item.machine in draft.machines:
             _from_agent(draft, draft.machines[item.machine], item)
@@ -98,7 +98,7 @@ def _launched(draft: Draft, launch: Launch, result: LaunchResult) -> None:
 def _doubt(draft: Draft, launch: Launch, failure: Failure) -> None:
     draft.launches[launch.token] = replace(launch, unsure_since=draft.now)
     for name in launch.nodes:
-        draft.note_node(Kind.LAUNCH_UNSURE, offerings.reason_for(failure, launch.offering.key), name)
+        draft.note_node(EventKind.LAUNCH_UNSURE, offerings.reason_for(failure, launch.offering.key), name)
 
 
 def _restarted(draft: Draft) -> None:
@@ -131,4 +131,4 @@ def _call_failed(draft: Draft, call: CallFailed) -> None:
             maybe = machine.end_sent and call.failure.kind is ErrorClass.UNKNOWN
             draft.amend(machine, resend_at=draft.now + wait, end_sent=maybe)
             reason = offerings.reason_for(call.failure, machine.offering)
-            draft.note_node(Kind.CALL_FAILED, reason, machine.node or machine.id)
+            draft.note_node(EventKind.CALL_FAILED, reason, machine.node or machine.id)

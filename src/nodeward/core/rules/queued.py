@@ -6,14 +6,14 @@ stop, pause, hold, limit or budget binds them from the moment that it is accepte
 
 from dataclasses import replace
 
-from nodeward.core.actions import LaunchCall, Queued
 from nodeward.core.draft import Draft
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reading import Reading
-from nodeward.core.reasons import Cause, Reason
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.state import Launch
+from nodeward.core.ports.actions import LaunchCall, Queued
+from nodeward.core.ports.snapshot import Snapshot
 from nodeward.core.rules import ending, outcomes, supply
 from nodeward.core.rules.launch import request_of
-from nodeward.core.state import Launch
 
 
 def withdraw_launches(draft: Draft, queued: Queued) -> None:
@@ -50,11 +50,11 @@ def repeat_launches(draft: Draft) -> None:
             draft.calls.append(LaunchCall(launch.offering.provider, request_of(draft, launch)))
 
 
-def withdraw_endings(draft: Draft, queued: Queued, reading: Reading | None) -> None:
+def withdraw_endings(draft: Draft, queued: Queued, snapshot: Snapshot | None) -> None:
     """Withdraw the endings that the rules would not send now. Each is sent again when it may be."""
     for provider, instance in queued.endings:
         machine = draft.machine_at(provider, instance)
-        if machine is None or not _may_end(draft, reading, machine):
+        if machine is None or not _may_end(draft, snapshot, machine):
             draft.withdrawn_endings.append((provider, instance))
             if machine:
                 draft.amend(machine, end_sent=machine.end_sent and machine.end_accepted, resend_at=0.0)
@@ -89,9 +89,9 @@ def _withdraw(draft: Draft, launch: Launch, machines: list[Machine], why: Reason
         draft.move(machine, Phase.GONE, Cause.WITHDRAWN.because(why=why.text))
 
 
-def _may_end(draft: Draft, reading: Reading | None, machine: Machine) -> bool:
+def _may_end(draft: Draft, snapshot: Snapshot | None, machine: Machine) -> bool:
     if machine.phase is not Phase.ENDING or draft.fleet.blind:
         return False
-    if reading:
-        return ending.may_be_sent(draft, reading, machine)
+    if snapshot:
+        return ending.may_be_sent(draft, snapshot, machine)
     return not (draft.switches(machine.pool).endings_paused or draft.node(machine.node or "").hold)

@@ -3,21 +3,21 @@
 from collections.abc import Iterable, Mapping
 
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.instances import ErrorClass, Failure, Message, Notice
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reading import Power, Reading, Stage
-from nodeward.core.reasons import Cause
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.instances import ErrorClass, Failure, Message, Notice
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause
+from nodeward.core.ports.inputs import Input, QueueMessages
+from nodeward.core.ports.snapshot import Power, Snapshot, Stage
 from nodeward.core.rules import offerings, restart
-from nodeward.core.view import Heard, News
 
 TRIES = 3
 _MUCH_SOONER = 300.0
 
 
-def hear(draft: Draft, news: Iterable[News]) -> None:
+def hear(draft: Draft, news: Iterable[Input]) -> None:
     for heard in news:
-        if not isinstance(heard, Heard):
+        if not isinstance(heard, QueueMessages):
             continue
         known = by_instance(draft.machines, heard.provider)
         for message in heard.messages:
@@ -26,7 +26,7 @@ def hear(draft: Draft, news: Iterable[News]) -> None:
                     # The provider's word shows that the instance still exists, as a listing would.
                     warn(draft, draft.amend(known[instance], listed=True), notice)
             if words := message.invalid or _given_up(message, known):
-                draft.note(Kind.MESSAGE_SET_ASIDE, Cause.MESSAGE.because(provider=heard.provider, words=words))
+                draft.note(EventKind.MESSAGE_SET_ASIDE, Cause.MESSAGE.because(provider=heard.provider, words=words))
 
 
 def by_instance(machines: Mapping[str, Machine], provider: str) -> dict[str, Machine]:
@@ -51,15 +51,15 @@ def call_off(draft: Draft, machine: Machine) -> None:
     draft.amend(machine, notice=None, warned=False, evict=machine.evict and machine.reason.cause is not Cause.RECLAIMED)
 
 
-def apply(draft: Draft, reading: Reading) -> None:
+def apply(draft: Draft, snapshot: Snapshot) -> None:
     for machine in draft.in_phase(Phase.BOOTING, Phase.READY, Phase.DRAINING):
         name = machine.node or ""
         # An old record's notice must not reach the jobs of a later machine under the same name.
-        if name not in reading.nodes or draft.node(name).drain or restart.unconfirmed(draft, machine):
+        if name not in snapshot.nodes or draft.node(name).drain or restart.unconfirmed(draft, machine):
             continue
         if machine.notice:
-            _clear_out(draft, reading, machine, machine.notice)
-        elif machine.reason.cause is Cause.RECLAIMED and machine.joined_at and reading.nodes[name].power is Power.UP:
+            _clear_out(draft, snapshot, machine, machine.notice)
+        elif machine.reason.cause is Cause.RECLAIMED and machine.joined_at and snapshot.nodes[name].power is Power.UP:
             draft.move(machine, Phase.READY, Cause.LIFTED.because(was=machine.reason.text), evict=False)
 
 
@@ -70,8 +70,8 @@ def _given_up(message: Message, known: Mapping[str, Machine]) -> str | None:
     return None
 
 
-def _clear_out(draft: Draft, reading: Reading, machine: Machine, notice: Notice) -> None:
-    running = reading.jobs_on(machine.node or "", Stage.RUNNING)
+def _clear_out(draft: Draft, snapshot: Snapshot, machine: Machine, notice: Notice) -> None:
+    running = snapshot.jobs_on(machine.node or "", Stage.RUNNING)
     reason = Cause.RECLAIMED.because(words=notice.words)
     if machine.phase is not Phase.DRAINING:
         draft.move(machine, Phase.DRAINING, reason)

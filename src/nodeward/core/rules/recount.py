@@ -5,16 +5,16 @@ requeued. The cure is one boot with no job. Until it has had one, the name takes
 """
 
 from nodeward.core.draft import Draft
-from nodeward.core.machine import Machine
-from nodeward.core.reading import Closer, Fault, NodeView, Reading
+from nodeward.core.model.machine import Machine
+from nodeward.core.ports.snapshot import DrainedBy, NodeView, SchedulerFault, Snapshot
 
 
-def notice(draft: Draft, reading: Reading) -> None:
+def notice(draft: Draft, snapshot: Snapshot) -> None:
     """Any misfit of a GPU node counts: the reason that would tell is not written on a node that is closed."""
-    for name, node in reading.active.items() if reading.hosts is None else ():
+    for name, node in snapshot.active.items() if snapshot.hosts is None else ():
         pool = draft.spec.pool_of.get(name)
-        if pool and pool.shape.gpus and node.up and node.fault is Fault.MISMATCH:
-            words = node.diagnosed if node.closer is Closer.SCHEDULER else draft.node(name).misfit
+        if pool and pool.shape.gpus and node.up and node.fault is SchedulerFault.MISMATCH:
+            words = node.diagnosed if node.drained_by is DrainedBy.SCHEDULER else draft.node(name).misfit
             draft.set_node(name, recount=True, misfit=words)
         elif draft.node(name).recount and node.up and node.responding:
             draft.set_node(name, recount=False, misfit="")
@@ -22,4 +22,4 @@ def notice(draft: Draft, reading: Reading) -> None:
 
 def blameless(machine: Machine, node: NodeView) -> bool:
     """A machine that carried no job cannot have met the remembered count."""
-    return node.misremembered and not machine.probe
+    return node.stale_gres_count and not machine.probe

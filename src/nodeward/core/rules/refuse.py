@@ -3,15 +3,15 @@
 from collections import Counter
 
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.reading import Reading
-from nodeward.core.reasons import Cause, Reason
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.spec import Pool
+from nodeward.core.model.state import Want
+from nodeward.core.ports.snapshot import Snapshot
 from nodeward.core.rules import demand, hardware, jobs, standing, supply
-from nodeward.core.spec import Pool
-from nodeward.core.state import Want
 
 
-def apply(draft: Draft, reading: Reading) -> frozenset[str]:
+def apply(draft: Draft, snapshot: Snapshot) -> frozenset[str]:
     """Returns the nodes that are still wanted and must not be launched."""
     wants = demand.unserved(draft)
     if not wants:
@@ -19,19 +19,19 @@ def apply(draft: Draft, reading: Reading) -> frozenset[str]:
     blockers = {name: supply.blocker(draft, pool) for name, pool in draft.spec.pools.items()}
     room = supply.Room(draft)
     stuck: set[str] = set()
-    for names in together(reading, wants):
+    for names in together(snapshot, wants):
         reason = _blocked(draft, wants, names, blockers) or _over_limit(draft, names, room)
         if reason:
             draft.delays |= dict.fromkeys(names, reason)
-            stuck.update(name for name in names if not _give_up(draft, reading, name, wants[name], reason))
+            stuck.update(name for name in names if not _give_up(draft, snapshot, name, wants[name], reason))
     return frozenset(stuck)
 
 
-def together(reading: Reading, wants: dict[str, Want]) -> list[list[str]]:
+def together(snapshot: Snapshot, wants: dict[str, Want]) -> list[list[str]]:
     """Groups the nodes that must all get a machine or none: those of one multi-node job."""
     groups: dict[tuple[bool, str], list[str]] = {}
     for name, want in wants.items():
-        wide = next((job for job in want.jobs if job in reading.jobs and len(reading.jobs[job].nodes) > 1), None)
+        wide = next((job for job in want.jobs if job in snapshot.jobs and len(snapshot.jobs[job].nodes) > 1), None)
         gang = "" if want.probe else want.gang or wide
         groups.setdefault((not gang, gang or name), []).append(name)
     return list(groups.values())
@@ -70,14 +70,14 @@ def _over_limit(draft: Draft, names: list[str], room: supply.Room) -> Reason | N
     return None
 
 
-def _give_up(draft: Draft, reading: Reading, name: str, want: Want, reason: Reason) -> bool:
+def _give_up(draft: Draft, snapshot: Snapshot, name: str, want: Want, reason: Reason) -> bool:
     pool = draft.spec.pool_of[name]
-    patient = jobs.would_die(reading, name) and not draft.switches(pool.name).forced
+    patient = jobs.would_die(snapshot, name) and not draft.switches(pool.name).forced
     if patient and not draft.due(want.since + pool.patience):
         return False
     draft.set_node(name, want=None)
     for job in want.jobs:
         if draft.job(job).refused_at != draft.now:
             draft.set_job(job, refused_at=draft.now)
-            draft.note(Kind.JOB_REFUSED, reason, pool=pool.name, job=job)
+            draft.note(EventKind.JOB_REFUSED, reason, pool=pool.name, job=job)
     return True

@@ -4,18 +4,18 @@ from collections import Counter
 from dataclasses import replace
 
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reading import Reading
-from nodeward.core.reasons import Cause
-from nodeward.core.state import Renewal
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause
+from nodeward.core.model.state import Renewal
+from nodeward.core.ports.snapshot import Snapshot
 
 
-def apply(draft: Draft, reading: Reading) -> None:
+def apply(draft: Draft, snapshot: Snapshot) -> None:
     begun: Counter[str] = Counter()
     queued = []
     for name, record in list(draft.nodes.items()):
-        if record.renewal is None or name not in reading.nodes:
+        if record.renewal is None or name not in snapshot.nodes:
             continue
         if _finished(draft, name, record.renewal):
             draft.set_node(name, renewal=None)
@@ -23,7 +23,7 @@ def apply(draft: Draft, reading: Reading) -> None:
             begun[draft.spec.pool_of[name].name] += 1
         elif not (record.drain or record.hold) and all(m.joined_at for m in draft.machines_on(name)):
             queued.append((name, record.renewal))
-    for name, renewal in sorted(queued, key=lambda item: reading.busy(item[0])):
+    for name, renewal in sorted(queued, key=lambda item: snapshot.busy(item[0])):
         pool = draft.spec.pool_of[name].name
         switches = draft.switches(pool)
         if begun[pool] < renewal.batch and not (switches.launches_paused or switches.endings_paused):
@@ -45,6 +45,6 @@ def _finished(draft: Draft, name: str, renewal: Renewal) -> bool:
         return not any(machine.id == renewal.machine and machine.phase is not Phase.ENDING for machine in machines)
     joined = (m for m in machines if m.id != renewal.machine and m.phase is Phase.READY)
     if any(not machine.errands and not machine.complaint for machine in joined):
-        draft.note_node(Kind.RENEWED, Cause.RENEWAL.because(), name)
+        draft.note_node(EventKind.RENEWED, Cause.RENEWAL.because(), name)
         return True
     return False

@@ -3,18 +3,18 @@
 from collections import Counter
 
 from nodeward.core.draft import Draft
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reading import Closer, Fault, NodeView, Power, Reading, Stage
-from nodeward.core.reasons import Cause, Reason, span
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause, Reason, span
+from nodeward.core.ports.snapshot import DrainedBy, NodeView, Power, SchedulerFault, Snapshot, Stage
 from nodeward.core.rules import breaker, jobs
 
 REPAIRS = (Cause.FAULTY, Cause.SILENT)
 
 
-def apply(draft: Draft, reading: Reading) -> None:
+def apply(draft: Draft, snapshot: Snapshot) -> None:
     present = draft.in_phase(Phase.READY, Phase.DRAINING, Phase.HELD, Phase.ENDING)
-    joined = [machine for machine in present if _in_service(machine) or _strands_a_job(reading, machine)]
-    sick = [pair for machine in joined if (pair := _examine(draft, reading, machine))]
+    joined = [machine for machine in present if _in_service(machine) or _strands_a_job(snapshot, machine)]
+    sick = [pair for machine in joined if (pair := _examine(draft, snapshot, machine))]
     if not sick and not any(pool.mass_failure for pool in draft.pools.values()):
         return
     sizes = Counter(machine.pool for machine in joined)
@@ -37,26 +37,26 @@ def stopped(draft: Draft, machine: Machine) -> bool:
 
 def faulty(node: NodeView) -> bool:
     """A node that was put down for silence and answers again is well."""
-    return node.closer in (Closer.SCHEDULER, Closer.CHECKER) and node.fault is not Fault.SILENT
+    return node.drained_by in (DrainedBy.SCHEDULER, DrainedBy.CHECKER) and node.fault is not SchedulerFault.SILENT
 
 
 def _in_service(machine: Machine) -> bool:
     return machine.joined_at is not None and machine.phase is not Phase.ENDING
 
 
-def _strands_a_job(reading: Reading, machine: Machine) -> bool:
+def _strands_a_job(snapshot: Snapshot, machine: Machine) -> bool:
     """Whether a machine that should have no job has one and is silent, or was silent at the last pass."""
     if machine.silent_since:
         return True
-    return not reading.answers(machine.node) and bool(reading.jobs_on(machine.node or "", Stage.RUNNING))
+    return not snapshot.answers(machine.node) and bool(snapshot.jobs_on(machine.node or "", Stage.RUNNING))
 
 
-def _examine(draft: Draft, reading: Reading, machine: Machine) -> tuple[Machine, NodeView] | None:
+def _examine(draft: Draft, snapshot: Snapshot, machine: Machine) -> tuple[Machine, NodeView] | None:
     name = machine.node or ""
-    node = reading.nodes.get(name)
+    node = snapshot.nodes.get(name)
     if node is None:
         return None
-    excused = node.rebooting or name in reading.in_maintenance or draft.node(name).drain or draft.node(name).hold
+    excused = node.rebooting or name in snapshot.in_maintenance or draft.node(name).drain or draft.node(name).hold
     # After a start a loss must be reported again. If the listing has dropped the machine, only its silence is left.
     lost = machine.reason.cause is Cause.LOST and (machine.evict or machine.missing_since is None)
     if not node.up or excused or machine.phase is Phase.HELD or lost:
@@ -64,8 +64,8 @@ def _examine(draft: Draft, reading: Reading, machine: Machine) -> tuple[Machine,
         return None
     if not node.responding:
         if machine.silent_since is None:
-            running = tuple(job.id for job in reading.jobs_on(name, Stage.RUNNING))
-            machine = draft.amend(machine, silent_since=reading.at, silent_jobs=running)
+            running = tuple(job.id for job in snapshot.jobs_on(name, Stage.RUNNING))
+            machine = draft.amend(machine, silent_since=snapshot.at, silent_jobs=running)
         return machine, node
     machine = draft.amend(machine, silent_since=None, silent_jobs=())
     if not _in_service(machine):
@@ -90,12 +90,12 @@ def _recovered(draft: Draft, machine: Machine, node: NodeView) -> bool:
 
 def _treat(draft: Draft, machine: Machine, node: NodeView) -> None:
     if machine.silent_since is None:
-        if node.misremembered and not (machine.complaint or machine.impaired):
+        if node.stale_gres_count and not (machine.complaint or machine.impaired):
             if machine.phase is Phase.READY:
                 draft.move(machine, Phase.DRAINING, Cause.RECOUNT.because())
         elif machine.phase is Phase.READY or machine.reason.cause not in (*REPAIRS, Cause.RECLAIMED):
             reason = Cause.FAULTY.because(words=machine.complaint or machine.impaired or node.diagnosed)
-            _condemn(draft, machine, reason, sick_at=draft.now, always=node.fault is Fault.MISMATCH)
+            _condemn(draft, machine, reason, sick_at=draft.now, always=node.fault is SchedulerFault.MISMATCH)
         return
     # After an outage nodes come back one by one, and the last of them are owed a grace of their own.
     mass_changed_at = draft.pools[machine.pool].mass_changed_at if machine.pool in draft.pools else 0.0

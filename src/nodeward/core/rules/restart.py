@@ -7,15 +7,15 @@ start and must be found again, and a machine's record counts for little until a 
 from collections.abc import Iterable
 from dataclasses import replace
 
-from nodeward.core.clock import Boot
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reasons import Cause, span
-from nodeward.core.view import News, Restarted
+from nodeward.core.model.clock import Boot
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause, span
+from nodeward.core.ports.inputs import Input, Restarted
 
 
-def apply(draft: Draft, news: Iterable[News], boot: Boot | None, step: float) -> None:
+def apply(draft: Draft, news: Iterable[Input], boot: Boot | None, step: float) -> None:
     """`step` is how far the clock was stepped. The stored times have already been moved by it."""
     earlier = draft.fleet.boot
     rebooted = boot is not None and earlier is not None and earlier.id != boot.id
@@ -65,7 +65,7 @@ def discard_intent(draft: Draft, why: str, since: float) -> None:
 
 def _distrust(draft: Draft, why: str, since: float) -> None:
     """Treat the state as one that a later daemon may have outrun until `since`, by launching or taking orders."""
-    draft.note(Kind.STATE_DOUBTED, Cause.OLD_STATE.because(why=why))
+    draft.note(EventKind.STATE_DOUBTED, Cause.OLD_STATE.because(why=why))
     fleet = draft.fleet
     # An old order to end busy machines must not reach today's jobs.
     switches = replace(fleet.switches, forced=False)
@@ -94,6 +94,8 @@ def _forget_evictions(draft: Draft, start: Restarted) -> None:
 
 
 def _note_step(draft: Draft, step: float) -> None:
-    draft.note(Kind.CLOCK_STEPPED, Cause.CLOCK_STEP.because(by=span(abs(step)), way="forward" if step > 0 else "back"))
+    draft.note(
+        EventKind.CLOCK_STEPPED, Cause.CLOCK_STEP.because(by=span(abs(step)), way="forward" if step > 0 else "back")
+    )
     for job in [job for job, record in draft.jobs.items() if record.deferred_until > draft.now]:
         draft.set_job(job, start_moved=True)

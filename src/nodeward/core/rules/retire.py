@@ -3,11 +3,11 @@
 from collections import Counter
 
 from nodeward.core.draft import Draft
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reading import NodeView, Power, Reading, Stage
-from nodeward.core.reasons import Cause, Reason, span
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause, Reason, span
+from nodeward.core.model.state import PersonalDrain
+from nodeward.core.ports.snapshot import NodeView, Power, Snapshot, Stage
 from nodeward.core.rules import breaker, budgets, jobs, renew, repair, standing, trial
-from nodeward.core.state import PersonalDrain
 
 _REVOCABLE = (
     *(Cause.IDLE, Cause.POOL_LIMIT, Cause.CLUSTER_LIMIT, Cause.GIVEN_BACK),
@@ -15,30 +15,30 @@ _REVOCABLE = (
 )
 
 
-def apply(draft: Draft, reading: Reading, needed: frozenset[str]) -> None:
+def apply(draft: Draft, snapshot: Snapshot, needed: frozenset[str]) -> None:
     """`needed` are the nodes that have room for a waiting job."""
     _force(draft)
-    _take_back(draft, reading)
+    _take_back(draft, snapshot)
     machines = [
-        _track_use(draft, reading, machine)
+        _track_use(draft, snapshot, machine)
         for machine in draft.in_phase(Phase.BOOTING, Phase.READY, Phase.DRAINING)
-        if _open_question(draft, reading, machine)
+        if _open_question(draft, snapshot, machine)
     ]
     if not machines:
         return
     # Those that are cheapest to lose come first, and a choice once made is kept.
-    machines.sort(key=lambda machine: _cost_of_losing(reading, machine))
+    machines.sort(key=lambda machine: _cost_of_losing(snapshot, machine))
     stops = {pool: _stop(draft, pool) for pool in draft.spec.pools}
-    verdicts = {m.id: reason for m in machines if (reason := _own_reason(draft, reading, m, stops.get(m.pool)))}
+    verdicts = {m.id: reason for m in machines if (reason := _own_reason(draft, snapshot, m, stops.get(m.pool)))}
     _over_limits(draft, [machine for machine in machines if machine.id not in verdicts], verdicts)
-    _idle(draft, reading, [machine for machine in machines if machine.id not in verdicts], needed, verdicts)
+    _idle(draft, snapshot, [machine for machine in machines if machine.id not in verdicts], needed, verdicts)
     for machine in machines:
-        _carry_out(draft, reading, machine, verdicts.get(machine.id))
+        _carry_out(draft, snapshot, machine, verdicts.get(machine.id))
 
 
-def _cost_of_losing(reading: Reading, machine: Machine) -> tuple[bool, bool, bool, float]:
+def _cost_of_losing(snapshot: Snapshot, machine: Machine) -> tuple[bool, bool, bool, float]:
     """A job that has yet to start loses no work, so a booting machine goes before one that runs a job."""
-    busy = reading.busy(machine.node or "")
+    busy = snapshot.busy(machine.node or "")
     return machine.phase is not Phase.DRAINING, busy, busy and machine.joined_at is not None, machine.idle_since or 0
 
 
@@ -57,16 +57,16 @@ def _force(draft: Draft) -> None:
             draft.amend(machine, reason=Cause.STOPPED.because(), evict=False)
 
 
-def _take_back(draft: Draft, reading: Reading) -> None:
+def _take_back(draft: Draft, snapshot: Snapshot) -> None:
     """A job that would die got a sound machine's node before we could close it. Nothing now keeps the two apart."""
     for machine in draft.in_phase(Phase.DRAINING):
         sound = machine.joined_at is None and not machine.failed and machine.reason.cause in (*_REVOCABLE, Cause.TESTED)
-        if sound and _awaited_by_fragile_job(reading, machine.node or ""):
+        if sound and _awaited_by_fragile_job(snapshot, machine.node or ""):
             draft.move(machine, Phase.BOOTING, Cause.NEEDED.because())
 
 
-def _awaited_by_fragile_job(reading: Reading, name: str) -> bool:
-    return name in reading.nodes and reading.nodes[name].awaited and jobs.would_die(reading, name)
+def _awaited_by_fragile_job(snapshot: Snapshot, name: str) -> bool:
+    return name in snapshot.nodes and snapshot.nodes[name].awaited and jobs.would_die(snapshot, name)
 
 
 def _powered_down_by_its_person(machine: Machine, node: NodeView, drain: PersonalDrain) -> bool:
@@ -75,9 +75,9 @@ def _powered_down_by_its_person(machine: Machine, node: NodeView, drain: Persona
     return machine.joined_at is not None and off and drain.down
 
 
-def _open_question(draft: Draft, reading: Reading, machine: Machine) -> bool:
+def _open_question(draft: Draft, snapshot: Snapshot, machine: Machine) -> bool:
     name = machine.node or ""
-    node = reading.nodes.get(name)
+    node = snapshot.nodes.get(name)
     if node is None:
         if name not in draft.spec.pool_of and machine.phase is not Phase.DRAINING:
             draft.move(machine, Phase.DRAINING, Cause.REMOVED.because())
@@ -89,17 +89,17 @@ def _open_question(draft: Draft, reading: Reading, machine: Machine) -> bool:
     return not node.rebooting
 
 
-def _track_use(draft: Draft, reading: Reading, machine: Machine) -> Machine:
+def _track_use(draft: Draft, snapshot: Snapshot, machine: Machine) -> Machine:
     name = machine.node or ""
     if machine.joined_at is None:
         return machine
-    if reading.busy(name) or machine.silent_since:
-        used = machine.used or bool(reading.jobs_on(name, Stage.RUNNING))
+    if snapshot.busy(name) or machine.silent_since:
+        used = machine.used or bool(snapshot.jobs_on(name, Stage.RUNNING))
         return draft.amend(machine, idle_since=None, used=used)
     # A short job may come and go between two readings.
-    last_busy = reading.nodes[name].last_busy
+    last_busy = snapshot.nodes[name].last_busy
     since = machine.idle_since if last_busy == machine.last_busy else None
-    return draft.amend(machine, idle_since=since or reading.at, last_busy=last_busy)
+    return draft.amend(machine, idle_since=since or snapshot.at, last_busy=last_busy)
 
 
 def _stop(draft: Draft, pool: str) -> Reason | None:
@@ -107,10 +107,10 @@ def _stop(draft: Draft, pool: str) -> Reason | None:
     return Cause.STOPPED.because() if draft.switches(pool).stopped else budgets.exhausted(draft, pool)
 
 
-def _own_reason(draft: Draft, reading: Reading, machine: Machine, stop: Reason | None) -> Reason | None:
+def _own_reason(draft: Draft, snapshot: Snapshot, machine: Machine, stop: Reason | None) -> Reason | None:
     """A reason that does not depend on the other machines."""
     name = machine.node or ""
-    node = reading.nodes[name]
+    node = snapshot.nodes[name]
     if _turned_off(draft, machine, node):
         return Cause.POWERED_OFF.because()
     if len(draft.machines_on(name)) > 1:
@@ -121,10 +121,10 @@ def _own_reason(draft: Draft, reading: Reading, machine: Machine, stop: Reason |
         return stop
     if renew.is_due(draft, machine):
         return Cause.REPLACED.because()
-    if trial.has_served(draft, reading, machine):
+    if trial.has_served(draft, snapshot, machine):
         return Cause.TESTED.because()
     refused_at = draft.job(machine.for_job or "").refused_at
-    if refused_at and refused_at >= machine.requested_at and not machine.used and not reading.busy(name):
+    if refused_at and refused_at >= machine.requested_at and not machine.used and not snapshot.busy(name):
         return Cause.GIVEN_BACK.because(job=machine.for_job)
     return None
 
@@ -158,15 +158,15 @@ def _over_limits(draft: Draft, machines: list[Machine], verdicts: dict[str, Reas
 
 
 def _idle(
-    draft: Draft, reading: Reading, machines: list[Machine], needed: frozenset[str], verdicts: dict[str, Reason]
+    draft: Draft, snapshot: Snapshot, machines: list[Machine], needed: frozenset[str], verdicts: dict[str, Reason]
 ) -> None:
     if all(machine.idle_since is None for machine in machines):
         return
-    well = [m for m in machines if m.joined_at and not m.silent_since and not _faulty(reading, m)]
+    well = [m for m in machines if m.joined_at and not m.silent_since and not _faulty(snapshot, m)]
     counts = Counter(machine.pool for machine in well)
     spare = Counter(m.pool for m in well if m.idle_since is not None and m.node not in needed)
     least = {name: draft.minimum(pool) for name, pool in draft.spec.pools.items()}
-    kept = reading.in_maintenance.union(standing.reserved(draft, reading))
+    kept = snapshot.in_maintenance.union(standing.reserved(draft, snapshot))
     for machine in well:
         pool = draft.spec.pools[machine.pool]
         if machine.idle_since is None or machine.errands or machine.node in kept or trial.of(draft, machine):
@@ -182,15 +182,15 @@ def _idle(
             spare[pool.name] -= 1
 
 
-def _faulty(reading: Reading, machine: Machine) -> bool:
-    return repair.faulty(reading.nodes[machine.node or ""])
+def _faulty(snapshot: Snapshot, machine: Machine) -> bool:
+    return repair.faulty(snapshot.nodes[machine.node or ""])
 
 
-def _carry_out(draft: Draft, reading: Reading, machine: Machine, reason: Reason | None) -> None:
+def _carry_out(draft: Draft, snapshot: Snapshot, machine: Machine, reason: Reason | None) -> None:
     if reason and reason.cause in _REVOCABLE and draft.switches(machine.pool).endings_paused:
         # Nothing will end, so there is no point in keeping jobs off it, unless that is what was asked.
         reason = reason if reason.cause in (Cause.STOPPED, Cause.REMOVED) else None
-    if reason and reason.cause in _REVOCABLE and _awaited_by_fragile_job(reading, machine.node or ""):
+    if reason and reason.cause in _REVOCABLE and _awaited_by_fragile_job(snapshot, machine.node or ""):
         # Its job would not survive the loss of the node, so it is let start, and then finishes like any other.
         return
     if machine.phase is not Phase.DRAINING:

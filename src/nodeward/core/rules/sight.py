@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from nodeward.core.draft import Draft
-from nodeward.core.instances import Listing
-from nodeward.core.reading import Reading, Stage
-from nodeward.core.reasons import Cause, Reason
-from nodeward.core.state import Roster, Trouble
-from nodeward.core.view import OrdersSent, Restarted, Unknown, View
+from nodeward.core.model.instances import Listing
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.state import Roster, Trouble
+from nodeward.core.ports.inputs import OrdersSent, PassInput, Restarted, Unknown
+from nodeward.core.ports.snapshot import Snapshot, Stage
 
 
-def apply(draft: Draft, view: View) -> None:
+def apply(draft: Draft, view: PassInput) -> None:
     _follow_roster(draft)
     for news in view.news:
         if isinstance(news, Restarted):
@@ -32,20 +32,20 @@ def _trouble(draft: Draft, old: Trouble | None, reason: Reason | None) -> Troubl
     return Trouble(old.since if old else draft.now, reason) if reason else None
 
 
-def _see_scheduler(draft: Draft, reading: Reading) -> None:
+def _see_scheduler(draft: Draft, snapshot: Snapshot) -> None:
     if draft.fleet.blind:
         draft.fleet = replace(draft.fleet, blind=None, watching_since=draft.now)
     if not draft.fleet.read:
         draft.first_reading, draft.fleet = True, replace(draft.fleet, read=True)
     if draft.fleet.inherited is None:
-        draft.fleet = replace(draft.fleet, inherited=_in_use(draft, reading))
+        draft.fleet = replace(draft.fleet, inherited=_in_use(draft, snapshot))
 
 
-def _in_use(draft: Draft, reading: Reading) -> bool:
+def _in_use(draft: Draft, snapshot: Snapshot) -> bool:
     """A scheduler that knows nothing of power shows no sign of a launch under way, only the need that it was for."""
-    if reading.active or reading.hosts is None:
-        return bool(reading.active)
-    waiting = any(job.stage is Stage.WAITING for job in reading.jobs.values())
+    if snapshot.active or snapshot.hosts is None:
+        return bool(snapshot.active)
+    waiting = any(job.stage is Stage.WAITING for job in snapshot.jobs.values())
     return waiting or any(draft.minimum(pool) or pool.spare for pool in draft.spec.pools.values())
 
 

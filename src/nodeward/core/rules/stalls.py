@@ -4,32 +4,32 @@ What is learnt of the first job in a line holds for its user's other jobs that a
 """
 
 from nodeward.core.draft import Draft
-from nodeward.core.planner.plan import Kin, Line, Plan, kin
+from nodeward.core.model.state import JobState
+from nodeward.core.planner.plan import JobClass, JobGroup, Plan, job_class
 from nodeward.core.planner.supply import Tier
-from nodeward.core.reading import JobView, Reading
+from nodeward.core.ports.snapshot import JobView, Snapshot
 from nodeward.core.rules import jobs
-from nodeward.core.state import JobState
 
 
-def deferred(draft: Draft, reading: Reading) -> dict[Kin, JobState]:
-    return {kin(job): record for job, record in _recorded(draft, reading) if record.deferred_until > draft.now}
+def deferred(draft: Draft, snapshot: Snapshot) -> dict[JobClass, JobState]:
+    return {job_class(job): record for job, record in _recorded(draft, snapshot) if record.deferred_until > draft.now}
 
 
-def choosy(draft: Draft, reading: Reading) -> set[Kin]:
-    return {kin(job) for job, record in _recorded(draft, reading) if record.choosy}
+def choosy(draft: Draft, snapshot: Snapshot) -> set[JobClass]:
+    return {job_class(job) for job, record in _recorded(draft, snapshot) if record.choosy}
 
 
-def _recorded(draft: Draft, reading: Reading) -> list[tuple[JobView, JobState]]:
-    found = ((reading.jobs.get(job_id), record) for job_id, record in draft.jobs.items())
+def _recorded(draft: Draft, snapshot: Snapshot) -> list[tuple[JobView, JobState]]:
+    found = ((snapshot.jobs.get(job_id), record) for job_id, record in draft.jobs.items())
     return [(job, record) for job, record in found if job and job.pending and job.ways]
 
 
-def apply(draft: Draft, reading: Reading, made: Plan) -> None:
-    if reading.hosts is None:
+def apply(draft: Draft, snapshot: Snapshot, made: Plan) -> None:
+    if snapshot.hosts is None:
         return
     room: dict[str, str | None] = {}
     for batch, name, work in made.work([Tier.READY]):
-        idle = batch.pool if batch.pool and not reading.busy(name) else None
+        idle = batch.pool if batch.pool and not snapshot.busy(name) else None
         room |= {job.id: idle or room.get(job.id) for job in work}
     for _, _, work in made.work([Tier.BOOTING, Tier.NEW]) if room else ():
         for job in (job for job in work if any(way.pieces > 1 for way in job.ways)):
@@ -41,7 +41,7 @@ def apply(draft: Draft, reading: Reading, made: Plan) -> None:
         _watch(draft, line, room[job_id])
 
 
-def _watch(draft: Draft, line: Line, idle_in: str | None) -> None:
+def _watch(draft: Draft, line: JobGroup, idle_in: str | None) -> None:
     """`idle_in` is the pool of an idle machine that the job leaves unused, if there is one."""
     job = line.jobs[0]
     record = draft.job(job.id)

@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from nodeward.core.draft import Draft
-from nodeward.core.machine import Machine
-from nodeward.core.reading import Power, Reading
-from nodeward.core.reasons import Cause, Reason, span
+from nodeward.core.model.machine import Machine
+from nodeward.core.model.reasons import Cause, Reason, span
+from nodeward.core.model.spec import Offering, Pool
+from nodeward.core.ports.snapshot import Power, Snapshot
 from nodeward.core.rules import arrivals, budgets, offerings
-from nodeward.core.spec import Offering, Pool
 
 
-def count_unrecorded(draft: Draft, reading: Reading) -> None:
+def count_unrecorded(draft: Draft, snapshot: Snapshot) -> None:
     """Count toward the limits our nodes that are in use with no machine. A false listing may hide ours behind them."""
-    for name, node in reading.active.items():
-        in_use = node.power is Power.UP and not draft.machines_on(name) and (node.responding or reading.busy(name))
+    for name, node in snapshot.active.items():
+        in_use = node.power is Power.UP and not draft.machines_on(name) and (node.responding or snapshot.busy(name))
         if in_use and (pool := draft.spec.pool_of.get(name)) and not draft.node(name).dead:
             draft.billed[pool.name] += 1
 

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from nodeward.core.draft import Draft
-from nodeward.core.events import Kind
-from nodeward.core.machine import SERVING, Machine, Phase
-from nodeward.core.reading import Reading
-from nodeward.core.reasons import Cause, Reason
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.machine import SERVING, Machine, Phase
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.spec import Pool
+from nodeward.core.model.state import Trial, Want
+from nodeward.core.ports.inputs import Command
+from nodeward.core.ports.snapshot import Snapshot
 from nodeward.core.rules import demand, hardware, standing, supply
-from nodeward.core.spec import Pool
-from nodeward.core.state import Trial, Want
-from nodeward.core.view import Command
 
 
 def obey(draft: Draft, command: Command) -> None:
@@ -32,13 +32,13 @@ def of(draft: Draft, machine: Machine) -> Trial | None:
     return trial if trial and mine and trial.machine in (None, machine.id) else None
 
 
-def has_served(draft: Draft, reading: Reading, machine: Machine) -> bool:
+def has_served(draft: Draft, snapshot: Snapshot, machine: Machine) -> bool:
     """Closing a node that is still booting would take it from a job that has landed there."""
     trial = of(draft, machine)
-    return trial is not None and trial.over and (machine.joined_at is not None or not reading.busy(trial.node or ""))
+    return trial is not None and trial.over and (machine.joined_at is not None or not snapshot.busy(trial.node or ""))
 
 
-def apply(draft: Draft, reading: Reading) -> None:
+def apply(draft: Draft, snapshot: Snapshot) -> None:
     """After `demand`, which would take a node that we no longer want for one that a person asked for."""
     for pool in draft.spec.pools.values():
         trial = draft.pools[pool.name].trial
@@ -49,20 +49,20 @@ def apply(draft: Draft, reading: Reading) -> None:
         if trial.node:
             trial = _follow(draft, pool, trial, trial.node)
         elif not trial.over:
-            trial = _begin(draft, reading, pool, trial)
+            trial = _begin(draft, snapshot, pool, trial)
         if trial.over:
-            trial = replace(trial, done=trial.node is None or _wind_up(draft, reading, trial.node))
+            trial = replace(trial, done=trial.node is None or _wind_up(draft, snapshot, trial.node))
         draft.set_pool(pool.name, trial=trial)
 
 
-def _begin(draft: Draft, reading: Reading, pool: Pool, trial: Trial) -> Trial:
+def _begin(draft: Draft, snapshot: Snapshot, pool: Pool, trial: Trial) -> Trial:
     room = supply.Room(draft, demand.unserved(draft))
     paused = Cause.ENDINGS_PAUSED.because() if draft.switches(pool.name).endings_paused else None
     if obstacle := supply.blocker(draft, pool) or paused or (None if room.left(pool) else room.limit(pool)):
         return _fail(draft, pool, trial, obstacle)
     if not supply.surveyed(draft, pool):
         return trial
-    name = next((name for name in standing.free_names(draft, reading, pool) if not draft.node(name).recount), None)
+    name = next((name for name in standing.free_names(draft, snapshot, pool) if not draft.node(name).recount), None)
     if name is None:
         return _fail(draft, pool, trial, Cause.NO_FREE_NAME.because())
     draft.set_node(name, want=Want(Cause.TEST.because(user=trial.user), draft.now, ask_at=draft.now))
@@ -93,13 +93,13 @@ def _failure(draft: Draft, pool: Pool, name: str, machine: Machine | None) -> Re
 
 
 def _fail(draft: Draft, pool: Pool, trial: Trial, reason: Reason) -> Trial:
-    draft.note(Kind.TEST_FAILED, reason, pool=pool.name)
+    draft.note(EventKind.TEST_FAILED, reason, pool=pool.name)
     return replace(trial, over=True, failure=reason)
 
 
-def _wind_up(draft: Draft, reading: Reading, name: str) -> bool:
+def _wind_up(draft: Draft, snapshot: Snapshot, name: str) -> bool:
     """Whether the other rules will see to the rest."""
-    record, node = draft.node(name), reading.nodes.get(name)
+    record, node = draft.node(name), snapshot.nodes.get(name)
     if record.want and record.want.reason.cause in (Cause.TEST, Cause.BY_HAND) and not record.drain:
         draft.set_node(name, want=None)
     if node is None or record.drain or record.hold:
@@ -107,4 +107,4 @@ def _wind_up(draft: Draft, reading: Reading, name: str) -> bool:
     if machines := [machine for machine in draft.machines_on(name) if of(draft, machine)]:
         # While the node is awaited, its machine may yet be taken back for a job.
         return all(m.phase is Phase.ENDING or (m.reason.cause is Cause.TESTED and not node.awaited) for m in machines)
-    return not node.awaited or reading.busy(name)
+    return not node.awaited or snapshot.busy(name)

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from nodeward.core.draft import Draft
-from nodeward.core.planner.packing import Kind, Packing, has_tags, lacking
-from nodeward.core.planner.plan import Line, Plan, kin
+from nodeward.core.model.reasons import Cause, Reason, span
+from nodeward.core.model.spec import Pool
+from nodeward.core.model.state import JobState
+from nodeward.core.planner.packing import JobShape, Packing, has_tags, lacking
+from nodeward.core.planner.plan import JobGroup, Plan, job_class
 from nodeward.core.planner.supply import Place, Source, Supply, Tier
-from nodeward.core.reading import JobView, Reading
-from nodeward.core.reasons import Cause, Reason, span
-from nodeward.core.requests import MEMORY, Part
+from nodeward.core.ports.requests import MEMORY, Chunk
+from nodeward.core.ports.snapshot import JobView, Snapshot
 from nodeward.core.rules import stalls, supply
-from nodeward.core.spec import Pool
-from nodeward.core.state import JobState
 
 _BY_TIER = {Tier.READY: Cause.HAS_ROOM, Tier.BOOTING: Cause.AWAITS_BOOT, Tier.NEW: Cause.AWAITS_LAUNCH}
 
@@ -31,18 +31,18 @@ class Wait:
     nodes: dict[Tier, list[str]] = field(default_factory=dict)
 
 
-def waits(draft: Draft, reading: Reading, made: Plan) -> list[Wait]:
+def waits(draft: Draft, snapshot: Snapshot, made: Plan) -> list[Wait]:
     """For every pending job, in order of priority."""
-    found = {wait.job.id: wait for line in made.lines for wait in _of_line(draft, reading, line)}
+    found = {wait.job.id: wait for line in made.lines for wait in _of_line(draft, snapshot, line)}
     for batch, name, work in made.work():
         for job in work:
             wait = found[job.id]
             wait.nodes.setdefault(batch.tier, []).append(name)
             if wait.placed == job.count:
                 wait.reason = _BY_TIER[batch.tier].because()
-    deferred = stalls.deferred(draft, reading)
-    pending = (job for job in reading.jobs.values() if job.pending)
-    return [found.get(job.id) or unplanned(draft, job, deferred.get(kin(job))) for job in pending]
+    deferred = stalls.deferred(draft, snapshot)
+    pending = (job for job in snapshot.jobs.values() if job.pending)
+    return [found.get(job.id) or unplanned(draft, job, deferred.get(job_class(job))) for job in pending]
 
 
 def unplanned(draft: Draft, job: JobView, of_kin: JobState | None = None) -> Wait:
@@ -53,11 +53,11 @@ def unplanned(draft: Draft, job: JobView, of_kin: JobState | None = None) -> Wai
     return Wait(job, job.reason or Cause.JOB_HELD.because())
 
 
-def _of_line(draft: Draft, reading: Reading, line: Line) -> Iterator[Wait]:
-    pools = pools_for(draft, reading, line.kind)
+def _of_line(draft: Draft, snapshot: Snapshot, line: JobGroup) -> Iterator[Wait]:
+    pools = pools_for(draft, snapshot, line.kind)
     names = frozenset(pool.name for pool in pools)
     has_room = Cause.HAS_ROOM.because()
-    rest = _no_room(draft, reading, line, pools) if line.placed < line.copies else has_room
+    rest = _no_room(draft, snapshot, line, pools) if line.placed < line.copies else has_room
     left = line.placed
     for job in line.jobs:
         placed = min(left, job.count)
@@ -65,21 +65,21 @@ def _of_line(draft: Draft, reading: Reading, line: Line) -> Iterator[Wait]:
         yield Wait(job, has_room if placed == job.count else rest, placed, names)
 
 
-def pools_for(draft: Draft, reading: Reading, kind: Kind) -> list[Pool]:
+def pools_for(draft: Draft, snapshot: Snapshot, kind: JobShape) -> list[Pool]:
     """The pools that could take a piece of it, if it could run at all with every pool at its limit."""
-    pools = _suited(draft, reading, kind)
+    pools = _suited(draft, snapshot, kind)
     simple = all(way.pieces == 1 for way in kind.ways)
-    return pools if simple or _machines(draft, reading, kind, pools, limited=True) is not None else []
+    return pools if simple or _machines(draft, snapshot, kind, pools, limited=True) is not None else []
 
 
-def _suited(draft: Draft, reading: Reading, kind: Kind) -> list[Pool]:
+def _suited(draft: Draft, snapshot: Snapshot, kind: JobShape) -> list[Pool]:
     parts = [part for way in kind.ways for part in way.parts]
-    pools = (pool for pool in draft.spec.pools.values() if pool.name in reading.fresh)
-    return [pool for pool in pools if any(_misfit(draft, reading, pool, part) is None for part in parts)]
+    pools = (pool for pool in draft.spec.pools.values() if pool.name in snapshot.fresh)
+    return [pool for pool in pools if any(_misfit(draft, snapshot, pool, part) is None for part in parts)]
 
 
-def _misfit(draft: Draft, reading: Reading, pool: Pool, part: Part) -> str | None:
-    room = reading.fresh[pool.name]
+def _misfit(draft: Draft, snapshot: Snapshot, pool: Pool, part: Chunk) -> str | None:
+    room = snapshot.fresh[pool.name]
     if part.hosts is not None and not any(draft.spec.pool_of.get(name) is pool for name in part.hosts):
         return "none of the hosts that it names"
     if not has_tags(room.tags, part):
@@ -92,31 +92,31 @@ def _misfit(draft: Draft, reading: Reading, pool: Pool, part: Part) -> str | Non
     return None
 
 
-def _machines(draft: Draft, reading: Reading, kind: Kind, pools: list[Pool], *, limited: bool) -> int | None:
+def _machines(draft: Draft, snapshot: Snapshot, kind: JobShape, pools: list[Pool], *, limited: bool) -> int | None:
     """How many of our machines one copy would take if all were free. None if it could not run even so."""
     widest = max((way.pieces for way in kind.ways), default=0)
     if not limited and widest > 1_000_000:
         return widest
     sources = [
-        Source(pool.name, reading.fresh[pool.name], 1.0, draft.limit(pool), pool.nodes)
+        Source(pool.name, snapshot.fresh[pool.name], 1.0, draft.limit(pool), pool.nodes)
         if limited
-        else Source(pool.name, reading.fresh[pool.name], 1.0, widest, (*pool.nodes, *[""] * widest))
+        else Source(pool.name, snapshot.fresh[pool.name], 1.0, widest, (*pool.nodes, *[""] * widest))
         for pool in pools
     ]
     named = any(part.hosts for way in kind.ways for part in way.parts)
     places = [
         Place(name, room)
-        for room, names in reading.rooms.items()
+        for room, names in snapshot.rooms.items()
         for name in islice((name for name in names if name not in draft.spec.pool_of), None if named else widest)
     ]
     left = draft.spec.max if limited and draft.spec.max is not None else float("inf")
-    packing = Packing([Kind(tuple(replace(way, draws=()) for way in kind.ways))], Supply(places, sources, left))
+    packing = Packing([JobShape(tuple(replace(way, draws=()) for way in kind.ways))], Supply(places, sources, left))
     return packing.price()[1] if packing.place(0, 1) else None
 
 
-def _no_room(draft: Draft, reading: Reading, line: Line, pools: list[Pool]) -> Reason:
+def _no_room(draft: Draft, snapshot: Snapshot, line: JobGroup, pools: list[Pool]) -> Reason:
     if not pools:
-        return _never(draft, reading, line.kind)
+        return _never(draft, snapshot, line.kind)
     if line.spent:
         return Cause.OVER_LIMIT.because(limit=line.spent)
     if reason := next(filter(None, (supply.holdup(draft, pool) for pool in pools)), None):
@@ -131,13 +131,13 @@ def _no_room(draft: Draft, reading: Reading, line: Line, pools: list[Pool]) -> R
     return supply.Room(draft).limit(pools[0])
 
 
-def _never(draft: Draft, reading: Reading, kind: Kind) -> Reason:
+def _never(draft: Draft, snapshot: Snapshot, kind: JobShape) -> Reason:
     if not kind.ways:
         return Cause.IMPOSSIBLE.because(words="no queue would take it")
-    if count := _machines(draft, reading, kind, _suited(draft, reading, kind), limited=False):
+    if count := _machines(draft, snapshot, kind, _suited(draft, snapshot, kind), limited=False):
         return Cause.TOO_WIDE.because(count=count)
-    pools = [pool for pool in draft.spec.pools.values() if pool.name in reading.fresh]
+    pools = [pool for pool in draft.spec.pools.values() if pool.name in snapshot.fresh]
     parts = kind.ways[0].parts
-    worst = max(parts, key=lambda part: sum(_misfit(draft, reading, pool, part) is not None for pool in pools))
-    words = [f"{pool.name} has {misfit}" for pool in pools if (misfit := _misfit(draft, reading, pool, worst))]
+    worst = max(parts, key=lambda part: sum(_misfit(draft, snapshot, pool, part) is not None for pool in pools))
+    words = [f"{pool.name} has {misfit}" for pool in pools if (misfit := _misfit(draft, snapshot, pool, worst))]
     return Cause.IMPOSSIBLE.because(words="; ".join(words[:4]) or "none is set up in the scheduler")

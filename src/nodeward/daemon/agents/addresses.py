@@ -7,10 +7,10 @@ import time
 from collections.abc import Mapping
 from functools import partial
 
-from nodeward.core.machine import Machine
-from nodeward.core.spec import Spec
+from nodeward.core.model.machine import Machine
+from nodeward.core.model.spec import Spec
 from nodeward.daemon.agents.wire import plain_address
-from nodeward.daemon.waiting import in_thread
+from nodeward.daemon.process.threads import in_thread
 
 _FRESH = 60.0
 _RETRY = 5.0

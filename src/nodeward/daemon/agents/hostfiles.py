@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from nodeward.core.machine import Machine, Phase
+from nodeward.core.model.machine import Machine, Phase
 from nodeward.daemon.agents.wire import plain_address
 from nodeward.schedulers.blocks import Lines
 

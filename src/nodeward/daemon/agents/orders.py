@@ -6,8 +6,8 @@ from typing import Any
 
 from nodeward.config.agent import DEAD_MAN_SCHEDULERS, AgentTable, FileTable, PoolAgentTable
 from nodeward.config.schema import Config
+from nodeward.core.model.spec import Shape, Spec
 from nodeward.core.problem import BadInput, Problem
-from nodeward.core.spec import Shape, Spec
 
 MAX_FILES = 4 * 1024 * 1024
 _MISSED_BEATS = 3

@@ -5,12 +5,12 @@ import hmac
 from dataclasses import dataclass
 from enum import Enum
 
-from nodeward.core.machine import Machine, Phase
-from nodeward.core.reading import Reading
-from nodeward.core.reasons import Cause
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Cause
+from nodeward.core.ports.snapshot import Snapshot
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.agents.wire import Request
-from nodeward.daemon.site import Site
+from nodeward.daemon.loaded_config import LoadedConfig
 
 _TOKEN_LIFE = 3600.0
 _MISSED_BEATS = 2
@@ -46,7 +46,7 @@ class Claim:
         return self.keys.ticket(f"{self.machine.provider}/{self.machine.instance}{era}", self.address, self.key)
 
 
-def judge(claim: Claim, site: Site, reading: Reading | None, silent_for: float, now: float) -> Refusal | None:
+def judge(claim: Claim, site: LoadedConfig, snapshot: Snapshot | None, silent_for: float, now: float) -> Refusal | None:
     machine, request, table = claim.machine, claim.request, site.config.agent
     pool = site.agent_pool(machine)
     # A name that has left the config stays ours until its machine is gone, and a job may be waiting for it.
@@ -66,7 +66,7 @@ def judge(claim: Claim, site: Site, reading: Reading | None, silent_for: float, 
     configured = site.spec.pools.get(pool.name)
     life = table.token_life or max(_TOKEN_LIFE, configured.boot_timeout if configured else 0.0)
     # Bare metal without a disk loses its key at every reboot.
-    if pool.fixed and silent_for > _MISSED_BEATS * table.heartbeat and _rebooted(machine, site, reading, now):
+    if pool.fixed and silent_for > _MISSED_BEATS * table.heartbeat and _rebooted(machine, site, snapshot, now):
         return None
     return _spent(machine, now - life)
 
@@ -80,16 +80,16 @@ def _spent(machine: Machine, oldest: float) -> Refusal | None:
     return Refusal.EXPIRED if (machine.launched_at or machine.requested_at) < oldest else None
 
 
-def _rebooted(machine: Machine, site: Site, reading: Reading | None, now: float) -> bool:
+def _rebooted(machine: Machine, site: LoadedConfig, snapshot: Snapshot | None, now: float) -> bool:
     """Only while no job is there, and so no user."""
     name, settings = machine.node or "", site.scheduler.settings
-    if reading is None or now - reading.at > settings.poll + settings.stale_after or name not in reading.nodes:
+    if snapshot is None or now - snapshot.at > settings.poll + settings.stale_after or name not in snapshot.nodes:
         return False
-    node = reading.nodes[name]
+    node = snapshot.nodes[name]
     if machine.phase is Phase.BOOTING:
         # A job that waits for the node has not started, although the node counts as busy.
         return machine.agent_key is not None and node.awaited
-    return machine.phase is not Phase.ENDING and (node.rebooting or not node.responding) and not reading.busy(name)
+    return machine.phase is not Phase.ENDING and (node.rebooting or not node.responding) and not snapshot.busy(name)
 
 
 def _same(given: str, expected: str) -> bool:

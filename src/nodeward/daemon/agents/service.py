@@ -8,10 +8,10 @@ from functools import partial
 
 from nodeward.core.problem import Problem
 from nodeward.daemon.agents import hostfiles
-from nodeward.daemon.agents.desk import Books, Desk
 from nodeward.daemon.agents.keys import Keys
+from nodeward.daemon.agents.requests import AgentRequests, DaemonView
 from nodeward.daemon.agents.wire import Listener
-from nodeward.daemon.waiting import in_thread
+from nodeward.daemon.process.threads import in_thread
 from nodeward.schedulers import blocks
 
 log = logging.getLogger("nodeward")
@@ -20,9 +20,9 @@ _TIDY = 60.0
 
 
 class Agents:
-    def __init__(self, daemon: Books) -> None:
+    def __init__(self, daemon: DaemonView) -> None:
         self._daemon = daemon
-        self._desk = Desk(daemon)
+        self._desk = AgentRequests(daemon)
         self._listener: Listener | None = None
         self._bound: object = None
         self._published: dict[str, object] = {}

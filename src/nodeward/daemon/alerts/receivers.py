@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from nodeward.config import programs
-from nodeward.core.reasons import one_line, span
+from nodeward.core.model.reasons import one_line, span
 from nodeward.daemon.alerts.outbox import Message
-from nodeward.daemon.report import stamp
-from nodeward.daemon.waiting import in_thread
+from nodeward.daemon.process.threads import in_thread
+from nodeward.daemon.reports.status import stamp
 
 _BAD_MESSAGE = (400, 413, 422)
 _LONGEST_URL = 8192

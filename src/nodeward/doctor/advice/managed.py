@@ -1,6 +1,6 @@
 """Nodes that nodeward's daemon took out. It owns their state, so a fix goes through it and not through scontrol."""
 
-from nodeward.core.reading import Mark
+from nodeward.core.ports.snapshot import ReasonTag
 from nodeward.doctor import steps
 from nodeward.doctor.advice.context import Advice, Context
 from nodeward.doctor.report import brief
@@ -13,8 +13,8 @@ _OF_THE_CLOUD = ("quota", "no-capacity")
 def amended(context: Context, advice: Advice) -> Advice:
     shown = context.evidence.shown
     closed = {node: shown[node].reason for node in context.nodes if node in shown and shown[node].closed}
-    held = [node for node, reason in closed.items() if MARKS[Mark.KEPT] in reason]
-    ours = [node for node, reason in closed.items() if MARKS[Mark.OURS] in reason]
+    held = [node for node, reason in closed.items() if MARKS[ReasonTag.KEPT] in reason]
+    ours = [node for node, reason in closed.items() if MARKS[ReasonTag.OURS] in reason]
     if not held and not ours:
         return advice
     summary = f"{advice.summary} nodeward has taken {brief([*held, *ours])} out of service for this."

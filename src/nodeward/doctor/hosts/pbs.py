@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 
-from nodeward.core.reading import Closer, Fault, Host
+from nodeward.core.ports.snapshot import DrainedBy, Host, SchedulerFault
 from nodeward.doctor.hosts.chart import Chart
 from nodeward.doctor.report import brief, counted
 from nodeward.schedulers.pbs import records
@@ -64,11 +64,15 @@ def _silence(pbs: Pbs, chart: Chart, listing: Listing, hosts: Mapping[str, Host]
 
 
 def _health(pbs: Pbs, chart: Chart, hosts: Mapping[str, Host]) -> None:
-    sick = {name: host for name, host in hosts.items() if host.fault is Fault.OTHER}
+    sick = {name: host for name, host in hosts.items() if host.fault is SchedulerFault.OTHER}
     if not sick:
         return
     fix = ["# Mend what the check names. A node that is not offline returns by itself when the check next passes."]
-    closed = [name for name, host in sick.items() if host.closed and host.closer in (Closer.CHECKER, Closer.SCHEDULER)]
+    closed = [
+        name
+        for name, host in sick.items()
+        if host.closed and host.drained_by in (DrainedBy.CHECKER, DrainedBy.SCHEDULER)
+    ]
     flags = ("-c", "-N", "") if isinstance(pbs, Torque) else ("-r", "-C", "")
     summary = f"A health check has failed on {brief(sick)}, so no job starts there."
     lines = [f"{name}: {host.reason or 'its mom reports an error'}" for name, host in sick.items()]
@@ -76,7 +80,9 @@ def _health(pbs: Pbs, chart: Chart, hosts: Mapping[str, Host]) -> None:
 
 
 def _shapes(chart: Chart, hosts: Mapping[str, Host]) -> None:
-    if small := {name: host for name, host in hosts.items() if host.fault is Fault.MISMATCH and not host.closed}:
+    if small := {
+        name: host for name, host in hosts.items() if host.fault is SchedulerFault.MISMATCH and not host.closed
+    }:
         summary = f"The machines behind {brief(small)} have less than their pool promises."
         fix = ["# Lower the pool's cpus or memory in nodeward's config, or give it larger machines."]
         chart.find("wrong-shape", small, summary, [f"{name} {host.reason}" for name, host in small.items()], fix)
@@ -85,8 +91,8 @@ def _shapes(chart: Chart, hosts: Mapping[str, Host]) -> None:
 def _closures(chart: Chart, hosts: Mapping[str, Host]) -> None:
     alike: dict[str, list[str]] = {}
     for name, host in hosts.items():
-        if host.closed and host.closer not in (Closer.CHECKER, Closer.SCHEDULER):
-            words = f"taken offline by {'nodeward' if host.closer is Closer.US else 'a person'}"
+        if host.closed and host.drained_by not in (DrainedBy.CHECKER, DrainedBy.SCHEDULER):
+            words = f"taken offline by {'nodeward' if host.drained_by is DrainedBy.US else 'a person'}"
             words += f' ("{host.reason[:100]}")' if host.reason else ""
             alike.setdefault(words + ("." if host.responding else ", and silent."), []).append(name)
     groups = list(alike.items())

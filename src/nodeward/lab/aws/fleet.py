@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nodeward.core.instances import Instance, InstanceState, Labels
+from nodeward.core.model.instances import Instance, InstanceState, Labels
 from nodeward.lab.aws import account, user_data
 from nodeward.lab.aws.backend import Moto
 from nodeward.lab.cloud import Cloud

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nodeward.core.reasons import one_line
+from nodeward.core.model.reasons import one_line
 from nodeward.plugin import ErrorClass, ProviderError
 from nodeward.providers.aws.errors import CREDENTIALS, Refused
 from nodeward.providers.aws.pacing import Bucket

@@ -1,6 +1,6 @@
 """AWS's codes and sentences as error classes. The HTTP status misleads: a lack of capacity is a 500."""
 
-from nodeward.core.reasons import one_line
+from nodeward.core.model.reasons import one_line
 from nodeward.plugin import ErrorClass, Failure, ProviderError
 
 CREDENTIALS = frozenset(

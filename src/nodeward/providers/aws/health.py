@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nodeward.core.reasons import one_line
+from nodeward.core.model.reasons import one_line
 from nodeward.plugin import Instance, InstanceState, Notice, ProviderError
 from nodeward.providers.aws.account import Account, Json
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from nodeward.core.reasons import span
+from nodeward.core.model.reasons import span
 from nodeward.plugin import ErrorClass, Failure, ProviderError, Restart
 from nodeward.providers.bmc.line import line_to
 from nodeward.providers.bmc.protocol import Bmc, Power, Switch

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from enum import StrEnum
 from pathlib import Path
 
-from nodeward.core.reasons import one_line
+from nodeward.core.model.reasons import one_line
 from nodeward.plugin import ErrorClass, ProviderError
 from nodeward.providers.bmc.settings import BmcTable, filled
 

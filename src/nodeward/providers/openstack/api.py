@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from enum import StrEnum
 from typing import Any
 
-from nodeward.core.reasons import one_line
+from nodeward.core.model.reasons import one_line
 from nodeward.plugin import ErrorClass, ProviderError
 from nodeward.providers.openstack.errors import Refusal
 from nodeward.providers.openstack.settings import OpenStackTable

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nodeward.core.reasons import one_line
+from nodeward.core.model.reasons import one_line
 from nodeward.plugin import ErrorClass, Failure, ProviderError
 
 _SIGNS = {

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from nodeward.config.schema import Config
-from nodeward.core.reading import Closer, Focus, Host, JobView, Reading
-from nodeward.core.spec import Spec
+from nodeward.core.model.spec import Spec
+from nodeward.core.ports.snapshot import DrainedBy, Focus, Host, JobView, Snapshot
 from nodeward.schedulers.commands import chunks
 from nodeward.schedulers.gridengine import check, hosts, offers, render
 from nodeward.schedulers.gridengine.commands import GridEngineCommands
@@ -43,18 +43,20 @@ class GridEngine(HostScheduler):
         for program in PROGRAMS:
             self.commands.find(program)
 
-    def read(self, focus: Focus) -> Reading:
+    def read(self, focus: Focus) -> Snapshot:
         self.reader.names.remember(focus.extra)
         try:
-            reading, values = self.reader.read()
-            found = {name: self._measured(name, host, values.get(name, {})) for name, host in hosts_in(reading).items()}
+            snapshot, values = self.reader.read()
+            found = {
+                name: self._measured(name, host, values.get(name, {})) for name, host in hosts_in(snapshot).items()
+            }
         except ValueError as error:
             raise SchedulerError(f"the cell's configuration cannot be read: {error}") from None
         serving = {name for name, host in found.items() if host.responding and not host.closed}
         if not serving <= self._serving:
             self._cycles_owed = _CYCLES_FOR_A_JOIN
         self._serving = serving
-        return replace(reading, hosts=found)
+        return replace(snapshot, hosts=found)
 
     def _measured(self, name: str, host: Host, values: Mapping[str, str]) -> Host:
         cpus, memory = values.get("num_proc"), values.get("mem_total")
@@ -62,10 +64,10 @@ class GridEngine(HostScheduler):
             name, host, int(number(cpus)) if cpus else None, rounded_up(memory) / MEGABYTE if memory else None
         )
 
-    def look(self) -> Reading:
+    def look(self) -> Snapshot:
         return self.reader.look()
 
-    def before_eviction(self, names: Sequence[str], now: Reading) -> Reading:
+    def before_eviction(self, names: Sequence[str], now: Snapshot) -> Snapshot:
         """`qalter` can change whether a job may be rerun, and it takes a command for every 100 jobs to see that."""
         return self.reader.look(names)
 
@@ -97,7 +99,7 @@ class GridEngine(HostScheduler):
         return {
             name: shown.spellings[name]
             for name in listed
-            if hosts.standing(shown.hosts[name], ours=True, reserved=False).closer is not Closer.PERSON
+            if hosts.standing(shown.hosts[name], ours=True, reserved=False).drained_by is not DrainedBy.PERSON
         }
 
     def _qmod(self, options: Sequence[str], spellings: Iterable[str]) -> None:

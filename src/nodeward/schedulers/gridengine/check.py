@@ -4,8 +4,8 @@ import os
 import pwd
 from collections.abc import Callable, Iterator
 
-from nodeward.core.reasons import span
-from nodeward.core.spec import Pool
+from nodeward.core.model.reasons import span
+from nodeward.core.model.spec import Pool
 from nodeward.schedulers.gridengine import offers, render
 from nodeward.schedulers.gridengine.commands import GridEngineCommands
 from nodeward.schedulers.gridengine.listing import Listing

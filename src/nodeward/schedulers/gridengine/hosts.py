@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from nodeward.core.reading import Closer, Fault, Host
-from nodeward.core.reasons import one_line
+from nodeward.core.model.reasons import one_line
+from nodeward.core.ports.snapshot import DrainedBy, Host, SchedulerFault
 from nodeward.schedulers.gridengine.listing import Instance
 
 _FAULTS = {"E": "is in an error state", "c": "has settings that contradict each other"}
@@ -16,16 +16,16 @@ def standing(instances: Sequence[Instance], *, ours: bool, reserved: bool) -> Ho
     present = [instance for instance in instances if "o" not in instance.state]
     disabled = sum("d" in instance.state for instance in present)
     broken = next((i for i in present if not _FAULTS.keys().isdisjoint(i.state)), None) if ours else None
-    fault = Fault.OTHER if broken else None
+    fault = SchedulerFault.OTHER if broken else None
     if disabled == len(present):
         return Host(responding, closed=True, fault=fault, busy=busy)
     if disabled and ours:
         # We disable all of a host's queues or none, so this is a person's doing, whatever our records say.
-        return Host(responding, closed=True, closer=Closer.PERSON, busy=busy)
+        return Host(responding, closed=True, drained_by=DrainedBy.PERSON, busy=busy)
     if broken:
         words = next(f"{broken.queue} {words}" for letter, words in _FAULTS.items() if letter in broken.state)
         return Host(
-            responding, closer=Closer.SCHEDULER, fault=fault, reason=one_line(broken.message or words), busy=busy
+            responding, drained_by=DrainedBy.SCHEDULER, fault=fault, reason=one_line(broken.message or words), busy=busy
         )
     return Host(responding, busy=busy)
 

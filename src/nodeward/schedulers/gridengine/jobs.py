@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from nodeward.core.reading import JobView, Stage
-from nodeward.core.reasons import Cause, Reason
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.ports.snapshot import JobView, Stage
 from nodeward.schedulers.gridengine.details import Detail
 from nodeward.schedulers.gridengine.listing import Listing, Request, Row
 from nodeward.schedulers.gridengine.offers import Ground

@@ -5,7 +5,7 @@ from fnmatch import filter as matching
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from nodeward.core.spec import Spec
+from nodeward.core.model.spec import Spec
 from nodeward.schedulers.gridengine.settings import GridEngineSettings
 from nodeward.schedulers.gridengine.values import select
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from nodeward.core.requests import CPUS, GPUS, MEMORY
-from nodeward.core.spec import Pool, Spec
+from nodeward.core.model.spec import Pool, Spec
+from nodeward.core.ports.requests import CPUS, GPUS, MEMORY
 from nodeward.schedulers.gridengine import hosts
 from nodeward.schedulers.gridengine.cell import Cell, Queue
 from nodeward.schedulers.gridengine.listing import GLOBAL, Listing

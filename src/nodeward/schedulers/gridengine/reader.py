@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from xml.etree.ElementTree import Element
 
-from nodeward.core.reading import Host, Reading
-from nodeward.core.spec import Spec
+from nodeward.core.model.spec import Spec
+from nodeward.core.ports.snapshot import Host, Snapshot
 from nodeward.schedulers.gridengine import hosts, jobs, listing
 from nodeward.schedulers.gridengine.cell import Cell
 from nodeward.schedulers.gridengine.commands import GridEngineCommands
@@ -56,15 +56,15 @@ class Reader:
         """Of the hosts whose execd has ever reported."""
         return listing.arches(self._commands.document("qhost", roots=("qhost",)), self.names)
 
-    def look(self, examined: Collection[str] = ()) -> Reading:
+    def look(self, examined: Collection[str] = ()) -> Snapshot:
         """Only for the jobs on the `examined` hosts is it asked again whether they may be rerun."""
         at = time.time()
         shown = self.listing("-s", "rs")
         standing = self._hosts(shown, self._reserved())
         details = self.details.current(_numbers_on(shown, [name for name in examined if name in shown.hosts]))
-        return Reading(at, {}, jobs.running(shown, details, self.ground()), hosts=standing)
+        return Snapshot(at, {}, jobs.running(shown, details, self.ground()), hosts=standing)
 
-    def read(self) -> tuple[Reading, Values]:
+    def read(self) -> tuple[Snapshot, Values]:
         """Also what each host reports."""
         at = time.time()
         # First, or a job that starts in between would be seen both waiting and using up its own room.
@@ -91,8 +91,8 @@ class Reader:
             for name, host in self._hosts(shown, reserved).items()
         }
         fresh = {pool: ways.room(offer) for pool, offer in offers.fresh.items()}
-        reading = Reading(at, {}, found, hosts=standing, fresh=fresh, allowances=ways.allowances)
-        return replace(reading, set_aside=shown.set_aside), values
+        snapshot = Snapshot(at, {}, found, hosts=standing, fresh=fresh, allowances=ways.allowances)
+        return replace(snapshot, set_aside=shown.set_aside), values
 
     def _hosts(self, shown: Listing, reserved: Collection[str]) -> dict[str, Host]:
         return {

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from nodeward.core.spec import Spec
+from nodeward.core.model.spec import Spec
 from nodeward.schedulers import rendered
 from nodeward.schedulers.gridengine import offers
 from nodeward.schedulers.gridengine.commands import variables

@@ -5,8 +5,8 @@ import pwd
 import re
 import secrets
 
+from nodeward.core.model.reasons import one_line
 from nodeward.core.problem import Problem
-from nodeward.core.reasons import one_line
 from nodeward.schedulers.gridengine import offers
 from nodeward.schedulers.gridengine.cell import Queue
 from nodeward.schedulers.gridengine.commands import GridEngineCommands

@@ -10,8 +10,8 @@ from fnmatch import fnmatchcase
 from functools import partial
 from itertools import product
 
-from nodeward.core.reasons import Cause, Reason
-from nodeward.core.requests import Part, Room, Way, amounts
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.ports.requests import Capacity, Chunk, Placement, amounts
 from nodeward.schedulers.gridengine import conditions
 from nodeward.schedulers.gridengine.conditions import Choice, Conditions
 from nodeward.schedulers.gridengine.listing import Request
@@ -21,7 +21,7 @@ from nodeward.schedulers.gridengine.usage import excludes, taken
 from nodeward.schedulers.gridengine.values import holds, number, ranges, rounded_up
 
 Seats = frozenset[Seat]
-Outcome = tuple[Way, ...] | Reason
+Outcome = tuple[Placement, ...] | Reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +67,12 @@ class Ways:
             self._known[request] = outcome
         return outcome
 
-    def room(self, offer: Offer) -> Room:
+    def room(self, offer: Offer) -> Capacity:
         free = dict(offer.free)
         for quota in self._per_host:
             left = quota.size(offer.values) - self._offers.usage.of_quota.get((quota, offer.host), 0.0)
             free[quota.name] = self._ground.scaled(quota.resource, max(0.0, left))
-        return Room(amounts(free), frozenset[str]().union(*(self._tags[seat] for seat in offer.seats)), offer.empty)
+        return Capacity(amounts(free), frozenset[str]().union(*(self._tags[seat] for seat in offer.seats)), offer.empty)
 
     def _outcome(self, request: Request) -> Outcome:
         layouts = list(self._layouts(request))
@@ -82,7 +82,7 @@ class Ways:
         offers, host = self._offers, dict(request.resources).get("hostname")
         common = conditions.of_job(offers, request), offers.hosts.meant(host) if host else None
         masters = list(conditions.of_queues(offers, request.master_queues if request.pe else ()))
-        ways: list[Way] = []
+        ways: list[Placement] = []
         seats: set[Seat] = set()
         for layout, queues, master in product(layouts, conditions.of_queues(offers, request.queues), masters):
             choices = [common, (conditions.of_pe(offers, request, layout.pe), None)]
@@ -130,7 +130,7 @@ class Ways:
                 self._tags[seat].add(name)
         return name
 
-    def _under_quotas(self, request: Request, layout: _Layout, first: _Place, rest: _Place) -> Iterator[Way]:
+    def _under_quotas(self, request: Request, layout: _Layout, first: _Place, rest: _Place) -> Iterator[Placement]:
         """One way for each set of quotas that the job could fall under."""
         under: dict[tuple[Quota, ...], set[Seat]] = {}
         for seat in rest.seats & self._open:
@@ -146,12 +146,14 @@ class Ways:
             # A job that spreads over hosts with different quotas is charged in full to each.
             yield self._way(request, layout, first, rest, {quota for quotas in under for quota in quotas})
 
-    def _way(self, request: Request, layout: _Layout, first: _Place, rest: _Place, quotas: Iterable[Quota]) -> Way:
+    def _way(
+        self, request: Request, layout: _Layout, first: _Place, rest: _Place, quotas: Iterable[Quota]
+    ) -> Placement:
         per_host = [quota for quota in quotas if quota.per_host]
         self._per_host.update(per_host)
         head = self._part(taken(self._cell, request, layout.size, first=True), first, per_host)
         tail = self._part(taken(self._cell, request, layout.size, first=False), rest, per_host)
-        parts: tuple[Part, ...] = (head, replace(tail, pieces=layout.pieces - 1))
+        parts: tuple[Chunk, ...] = (head, replace(tail, pieces=layout.pieces - 1))
         if layout.pieces == 1 or head == tail:
             parts = (replace(head, pieces=layout.pieces),)
         whole = taken(self._cell, request, layout.pieces * layout.size, first=True)
@@ -159,16 +161,16 @@ class Ways:
         for name, amount, left in self._limits(request, layout.pe, whole, quotas):
             self.allowances[name] = max(0.0, left)
             draws[name] = amount
-        return Way(parts, layout.scatter, excludes(self._cell, request), amounts(draws))
+        return Placement(parts, layout.scatter, excludes(self._cell, request), amounts(draws))
 
-    def _part(self, shares: Mapping[str, float], place: _Place, quotas: Iterable[Quota]) -> Part:
+    def _part(self, shares: Mapping[str, float], place: _Place, quotas: Iterable[Quota]) -> Chunk:
         ground = self._ground
         needs = {ground.label(name): ground.scaled(name, amount) for name, amount in shares.items()}
         needs |= {quota.name: ground.scaled(quota.resource, shares.get(quota.resource, 0.0)) for quota in quotas}
         queues = {seat.queue.name for seat in place.seats}
         if len(queues) == 1 and len(self._cell.queues) > 1:
             needs[slots_in(queues.pop())] = shares["slots"]
-        return Part(amounts(needs), 1, frozenset(frozenset([tag]) for tag in place.tags), place.hosts)
+        return Chunk(amounts(needs), 1, frozenset(frozenset([tag]) for tag in place.tags), place.hosts)
 
     def _limits(
         self, request: Request, pe: str, whole: Mapping[str, float], quotas: Iterable[Quota]

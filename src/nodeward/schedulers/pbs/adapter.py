@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from nodeward.core.reading import Focus, Host, JobView, Reading
-from nodeward.core.requests import Room
-from nodeward.core.spec import Spec
+from nodeward.core.model.spec import Spec
+from nodeward.core.ports.requests import Capacity
+from nodeward.core.ports.snapshot import Focus, Host, JobView, Snapshot
 from nodeward.schedulers.commands import NoAnswer
 from nodeward.schedulers.host_scheduler import HostScheduler
 from nodeward.schedulers.pbs import jobs, records
@@ -51,7 +51,7 @@ class Demand:
 
     requests: jobs.Requests
     arrays: Mapping[str, jobs.Tasks]
-    fresh: Mapping[str, Room]
+    fresh: Mapping[str, Capacity]
     pooled: Callable[[str], bool]
     paused: bool
 
@@ -100,11 +100,11 @@ class Pbs(HostScheduler):
         for program in ("qstat", "qselect", "qmgr", "pbsnodes", "qrerun", "qdel", "qsig"):
             self.commands.find(program)
 
-    def look(self) -> Reading:
+    def look(self) -> Snapshot:
         listing = self.listing()
-        return Reading(listing.at, {}, self._running(listing), hosts=self.hosts(listing))
+        return Snapshot(listing.at, {}, self._running(listing), hosts=self.hosts(listing))
 
-    def read(self, focus: Focus) -> Reading:
+    def read(self, focus: Focus) -> Snapshot:
         listing, queues = self.listing(), self.commands.queues()
         demand, hosts = self.demand(listing, queues), self.hosts(listing)
         limits = Limits(listing.server.attributes, queues, demand.pooled)
@@ -114,7 +114,7 @@ class Pbs(HostScheduler):
         views |= {view.id: view for view in waiting.views(listing.jobs, demand.arrays, listing.started)}
         forgotten = self.forgotten(listing, hosts, focus)
         set_aside = tuple(jobs.complaint(name, job) for name, job in listing.started.items() if records.FLAW in job)
-        return Reading(listing.at, {}, views, (), forgotten, hosts, demand.fresh, limits.allowances, False, set_aside)
+        return Snapshot(listing.at, {}, views, (), forgotten, hosts, demand.fresh, limits.allowances, False, set_aside)
 
     def listing(self) -> Listing:
         """Nodes come before jobs, so that a node seen closed cannot have a job that is not seen."""

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from nodeward.core.reading import JobView, Stage
-from nodeward.core.reasons import Cause, Reason, one_line
-from nodeward.core.requests import Amounts, Way
+from nodeward.core.model.reasons import Cause, Reason, one_line
+from nodeward.core.ports.requests import Amounts, Placement
+from nodeward.core.ports.snapshot import JobView, Stage
 from nodeward.schedulers.pbs import records
 from nodeward.schedulers.pbs.limits import Limits
 from nodeward.schedulers.pbs.records import Record
@@ -27,7 +27,7 @@ class Requests(Protocol):
     def key(self, job: Record) -> tuple[str | None, ...]:
         """Equal for jobs that ask for the same."""
 
-    def ways(self, job: Record) -> tuple[Way, ...] | Reason:
+    def ways(self, job: Record) -> tuple[Placement, ...] | Reason:
         """Raises Unreadable, or gives the reason why no machine would help."""
 
 
@@ -105,7 +105,7 @@ class Waiting:
         self._limits = limits
         self._queues = queues
         self._paused = paused
-        self._ways: dict[tuple[tuple[str | None, ...], Amounts], tuple[Way, ...] | Reason] = {}
+        self._ways: dict[tuple[tuple[str | None, ...], Amounts], tuple[Placement, ...] | Reason] = {}
 
     def views(
         self, jobs: Mapping[str, Record], arrays: Mapping[str, Tasks], started: Mapping[str, Record]
@@ -165,7 +165,7 @@ class Waiting:
             return None
         return Cause.QUEUE_STOPPED.because(words=words)
 
-    def _ways_of(self, job: Record) -> tuple[Way, ...] | Reason:
+    def _ways_of(self, job: Record) -> tuple[Placement, ...] | Reason:
         draws = self._limits.draws(job)
         key = self._requests.key(job), draws
         if (found := self._ways.get(key)) is None:

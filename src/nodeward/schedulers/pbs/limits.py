@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from nodeward.core.requests import Amounts, amounts
+from nodeward.core.ports.requests import Amounts, amounts
 from nodeward.schedulers.pbs import records
 from nodeward.schedulers.pbs.records import Record
 

@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, StringConstraints
 
 from nodeward.config.values import FullPath, Name, Positive, Table, Text
+from nodeward.core.model.spec import Spec
 from nodeward.core.problem import BadInput
-from nodeward.core.spec import Spec
 from nodeward.schedulers import reserved
 from nodeward.schedulers.host_scheduler import HostSchedulerTable
 

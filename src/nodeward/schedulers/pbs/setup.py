@@ -4,7 +4,7 @@ import shlex
 import socket
 from collections.abc import Callable, Iterable, Iterator
 
-from nodeward.core.spec import Spec
+from nodeward.core.model.spec import Spec
 from nodeward.schedulers import rendered
 from nodeward.schedulers.pbs.adapter import Listing, Pbs
 from nodeward.schedulers.pbs.settings import PbsTable

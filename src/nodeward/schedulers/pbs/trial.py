@@ -4,8 +4,8 @@ import pwd
 import secrets
 from abc import abstractmethod
 
+from nodeward.core.model.reasons import one_line
 from nodeward.core.problem import Problem
-from nodeward.core.reasons import one_line
 from nodeward.schedulers.pbs.adapter import Pbs
 from nodeward.schedulers.pbs.records import Record
 from nodeward.schedulers.pbs.settings import own_user

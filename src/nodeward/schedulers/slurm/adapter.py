@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from nodeward.config.schema import Config
-from nodeward.core.actions import NodeOrder, Orders, Step
-from nodeward.core.reading import Focus, JobView, NodeView, Power, Reading, Stage
-from nodeward.core.spec import Spec
+from nodeward.core.model.spec import Spec
+from nodeward.core.ports.actions import NodeAction, NodeOrder, Orders
+from nodeward.core.ports.snapshot import Focus, JobView, NodeView, Power, Snapshot, Stage
 from nodeward.schedulers import notes, rendered
 from nodeward.schedulers.commands import chunks
 from nodeward.schedulers.scheduler import Finding, RenderedFile, Scheduler, SchedulerError, Timers, TrialJob
@@ -21,15 +21,15 @@ from nodeward.schedulers.slurm.settings import SlurmSettings, SlurmTable
 from nodeward.schedulers.slurm.trial import SlurmTrialJob
 
 _STATES = {
-    Step.SETTLE: "resume",
-    Step.DOWN: "down",
-    Step.DRAIN: "drain",
+    NodeAction.SETTLE: "resume",
+    NodeAction.DOWN: "down",
+    NodeAction.DRAIN: "drain",
     # Unlike its forced form, this never harms a job. On a node that is down it also ends POWERING_UP.
-    Step.POWER_OFF: "power_down",
-    Step.OPEN: "resume",
-    Step.EXPECT: "power_up",
+    NodeAction.POWER_OFF: "power_down",
+    NodeAction.OPEN: "resume",
+    NodeAction.EXPECT: "power_up",
 }
-_OVERLOOKED = NodeView(overlooked=True)
+_OVERLOOKED = NodeView(needs_resume=True)
 _NO_TIMEOUT = 65534
 _CONFIG_POLLS = 6
 """The configuration is read once in this many polls."""
@@ -83,7 +83,7 @@ class Slurm(Scheduler):
     def describe(self, nodes: Collection[str]) -> Mapping[str, str]:
         return describe(self._commands, nodes)
 
-    def read(self, focus: Focus) -> Reading:
+    def read(self, focus: Focus) -> Snapshot:
         at = time.time()
         # Nodes first: then a node that shows a job has that job in the list, unless it has since left.
         shown, rows = self._show_nodes(), self._commands.queue(jobs.FIELDS)
@@ -102,7 +102,7 @@ class Slurm(Scheduler):
         forgotten = reopened if reopened and self._nobody_updated_a_node() else frozenset()
         nodes = listed.nodes | dict.fromkeys(self._overlooked, _OVERLOOKED) | self._maybe_busy(listed, queue, focus)
         set_aside = (*queue.set_aside, *listed.set_aside.values(), *unread)
-        return Reading(at, nodes, queue.jobs, reserved, forgotten, drifted=self._drifted, set_aside=set_aside)
+        return Snapshot(at, nodes, queue.jobs, reserved, forgotten, drifted=self._drifted, set_aside=set_aside)
 
     def _maybe_busy(self, listed: NodeList, queue: jobs.Queue, focus: Focus) -> dict[str, NodeView]:
         """Returns the nodes that an unreadable job may hold, as busy: a suspended job leaves its node looking idle."""
@@ -111,7 +111,7 @@ class Slurm(Scheduler):
         names = focus.extra.union(*(self._spec.pools[pool].nodes for pool in queue.doubtful_pools))
         return {name: replace(node, busy=True) for name, node in listed.nodes.items() if node.up and name in names}
 
-    def apply(self, orders: Orders, seen: Reading) -> None:
+    def apply(self, orders: Orders, seen: Snapshot) -> None:
         """An update of many nodes can fail in part. The next reading is the read-back."""
         refusals, began = [], time.monotonic()
         for update in self._updates(orders, seen):
@@ -132,7 +132,7 @@ class Slurm(Scheduler):
             with contextlib.suppress(SchedulerError):
                 self._commands.run("scancel", "--full", f"--signal={self.settings.warning_signal}", *chunk)
 
-    def _updates(self, orders: Orders, seen: Reading) -> Iterator[list[str]]:
+    def _updates(self, orders: Orders, seen: Snapshot) -> Iterator[list[str]]:
         yield from _address_updates(dict(orders.addresses))
         if orders.nodes:
             # Look again: a job may have landed, or a person drained a node, while we were deciding.
@@ -140,10 +140,10 @@ class Slurm(Scheduler):
             now = self._nodes(self._show_nodes(), named).nodes
             for order in orders.nodes:
                 names = [name for name in order.nodes if name in now and _same(now[name], seen.nodes[name])]
-                if order.step is Step.DOWN and self.settings.placeholder_address:
+                if order.step is NodeAction.DOWN and self.settings.placeholder_address:
                     nameless = (name for name in names if now[name].awaited and self._unaddressed(name, now[name]))
                     yield from _address_updates(dict.fromkeys(nameless, self.settings.placeholder_address))
-                if order.step is Step.OPEN:
+                if order.step is NodeAction.OPEN:
                     yield from self._openings([name for name in names if now[name].power is Power.OFF])
                     names = [name for name in names if now[name].power is not Power.OFF]
                 yield from self._state_updates(order, names)
@@ -238,7 +238,7 @@ class Slurm(Scheduler):
 def _same(now: NodeView, then: NodeView) -> bool:
     if now is UNREADABLE:
         return False
-    return now is then or replace(now, address=None) == replace(then, address=None, overlooked=False)
+    return now is then or replace(now, address=None) == replace(then, address=None, needs_resume=False)
 
 
 def _address_updates(addresses: dict[str, str]) -> Iterator[list[str]]:

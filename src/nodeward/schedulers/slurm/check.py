@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from nodeward.config import hostlist
-from nodeward.core.spec import Spec
+from nodeward.core.model.spec import Spec
 from nodeward.schedulers import rendered
 from nodeward.schedulers.scheduler import Edit, Finding, Reload, SchedulerError, Timers
 from nodeward.schedulers.slurm import changes, needs, overlap, render, site_files, timers

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Collection
 
-from nodeward.core.reasons import one_line
+from nodeward.core.model.reasons import one_line
 from nodeward.schedulers.commands import chunks
 from nodeward.schedulers.slurm.commands import SlurmCommands
 from nodeward.schedulers.slurm.jobs import expand

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from nodeward.config import hostlist
-from nodeward.core.reading import JobView, Stage
-from nodeward.core.reasons import Cause, Reason, one_line
+from nodeward.core.model.reasons import Cause, Reason, one_line
+from nodeward.core.ports.snapshot import JobView, Stage
 
 FIELDS = (
     "JobID",

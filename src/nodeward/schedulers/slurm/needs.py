@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from nodeward.core.reasons import span
-from nodeward.core.spec import Spec
+from nodeward.core.model.reasons import span
+from nodeward.core.model.spec import Spec
 from nodeward.schedulers.scheduler import Reload
 from nodeward.schedulers.slurm.changes import Change, Flaw, Mend, reload_for_nodes
 from nodeward.schedulers.slurm.running import Running

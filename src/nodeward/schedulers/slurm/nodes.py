@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from nodeward.core.reading import RESTING, Closer, Fault, Mark, NodeView, Power, Service
+from nodeward.core.ports.snapshot import RESTING, DrainedBy, NodeView, Power, ReasonTag, SchedulerFault, Service
 from nodeward.schedulers.notes import mark_of
 from nodeward.schedulers.scheduler import SchedulerError
 from nodeward.schedulers.slurm.reasons import classify
@@ -26,9 +26,9 @@ _LABEL = " MCS_label="
 UNREADABLE = NodeView(
     Power.UP,
     Service.DRAINED,
-    Closer.PERSON,
+    DrainedBy.PERSON,
     reason="its record in Slurm cannot be read",
-    sealed=True,
+    drain_flag=True,
     busy=True,
     responding=True,
 )
@@ -87,18 +87,18 @@ class NodeParser:
         if "POWERED_DOWN" in flags and flags <= _AT_REST:
             return RESTING
         service = _service(flags)
-        closer, fault, words = self._closure(name, record, flags, service)
+        drained_by, fault, words = self._closure(name, record, flags, service)
         last_busy, address = _field(record, " LastBusyTime="), _field(record, " NodeAddr=")
         power = _power(flags)
         allocated = _field(record, " CPUAlloc=") if power in (Power.ASKED, Power.STARTING) else ""
         return NodeView(
             power=power,
             service=service,
-            closer=closer,
-            fault=Fault.MISMATCH if "INVALID_REG" in flags and closer is not Closer.PERSON else fault,
+            drained_by=drained_by,
+            fault=SchedulerFault.MISMATCH if "INVALID_REG" in flags and drained_by is not DrainedBy.PERSON else fault,
             reason=words,
-            mark=mark_of(_reason(record)[0]) if closer is Closer.US else Mark.OURS,
-            sealed="DRAIN" in flags,
+            mark=mark_of(_reason(record)[0]) if drained_by is DrainedBy.US else ReasonTag.OURS,
+            drain_flag="DRAIN" in flags,
             busy=not flags.isdisjoint(_WITH_JOBS),
             responding=flags.isdisjoint(("NOT_RESPONDING", "UNKNOWN", "POWERED_DOWN", "POWERING_UP")),
             rebooting=not flags.isdisjoint(("REBOOT_REQUESTED", "REBOOT_ISSUED")),
@@ -109,19 +109,19 @@ class NodeParser:
 
     def _closure(
         self, name: str, record: str, flags: frozenset[str], service: Service
-    ) -> tuple[Closer, Fault | None, str]:
+    ) -> tuple[DrainedBy, SchedulerFault | None, str]:
         reason = _reason(record)
         if service is Service.OPEN:
             if reason[0]:
                 self._leftovers[name] = reason
-            return Closer.NOBODY, None, ""
+            return DrainedBy.NOBODY, None, ""
         if name in self._leftovers and (slurms := _behind_leftover(self._leftovers[name], reason, flags)):
-            return Closer.SCHEDULER, *slurms
+            return DrainedBy.SCHEDULER, *slurms
         self.forget(name)
-        closer, fault, words = classify(reason[0], down="DOWN" in flags, checkers=self.checkers)
-        if "INVALID_REG" in flags and closer is Closer.NOBODY:
-            return Closer.SCHEDULER, Fault.MISMATCH, "invalid registration"
-        return closer, fault, words
+        drained_by, fault, words = classify(reason[0], down="DOWN" in flags, checkers=self.checkers)
+        if "INVALID_REG" in flags and drained_by is DrainedBy.NOBODY:
+            return DrainedBy.SCHEDULER, SchedulerFault.MISMATCH, "invalid registration"
+        return drained_by, fault, words
 
 
 def _records(text: str, labels: Mapping[str, Collection[str]]) -> Iterator[str]:
@@ -149,16 +149,20 @@ def _past_label(text: str, start: int, labels: Collection[str]) -> tuple[str, in
     return (text[start:key], value + max(map(len, shown))) if shown else ("", start)
 
 
-def _behind_leftover(old: tuple[str, str], new: tuple[str, str], flags: frozenset[str]) -> tuple[Fault, str] | None:
+def _behind_leftover(
+    old: tuple[str, str], new: tuple[str, str], flags: frozenset[str]
+) -> tuple[SchedulerFault, str] | None:
     """The fault and its words, if it was Slurm that closed the node. A person's reason gets a new stamp."""
     only_down = "DOWN" in flags and "DRAIN" not in flags
     if new == old:
         if only_down:
-            return Fault.SILENT if "NOT_RESPONDING" in flags else Fault.OTHER, "set down by Slurm"
-        return (Fault.OTHER, "drained by Slurm") if "DRAIN" in flags and flags.isdisjoint(_BY_REQUEST) else None
+            return SchedulerFault.SILENT if "NOT_RESPONDING" in flags else SchedulerFault.OTHER, "set down by Slurm"
+        return (
+            (SchedulerFault.OTHER, "drained by Slurm") if "DRAIN" in flags and flags.isdisjoint(_BY_REQUEST) else None
+        )
     if only_down and " : " in new[0] and f"{new[0]} : ".startswith(f"{old[0]} : "):
-        closer, fault, words = classify(new[0].rpartition(" : ")[2], down=True)
-        if closer is Closer.SCHEDULER and fault:
+        drained_by, fault, words = classify(new[0].rpartition(" : ")[2], down=True)
+        if drained_by is DrainedBy.SCHEDULER and fault:
             return fault, words
     return None
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from nodeward.config import hostlist
-from nodeward.core.spec import Pool, Spec
+from nodeward.core.model.spec import Pool, Spec
 from nodeward.hooks.slurm import expand, fold
 from nodeward.schedulers.scheduler import Edit, Reload
 from nodeward.schedulers.slurm import render, site_files, syntax

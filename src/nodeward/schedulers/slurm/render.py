@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
 
-from nodeward.core.spec import Pool, Spec
+from nodeward.core.model.spec import Pool, Spec
 from nodeward.hooks.slurm import fold
 from nodeward.schedulers import rendered
 from nodeward.schedulers.scheduler import Finding, RenderedFile

@@ -3,7 +3,7 @@
 import math
 import re
 
-from nodeward.core.reading import Reservation
+from nodeward.core.ports.snapshot import Reservation
 from nodeward.schedulers.scheduler import SchedulerError
 from nodeward.schedulers.slurm.jobs import expand
 

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from nodeward.core.model.spec import Shape
 from nodeward.core.problem import Problem
-from nodeward.core.spec import Shape
 from nodeward.schedulers.scheduler import SchedulerError
 from nodeward.schedulers.slurm import render, site_files
 from nodeward.schedulers.slurm.commands import SlurmCommands

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from nodeward.config import hostlist
-from nodeward.core.spec import Spec
+from nodeward.core.model.spec import Spec
 from nodeward.hooks.slurm import fold
 from nodeward.schedulers.scheduler import Reload, Timers
 from nodeward.schedulers.slurm import render, site_files

@@ -3,8 +3,8 @@
 import math
 import secrets
 
-from nodeward.core.reasons import one_line
-from nodeward.core.spec import Shape
+from nodeward.core.model.reasons import one_line
+from nodeward.core.model.spec import Shape
 from nodeward.schedulers.scheduler import JobProgress, SchedulerError, TrialJob
 from nodeward.schedulers.slurm.commands import SlurmCommands
 

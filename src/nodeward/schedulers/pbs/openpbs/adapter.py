@@ -11,10 +11,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nodeward.config.schema import Config
-from nodeward.core.actions import Orders
-from nodeward.core.reading import Focus, Host, JobView, Reading
-from nodeward.core.requests import Room
-from nodeward.core.spec import Spec
+from nodeward.core.model.spec import Spec
+from nodeward.core.ports.actions import Orders
+from nodeward.core.ports.requests import Capacity
+from nodeward.core.ports.snapshot import Focus, Host, JobView, Snapshot
 from nodeward.schedulers.pbs import jobs, records, setup
 from nodeward.schedulers.pbs.adapter import Demand, Listing, Pbs, batches, each
 from nodeward.schedulers.pbs.openpbs import nodes
@@ -52,7 +52,7 @@ class OpenPbs(Pbs):
         if isinstance(earlier, OpenPbs):
             self._in_charge, self._stranded_since = earlier._in_charge, earlier._stranded_since
 
-    def apply(self, orders: Orders, seen: Reading) -> None:
+    def apply(self, orders: Orders, seen: Snapshot) -> None:
         self._in_charge = True
         super().apply(orders, seen)
 
@@ -107,7 +107,7 @@ class OpenPbs(Pbs):
         resources = self._resources()
         offers = {name: resources.room(self._offer(name), {}, pool.queue) for name, pool in self._pools.items()}
         fresh = {name: room for name, room in offers.items() if self._can_join(name, resources, queues)}
-        rooms: list[Room | None] = [*offers.values(), *(host.room for host in self.hosts(listing).values())]
+        rooms: list[Capacity | None] = [*offers.values(), *(host.room for host in self.hosts(listing).values())]
         offered = dict.fromkeys(tag for room in rooms if room for tag in sorted(room.tags))
         ignored = self.settings.ignored_resources
         requests = OpenPbsRequests(resources, ignored, offered, self.names(listing))

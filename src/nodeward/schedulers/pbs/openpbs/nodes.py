@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nodeward.core.reading import Closer, Fault, Host
-from nodeward.core.reasons import one_line
-from nodeward.core.requests import Room, amounts
+from nodeward.core.model.reasons import one_line
+from nodeward.core.ports.requests import Capacity, amounts
+from nodeward.core.ports.snapshot import DrainedBy, Host, SchedulerFault
 from nodeward.schedulers import notes
 from nodeward.schedulers.pbs import records
 from nodeward.schedulers.pbs.openpbs.resources import Resources
@@ -59,16 +59,18 @@ def host(vnodes: Sequence[Record], resources: Resources, checkers: tuple[str, ..
         last_busy=max(records.moment(node.get("last_used_time")) or 0.0 for node in vnodes) or None,
     )
     note = own.get("comment", "")
-    closer, words = notes.author("" if note.startswith(_SERVERS_COMMENT) else note, checkers)
+    drained_by, words = notes.author("" if note.startswith(_SERVERS_COMMENT) else note, checkers)
     if states(own).isdisjoint(("offline", "offline_by_mom")):
-        return replace(view, stale_note=closer is Closer.US)
+        return replace(view, stale_note=drained_by is DrainedBy.US)
     if note.startswith(_HOOKS_COMMENT) or "offline" not in states(own):
-        closer, words = Closer.SCHEDULER, words or "its mom took it offline"
-    fault = Fault.OTHER if closer in (Closer.CHECKER, Closer.SCHEDULER) else None
-    return replace(view, closed=True, closer=closer, reason=one_line(words), mark=notes.mark_of(note), fault=fault)
+        drained_by, words = DrainedBy.SCHEDULER, words or "its mom took it offline"
+    fault = SchedulerFault.OTHER if drained_by in (DrainedBy.CHECKER, DrainedBy.SCHEDULER) else None
+    return replace(
+        view, closed=True, drained_by=drained_by, reason=one_line(words), mark=notes.mark_of(note), fault=fault
+    )
 
 
-def _room(vnodes: Sequence[Record], resources: Resources) -> Room | None:
+def _room(vnodes: Sequence[Record], resources: Resources) -> Capacity | None:
     if not states(vnodes[0]).isdisjoint(_AWAY):
         return None
     free: Counter[str] = Counter()
@@ -79,4 +81,4 @@ def _room(vnodes: Sequence[Record], resources: Resources) -> Room | None:
         tags |= room.tags
         if states(node).isdisjoint(_FULL):
             free.update(dict(room.free))
-    return Room(amounts(free), frozenset(tags), empty=not any(node["jobs"] for node in vnodes))
+    return Capacity(amounts(free), frozenset(tags), empty=not any(node["jobs"] for node in vnodes))

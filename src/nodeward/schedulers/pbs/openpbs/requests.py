@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
-from nodeward.core.reasons import Cause, Reason
-from nodeward.core.requests import Part, Way, amounts
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.ports.requests import Chunk, Placement, amounts
 from nodeward.schedulers.pbs import records
 from nodeward.schedulers.pbs.openpbs import nodes
 from nodeward.schedulers.pbs.openpbs.resources import Resources, queue_tag, with_name
@@ -29,7 +29,7 @@ class OpenPbsRequests:
     def key(self, job: Record) -> tuple[str | None, ...]:
         return tuple(map(job.get, _KEYS))
 
-    def ways(self, job: Record) -> tuple[Way, ...] | Reason:
+    def ways(self, job: Record) -> tuple[Placement, ...] | Reason:
         queue = job.get("queue", "")
         # The queue's name is no sign: a site may call an ordinary one R740 or M60.
         if job.get("reserve_ID"):
@@ -45,12 +45,14 @@ class OpenPbsRequests:
         place, group = _place(job.get("Resource_List.place", "free"))
         if "pack" in place or group in ("host", "vnode"):
             parts, group = (_summed(parts),), None
-        way = Way(parts, not place.isdisjoint(("scatter", "vscatter")), not place.isdisjoint(("excl", "exclhost")))
+        way = Placement(
+            parts, not place.isdisjoint(("scatter", "vscatter")), not place.isdisjoint(("excl", "exclhost"))
+        )
         if group is None:
             return (way,)
         return tuple(_within(way, tag) for tag in with_name(group, self.offered)) or (way,)
 
-    def _part(self, chunk: str, access: frozenset[str]) -> Part:
+    def _part(self, chunk: str, access: frozenset[str]) -> Chunk:
         words = _split(chunk, ":")
         count = records.whole(words.pop(0)) if words and "=" not in words[0] else 1
         if count is None or count < 0:
@@ -70,7 +72,7 @@ class OpenPbsRequests:
                 needs.update([self.resources.need(name, value)])
             else:
                 tags.add(self.resources.choices(name, value, self.offered))
-        return Part(amounts(needs), count, frozenset(tags), hosts)
+        return Chunk(amounts(needs), count, frozenset(tags), hosts)
 
 
 def _split(text: str, separator: str) -> list[str]:
@@ -89,14 +91,14 @@ def _place(text: str) -> tuple[set[str], str | None]:
     return words, group
 
 
-def _summed(parts: tuple[Part, ...]) -> Part:
+def _summed(parts: tuple[Chunk, ...]) -> Chunk:
     needs: Counter[str] = Counter()
     for part in parts:
         needs.update({name: amount * part.pieces for name, amount in part.needs})
     named = [part.hosts for part in parts if part.hosts is not None]
     tags = frozenset(choice for part in parts for choice in part.tags)
-    return Part(amounts(needs), 1, tags, frozenset.intersection(*named) if named else None)
+    return Chunk(amounts(needs), 1, tags, frozenset.intersection(*named) if named else None)
 
 
-def _within(way: Way, tag: str) -> Way:
+def _within(way: Placement, tag: str) -> Placement:
     return replace(way, parts=tuple(replace(part, tags=part.tags | {frozenset([tag])}) for part in way.parts))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from nodeward.core.requests import CPUS, GPUS, MEMORY, Room, amounts
+from nodeward.core.ports.requests import CPUS, GPUS, MEMORY, Capacity, amounts
 from nodeward.schedulers.pbs import records
 from nodeward.schedulers.pbs.records import Record, Unreadable
 
@@ -64,7 +64,7 @@ class Resources:
             raise Unreadable(f"{name}={value} is not an amount")
         return _CORE_NAMES.get(name, name), number
 
-    def room(self, available: Mapping[str, str], assigned: Mapping[str, str], queue: str | None) -> Room:
+    def room(self, available: Mapping[str, str], assigned: Mapping[str, str], queue: str | None) -> Capacity:
         free = {
             _CORE_NAMES.get(name, name): max(
                 0.0, (self.amount(name, value) or 0.0) - (self.amount(name, assigned.get(name, "0")) or 0.0)
@@ -72,7 +72,7 @@ class Resources:
             for name, value in available.items()
             if self.used_up(name)
         }
-        return Room(amounts(free), frozenset([queue_tag(queue), *self._tags(available)]))
+        return Capacity(amounts(free), frozenset([queue_tag(queue), *self._tags(available)]))
 
     def _tags(self, available: Mapping[str, str]) -> Iterator[str]:
         """Host names are left out, so that alike hosts have equal tags."""

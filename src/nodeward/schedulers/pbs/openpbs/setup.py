@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from nodeward.core.spec import Spec
+from nodeward.core.model.spec import Spec
 from nodeward.schedulers.pbs import records, setup
 from nodeward.schedulers.pbs.adapter import Listing
 from nodeward.schedulers.pbs.openpbs.resources import Resources

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nodeward.config.schema import Config
-from nodeward.core.reading import Host
-from nodeward.core.requests import CPUS, GPUS, MEMORY, Room, amounts
-from nodeward.core.spec import Pool, Spec
+from nodeward.core.model.spec import Pool, Spec
+from nodeward.core.ports.requests import CPUS, GPUS, MEMORY, Capacity, amounts
+from nodeward.core.ports.snapshot import Host
 from nodeward.schedulers.pbs import jobs, records, setup
 from nodeward.schedulers.pbs.adapter import Demand, Listing, Pbs, batches, each
 from nodeward.schedulers.pbs.records import Record, Unreadable
@@ -168,9 +168,9 @@ class Torque(Pbs):
         queued = Counter(map(jobs.array_of, self.select("-s", "Q"))) if arrays else Counter()
         return {name: jobs.Tasks(queued[name], _slot_limit(job)) for name, job in arrays.items()}
 
-    def _fresh(self, pool: Pool) -> Room:
+    def _fresh(self, pool: Pool) -> Capacity:
         free = amounts({CPUS: pool.shape.cpus, MEMORY: pool.shape.memory_mb, GPUS: pool.shape.gpus})
-        return Room(free, frozenset(map(nodes.tag, self._pools[pool.name].properties)))
+        return Capacity(free, frozenset(map(nodes.tag, self._pools[pool.name].properties)))
 
     def add(self, pool: str, names: Sequence[str]) -> None:
         shape, properties = self.spec.pools[pool].shape, self._pools[pool].properties

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from nodeward.core.reading import Closer, Fault, Host
-from nodeward.core.reasons import one_line
-from nodeward.core.requests import CPUS, GPUS, MEMORY, Room, amounts
+from nodeward.core.model.reasons import one_line
+from nodeward.core.ports.requests import CPUS, GPUS, MEMORY, Capacity, amounts
+from nodeward.core.ports.snapshot import DrainedBy, Host, SchedulerFault
 from nodeward.schedulers import notes
 from nodeward.schedulers.pbs import records
 from nodeward.schedulers.pbs.records import Record
@@ -68,17 +68,19 @@ def host(name: str, node: Record, use: Use, checkers: tuple[str, ...], *, fresh:
     if health and down and fresh:
         # The server marks it down, but it answers, and its jobs go on.
         words = one_line(health[1])
-        view = replace(view, responding=True, closer=Closer.SCHEDULER, fault=Fault.OTHER, reason=words)
-    closer, words = notes.author(note.replace(_DISGUISED, "ERROR"), checkers)
+        view = replace(view, responding=True, drained_by=DrainedBy.SCHEDULER, fault=SchedulerFault.OTHER, reason=words)
+    drained_by, words = notes.author(note.replace(_DISGUISED, "ERROR"), checkers)
     if _NEW in states:
         return view
     if "offline" not in states:
-        return replace(view, stale_note=closer is Closer.US)
-    fault = Fault.OTHER if closer is Closer.CHECKER else view.fault
-    return replace(view, closed=True, closer=closer, reason=one_line(words), mark=notes.mark_of(note), fault=fault)
+        return replace(view, stale_note=drained_by is DrainedBy.US)
+    fault = SchedulerFault.OTHER if drained_by is DrainedBy.CHECKER else view.fault
+    return replace(
+        view, closed=True, drained_by=drained_by, reason=one_line(words), mark=notes.mark_of(note), fault=fault
+    )
 
 
-def _room(name: str, node: Record, states: set[str], use: Use) -> Room | None:
+def _room(name: str, node: Record, states: set[str], use: Use) -> Capacity | None:
     if "busy" in states or node.get("power_state", "Running") != "Running":
         return None
     full = not states.isdisjoint(("job-exclusive", "job-sharing", "reserve"))
@@ -88,4 +90,4 @@ def _room(name: str, node: Record, states: set[str], use: Use) -> Room | None:
         MEMORY: (memory(node) or 0.0) - use.memory.get(name, 0.0),
     }
     tags = frozenset(tag(word) for word in node.get("properties", "").split(",") if word)
-    return Room(amounts({key: max(0, left) for key, left in free.items()}), tags, empty=not node["jobs"])
+    return Capacity(amounts({key: max(0, left) for key, left in free.items()}), tags, empty=not node["jobs"])

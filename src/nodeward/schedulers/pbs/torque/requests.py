@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
-from nodeward.core.reasons import Cause, Reason
-from nodeward.core.requests import CPUS, GPUS, MEMORY, Part, Way, amounts
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.ports.requests import CPUS, GPUS, MEMORY, Chunk, Placement, amounts
 from nodeward.schedulers.pbs import records
 from nodeward.schedulers.pbs.records import Record, Unreadable
 from nodeward.schedulers.pbs.torque.nodes import tag
@@ -38,7 +38,7 @@ class TorqueRequests:
     def key(self, job: Record) -> tuple[str | None, ...]:
         return tuple(map(job.get, _KEYS))
 
-    def ways(self, job: Record) -> tuple[Way, ...] | Reason:
+    def ways(self, job: Record) -> tuple[Placement, ...] | Reason:
         asked = records.under(job, "Resource_List")
         if job.get("request_version") == "2":
             raise Unreadable("requests made with -L are not understood")
@@ -54,7 +54,7 @@ class TorqueRequests:
             common += self._required(job, asked)
             per_cpu = memory_per_cpu(job, sum(group.count * group.cpus for group in groups))
         parts = tuple(_part(group, common, per_cpu) for group in groups or [_Group()])
-        return (Way(parts, scatter, exclusive=records.is_true(job.get("node_exclusive"))),)
+        return (Placement(parts, scatter, exclusive=records.is_true(job.get("node_exclusive"))),)
 
     def _groups(self, spec: str) -> list[_Group]:
         groups: list[_Group] = []
@@ -106,11 +106,11 @@ def _with_processors(groups: list[_Group], asked: Record) -> list[_Group]:
     return groups
 
 
-def _part(group: _Group, common: list[str], per_cpu: float) -> Part:
+def _part(group: _Group, common: list[str], per_cpu: float) -> Chunk:
     needs = amounts({CPUS: group.cpus, GPUS: group.gpus, "mics": group.mics, MEMORY: per_cpu * group.cpus})
     # Only Maui's and Moab's `feature` can hold a bar, which offers a choice.
     tags = frozenset(frozenset(map(tag, word.split("|"))) for word in (*group.properties, *common))
-    return Part(needs, group.count, tags, frozenset([group.host]) if group.host else None)
+    return Chunk(needs, group.count, tags, frozenset([group.host]) if group.host else None)
 
 
 def _count(text: str, least: int = 1) -> int:

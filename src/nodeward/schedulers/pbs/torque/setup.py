@@ -6,7 +6,7 @@ Without both, qsub rejects a job that is wider than the nodes of the moment, and
 import shlex
 from collections.abc import Iterator, Mapping
 
-from nodeward.core.spec import Spec
+from nodeward.core.model.spec import Spec
 from nodeward.schedulers.pbs import records, setup
 from nodeward.schedulers.pbs.adapter import Listing
 from nodeward.schedulers.pbs.records import Record

@@ -1,0 +1,1 @@
+"""The records that the core keeps and that the config gives it."""

@@ -1,0 +1,185 @@
+"""What the administrator asked for. Times are seconds; the defaults live in `nodeward.config`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
+from enum import StrEnum
+from functools import cached_property
+
+from nodeward.core.model.calendar import Shift
+
+
+@dataclass(frozen=True)
+class Shape:
+    cpus: int
+    memory_mb: int
+    gpus: int = 0
+    gpu_type: str = ""
+
+
+@dataclass(frozen=True)
+class Offering:
+    """One way for one pool to get a machine."""
+
+    pool: str
+    provider: str
+    type: str = ""
+    zone: str = ""
+    market: str = "on-demand"
+    price: float | None = None
+    options: tuple[tuple[str, str], ...] = ()
+    """The provider's own keys and their values, sorted."""
+
+    def option(self, key: str) -> str | None:
+        return dict(self.options).get(key)
+
+    @cached_property
+    def label(self) -> str:
+        market = "" if self.market == "on-demand" else self.market
+        return "/".join(
+            part
+            for part in (self.provider, self.type, self.zone, *(value for _, value in self.options), market)
+            if part
+        )
+
+    @cached_property
+    def key(self) -> str:
+        """Names the offering in stored state, so that reordering a list does not move its history."""
+        return f"{self.pool}:{self.label}"
+
+
+@dataclass(frozen=True)
+class Traits:
+    """How a provider behaves, as far as the rules and the daemon must know."""
+
+    listing_lag: float = 300.0
+    """A launch that took effect is in every listing begun this long after the call ended."""
+    repeatable_launch: bool = False
+    """Sending one token twice launches once."""
+    fixed_hardware: bool = False
+    """Each node is one computer, which a launch turns on and an ending turns off.
+
+    Its instance keeps one id for ever, bears its node's name, and is listed as gone while it is off. Of its
+    labels only the cluster's id counts. A fault belongs to the node, and never to a breaker.
+    """
+    machines_arrive: bool = False
+    """Instances may appear that no launch asked for. They are listed with no token and no node, and are
+    given names."""
+    has_messages: bool = False
+    launch_interval: float = 0.0
+    """The least time between two launch calls."""
+    calls_at_once: int = 4
+    max_batch: int = 1000
+    """Machines in one call."""
+    call_timeout: float = 120.0
+    calls_per_second: float = 2.0
+    call_burst: int = 5
+    quiet_poll: float = 30.0
+    """Time between listings when nothing is expected."""
+    busy_poll: float = 3.0
+    """Time between listings while a machine is coming or going."""
+
+
+class TaskKind(StrEnum):
+    """Work around a machine that is neither the scheduler's nor the provider's."""
+
+    BEFORE_LAUNCH = "before_launch"
+    AFTER_JOIN = "after_join"
+    BEFORE_END = "before_end"
+    EVIDENCE = "evidence"
+
+
+COMMANDS = (TaskKind.BEFORE_LAUNCH, TaskKind.AFTER_JOIN, TaskKind.BEFORE_END)
+"""The errands that are a site's own programs."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    hourly: float | None = None
+    monthly: float | None = None
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    nodes: tuple[str, ...]
+    shape: Shape
+    offerings: tuple[Offering, ...]
+    min: int
+    max: int
+    idle: float
+    boot_timeout: float
+    patience: float
+    fixed: bool
+    """Its provider's hardware is."""
+    keep_failed: int
+    keep_failed_for: float | None
+    commands: Mapping[TaskKind, tuple[str, ...]]
+    command_timeout: float
+    boot_steps: str
+    """Any text that changes when what its machines do at boot does. It is part of the recipe."""
+    spare: int = 0
+    schedule: tuple[Shift, ...] = ()
+    budget: Budget = Budget()
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The `[policy]` table, where each field is described."""
+
+    canary: int
+    breaker_after: int
+    first_probe: float
+    max_probe: float
+    transient_tries: int
+    transient_wait: float
+    max_throttle: float
+    capacity_rest: float
+    quota_rest: float
+    start_limit: float
+    unused_limit: int
+    job_wait: float
+    max_job_wait: float
+    lost_limit: int
+    silent_grace: float
+    sick_count: int
+    sick_share: float
+    stray_hold: float
+    drain_limit: float
+    end_limit: float
+    reclaim_lead: float
+    evidence_wait: float
+
+    def many_of(self, size: int) -> float:
+        """More sick nodes than this, among `size`, point to a cause outside them."""
+        return max(self.sick_count, self.sick_share * size)
+
+
+@dataclass(frozen=True)
+class Spec:
+    cluster_id: str
+    pools: Mapping[str, Pool]
+    policy: Policy
+    max: int | None = None
+    traits: Mapping[str, Traits] = field(default_factory=dict)
+    budget: Budget = Budget()
+    currency: str = "USD"
+    zone: tzinfo = UTC
+
+    @cached_property
+    def pool_of(self) -> Mapping[str, Pool]:
+        return {name: pool for pool in self.pools.values() for name in pool.nodes}
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.pool_of)
+
+    @cached_property
+    def budgets(self) -> Mapping[str, Budget]:
+        """Those that set a limit, by pool. The cluster's own comes last, under the name ""."""
+        every = {**{name: pool.budget for name, pool in self.pools.items()}, "": self.budget}
+        return {name: budget for name, budget in every.items() if budget != Budget()}
+
+    @cached_property
+    def offerings(self) -> Mapping[str, Offering]:
+        return {offering.key: offering for pool in self.pools.values() for offering in pool.offerings}

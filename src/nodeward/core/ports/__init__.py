@@ -1,0 +1,1 @@
+"""What the core is told by the daemon and its adapters, and what it asks of them."""

@@ -1,0 +1,271 @@
+"""What a scheduler shows, in words that fit every scheduler."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
+from functools import cached_property
+
+from nodeward.core.model.reasons import Reason
+from nodeward.core.ports.requests import Capacity, Placement
+
+
+class Power(Enum):
+    """What the scheduler believes about the computer behind a node."""
+
+    OFF = auto()
+    ASKED = auto()
+    """Needed, but a machine that joined now might be ignored."""
+    STARTING = auto()
+    UP = auto()
+    LEAVING = auto()
+    """Up, and to be turned off once it has no job."""
+    STOPPING = auto()
+
+
+class Service(Enum):
+    OPEN = auto()
+    DRAINED = auto()
+    """Takes no new job; those that it has go on."""
+    DOWN = auto()
+    """Has no job and takes none."""
+
+
+class DrainedBy(Enum):
+    """Who took a node out of service, going by its reason."""
+
+    NOBODY = auto()
+    """It is open, or the reason has been erased."""
+    US = auto()
+    PERSON = auto()
+    SCHEDULER = auto()
+    CHECKER = auto()
+    """A health checker, such as NHC."""
+
+
+class ReasonTag(IntEnum):
+    """Whose reason it is. The scheduler keeps this with the words, where it outlives our state."""
+
+    OURS = 1
+    HELD = 2
+    KEPT = 3
+    """Held for having failed."""
+    PERSONS = 4
+
+
+class SchedulerFault(Enum):
+    """Why the scheduler took a node out."""
+
+    SILENT = auto()
+    NEVER_CAME = auto()
+    MISMATCH = auto()
+    OTHER = auto()
+
+
+# Python 3.11 is slow to look up an enum's member, and these are asked for many times of each node.
+_OPEN = Service.OPEN
+_AWAITED = (Power.ASKED, Power.STARTING)
+_UP = (Power.UP, Power.LEAVING)
+
+
+@dataclass(frozen=True, slots=True)
+class NodeView:
+    power: Power = Power.OFF
+    service: Service = Service.OPEN
+    drained_by: DrainedBy = DrainedBy.NOBODY
+    fault: SchedulerFault | None = None
+    reason: str = ""
+    mark: ReasonTag = ReasonTag.OURS
+    """Of a reason that is ours."""
+    drain_flag: bool = False
+    """It stays out of service even if a machine joins under its name."""
+    busy: bool = False
+    responding: bool = False
+    rebooting: bool = False
+    needs_resume: bool = False
+    """It looks in service, but gets no job until it is opened again."""
+    address: str | None = None
+    last_busy: float | None = None
+    allocated: int = 0
+    """CPUs given to jobs that wait for it to boot. By this, the second look sees a job that has just landed."""
+    diagnosis: str = ""
+    """The doctor's name for the cause of its fault."""
+    stale_gres_count: bool = False
+    """It has the GPUs that it should, and was refused because the scheduler remembers another count."""
+
+    @property
+    def diagnosed(self) -> str:
+        return f"{self.diagnosis}: {self.reason}" if self.diagnosis else self.reason
+
+    @property
+    def open(self) -> bool:
+        return self.service is _OPEN
+
+    @property
+    def awaited(self) -> bool:
+        return self.power in _AWAITED
+
+    @property
+    def up(self) -> bool:
+        return self.power in _UP
+
+
+RESTING = NodeView()
+"""Off and in service. Adapters use this very object, so that a pass can skip such nodes cheaply."""
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """An entry in a scheduler that knows nothing of power. `rules.hosts` makes a NodeView of it."""
+
+    responding: bool = False
+    closed: bool = False
+    """Disabled or offline: a mark that someone set, and that only someone takes off."""
+    drained_by: DrainedBy = DrainedBy.NOBODY
+    """Going by its note, if it is closed. SCHEDULER if it is not, and takes no job for an error of its own."""
+    fault: SchedulerFault | None = None
+    reason: str = ""
+    mark: ReasonTag = ReasonTag.OURS
+    stale_note: bool = False
+    """It is open, and still bears a note of ours."""
+    busy: bool = False
+    """It has a job, or a reservation that keeps it from being removed."""
+    room: Capacity | None = None
+    """What it could take if it were open and responding. None while it is suspended or overloaded."""
+    last_busy: float | None = None
+
+
+class Stage(Enum):
+    WAITING = auto()
+    """Pending only for want of nodes."""
+    BLOCKED = auto()
+    """Pending for something that machines cannot cure: held, dependent, deferred, impossible."""
+    STARTING = auto()
+    """Has its nodes, and waits for them to boot."""
+    RUNNING = auto()
+    """Suspended jobs too."""
+    FINISHING = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class JobView:
+    id: str
+    stage: Stage
+    nodes: tuple[str, ...] = ()
+    pools: frozenset[str] = frozenset()
+    """Where a pending job could run."""
+    width: int = 1
+    requeueable: bool = True
+    restarts: int = 0
+    not_before: float = 0.0
+    user: str = ""
+    account: str = ""
+    cpus: int = 1
+    """On all its nodes together."""
+    reason: Reason | None = None
+    """Why it is blocked, or the scheduler's own word on why it waits."""
+    known_as: str = ""
+    """Its id as its user writes it, if that differs."""
+
+    # The rest is for a waiting job of a scheduler that does not ask for nodes.
+    ways: tuple[Placement, ...] = ()
+    """Best first. With none, nothing could run it."""
+    count: int = 1
+    """How many tasks of an array wait and may start now."""
+
+    @property
+    def pending(self) -> bool:
+        return self.stage in (Stage.WAITING, Stage.BLOCKED)
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    name: str
+    nodes: frozenset[str]
+    start: float
+    end: float
+    maintenance: bool = False
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One whole look at the scheduler, begun after our last change to it had finished."""
+
+    at: float
+    """When the look began."""
+    nodes: Mapping[str, NodeView]
+    """The names asked for, less any that the scheduler does not know."""
+    jobs: Mapping[str, JobView]
+    """Those that wait are in order of priority."""
+    reservations: tuple[Reservation, ...] = ()
+    forgotten: frozenset[str] = frozenset()
+    """Nodes that were drained or held, and that are open now although nobody opened them."""
+
+    # A scheduler that does not ask for nodes gives these, and leaves `nodes` empty.
+    hosts: Mapping[str, Host] | None = None
+    """Every host that it has, ours or not. Ours go by their names in the config."""
+    fresh: Mapping[str, Capacity] = field(default_factory=dict)
+    """What a new host of each pool would offer."""
+    allowances: Mapping[str, float] = field(default_factory=dict)
+    """What is left of each limit that waiting jobs draw on, by a name that a person can read."""
+
+    drifted: bool = False
+    """The scheduler's config on disk is not the one that it runs with."""
+    set_aside: tuple[str, ...] = ()
+    """A sentence for each record that could not be read. The adapter shows the nodes that it may hold as busy."""
+
+    @cached_property
+    def active(self) -> Mapping[str, NodeView]:
+        return {name: node for name, node in self.nodes.items() if node is not RESTING}
+
+    @cached_property
+    def _jobs_by_node(self) -> Mapping[str, list[JobView]]:
+        found: dict[str, list[JobView]] = {}
+        for job in self.jobs.values():
+            for name in job.nodes:
+                found.setdefault(name, []).append(job)
+        return found
+
+    def jobs_on(self, name: str, *stages: Stage) -> list[JobView]:
+        return [job for job in self._jobs_by_node.get(name, ()) if not stages or job.stage in stages]
+
+    def busy(self, name: str) -> bool:
+        """Asks both lists: a suspended job leaves its node looking idle."""
+        return self.nodes[name].busy or name in self._jobs_by_node
+
+    @cached_property
+    def _names_by_address(self) -> Mapping[str | None, list[str]]:
+        found: dict[str | None, list[str]] = {}
+        for name, node in self.active.items():
+            if node.address:
+                found.setdefault(node.address, []).append(name)
+        return found
+
+    def names_at(self, address: str | None) -> list[str]:
+        return self._names_by_address.get(address, [])
+
+    def answers(self, name: str | None) -> bool:
+        node = self.nodes.get(name or "")
+        return node is not None and node.up and node.responding
+
+    @cached_property
+    def rooms(self) -> Mapping[Capacity, list[str]]:
+        """The hosts that respond, by what they have free."""
+        found: dict[Capacity, list[str]] = {}
+        for name, host in (self.hosts or {}).items():
+            if host.room and host.responding:
+                found.setdefault(host.room, []).append(name)
+        return found
+
+    @cached_property
+    def in_maintenance(self) -> frozenset[str]:
+        current = (r for r in self.reservations if r.maintenance and r.start <= self.at < r.end)
+        return frozenset(name for reservation in current for name in reservation.nodes)
+
+
+@dataclass(frozen=True, slots=True)
+class Focus:
+    """What the next reading must cover beyond the names in our pools."""
+
+    extra: frozenset[str] = frozenset()
+    drained: frozenset[str] = frozenset()
+    """Drained by a person or held, as far as we remember."""

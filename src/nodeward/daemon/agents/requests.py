@@ -1,0 +1,138 @@
+"""Answers the agents' requests."""
+
+import contextlib
+import logging
+import re
+from functools import partial
+from typing import Any, Protocol
+
+from nodeward.core.model.machine import COMING, Machine, Phase
+from nodeward.core.model.state import State
+from nodeward.core.ports.inputs import AgentEnrolled, AgentFailed, AgentRestarted, Input
+from nodeward.core.ports.snapshot import Snapshot
+from nodeward.core.problem import Problem
+from nodeward.daemon.agents import munge, orders
+from nodeward.daemon.agents.addresses import Addresses
+from nodeward.daemon.agents.keys import Keys
+from nodeward.daemon.agents.logs import Logs
+from nodeward.daemon.agents.proof import Claim, Refusal, judge
+from nodeward.daemon.agents.wire import Request
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.process.clock import Clock
+from nodeward.daemon.process.threads import in_thread
+
+log = logging.getLogger("nodeward")
+_REFUSED = {"refused": "this address and this proof match no machine; the daemon's log says why"}
+_HOST_KEY = re.compile(r"(?:ssh|ecdsa|sk)-[a-z0-9@.-]{1,60} [A-Za-z0-9+/]+={0,2}")
+_MOST_NOTED = 100
+"""Refusals logged between two calls of `tidy`."""
+
+
+class DaemonView(Protocol):
+    """The daemon, as far as agents concern it."""
+
+    clock: Clock
+    site: LoadedConfig
+    state: State
+    troubles: dict[str, str]
+
+    @property
+    def snapshot(self) -> Snapshot | None: ...
+
+    async def commit(self, news: Input) -> None: ...
+
+
+class AgentRequests:
+    def __init__(self, daemon: DaemonView) -> None:
+        self.addresses = Addresses()
+        self.logs = Logs(daemon.site.config.state_dir)
+        self.host_keys: dict[str, str] = {}
+        """By machine. Newer than the stored one after a reboot without a disk."""
+        self._daemon = daemon
+        self._opened_at = daemon.clock.monotonic()
+        self._heard_at: dict[str, float] = {}
+        self._noted: set[tuple[str, Refusal]] = set()
+
+    async def answer(self, address: str, request: Request) -> dict[str, Any]:
+        daemon, refusals = self._daemon, []
+        site = daemon.site
+        for machine in self.addresses.at(address, daemon.state.machines, site.spec):
+            claim = Claim(request, address, machine, Keys.of(site.config))
+            silent_for = daemon.clock.monotonic() - self._heard_at.get(machine.id, self._opened_at)
+            refusal = judge(claim, site, daemon.snapshot, silent_for, daemon.clock.wall())
+            if refusal is None:
+                try:
+                    return await self._accept(claim, site)
+                except Problem:
+                    return {"refused": "the daemon cannot save its state just now"}
+            refusals.append(refusal)
+        return self._refuse(address, refusals[0] if refusals else Refusal.UNKNOWN)
+
+    def tidy(self) -> None:
+        live = self._daemon.state.machines
+        self._noted.clear()
+        self._heard_at = {key: at for key, at in self._heard_at.items() if key in live}
+        self.host_keys = {key: text for key, text in self.host_keys.items() if key in live}
+
+    def _refuse(self, address: str, why: Refusal) -> dict[str, Any]:
+        if (address, why) not in self._noted and len(self._noted) < _MOST_NOTED:
+            self._noted.add((address, why))
+            level = logging.INFO if why is Refusal.UNKNOWN else logging.WARNING
+            log.log(level, "refused the agent at %s: %s", address, why.value)
+        return _REFUSED
+
+    async def _accept(self, claim: Claim, site: LoadedConfig) -> dict[str, Any]:
+        daemon, request, machine = self._daemon, claim.request, claim.machine
+        pool = site.agent_pool(machine)
+        # The agent from before a repair's reboot goes on reporting, and must not take its successor's place.
+        awaited = pool.fixed and machine.phase in COMING and machine.agent_key is None
+        if awaited and request.verb != "join":
+            return self._reply(claim, site) | {"has_logs": False}
+        self._heard_at[machine.id] = daemon.clock.monotonic()
+        host_key = request.host_key if _HOST_KEY.fullmatch(request.host_key) else None
+        if machine.agent_key != claim.key:
+            await daemon.commit(AgentEnrolled(machine.id, claim.key, host_key, replaces=machine.agent_key))
+            stored = daemon.state.machines.get(machine.id)
+            if stored is None or stored.agent_key != claim.key:
+                return self._refuse(claim.address, Refusal.USED)
+        if host_key:
+            self.host_keys[machine.id] = host_key
+        if request.logs:
+            with contextlib.suppress(OSError):
+                await in_thread(partial(self.logs.save, machine.id, request.logs))
+        if request.verb == "fail" and not machine.complaint:
+            await daemon.commit(AgentFailed(machine.id, request.words.strip() or "its agent gave no reason"))
+        elif request.verb == "join" and machine.complaint and machine.joined_at:
+            await daemon.commit(AgentRestarted(machine.id))
+        parcel = await self._parcel(site, pool) if request.verb == "join" else {}
+        if request.credential:
+            parcel["wrong_key"] = await in_thread(partial(munge.rejects, request.credential))
+        return self._reply(claim, site) | parcel
+
+    async def _parcel(self, site: LoadedConfig, pool: orders.AgentPool) -> dict[str, Any]:
+        assert site.config.agent
+        listed = [*site.config.agent.files, *pool.own.files]
+        try:
+            return {"files": await in_thread(partial(orders.files, listed))}
+        except Problem as error:
+            return {"failure": str(error)}
+
+    def _reply(self, claim: Claim, site: LoadedConfig) -> dict[str, Any]:
+        assert site.config.agent and claim.machine.node
+        name = claim.machine.node
+        pool = site.agent_pool(claim.machine)
+        machine = self._daemon.state.machines.get(claim.machine.id, claim.machine)
+        return {
+            "time": self._daemon.clock.wall(),
+            "ticket": claim.ticket,
+            "orders": orders.orders(site.config.agent, pool, name, site.config.scheduler["kind"]),
+            "booting": machine.phase is Phase.BOOTING,
+            "keep": self._kept(machine, name),
+            "has_logs": self.logs.has(machine.id),
+        }
+
+    def _kept(self, machine: Machine, name: str) -> bool:
+        """Held or drained."""
+        ours, snapshot = self._daemon.state.nodes.get(name), self._daemon.snapshot
+        seen = snapshot.nodes.get(name) if snapshot else None
+        return machine.phase is Phase.HELD or bool(ours and (ours.hold or ours.drain)) or bool(seen and not seen.open)

@@ -1,0 +1,1 @@
+"""The daemon's Unix socket, and the routes that the commands and hooks call on it."""

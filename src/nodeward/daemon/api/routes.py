@@ -1,0 +1,229 @@
+"""The routes on the daemon's socket. They are internal: the commands are the public way in."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+
+from aiohttp import web
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
+
+from nodeward.config import hostlist
+from nodeward.config.explain import choice_error
+from nodeward.core.draft import Draft
+from nodeward.core.model.machine import Phase
+from nodeward.core.ports.inputs import Command
+from nodeward.core.problem import BadInput, Problem
+from nodeward.daemon.api.access import Caller
+from nodeward.daemon.evidence import folder as evidence
+from nodeward.daemon.loop.daemon import Daemon
+from nodeward.daemon.loop.prolog_gates import Gate
+from nodeward.daemon.loop.reload import Reloads
+from nodeward.daemon.process.threads import in_thread, until
+from nodeward.daemon.reports import cost as cost_report
+from nodeward.daemon.reports import periods
+from nodeward.daemon.reports import plan as plan_report
+from nodeward.daemon.reports import pool_test as trial_report
+from nodeward.daemon.reports import status as report
+from nodeward.daemon.reports import why as why_report
+
+Route = Callable[[web.Request], Awaitable[web.StreamResponse]]
+_HEARTBEAT = 1.0
+_FRESH_READING = 10.0
+"""The longest that one request waits for one. The commands give up after 20 s, so `why` then asks again."""
+_LARGEST_REQUEST = 64 * 1024 * 1024
+"""Room for a command that names every node."""
+_MOMENT = TypeAdapter(FiniteFloat)
+_COMMAND = TypeAdapter(Command)
+
+
+@dataclass(frozen=True)
+class _EventQuery:
+    limit: int = 50
+    since: float = 0.0
+    after: int = 0
+
+
+_EVENT_QUERY = TypeAdapter(_EventQuery)
+
+
+class Api:
+    def __init__(self, daemon: Daemon, reloads: Reloads) -> None:
+        self._daemon = daemon
+        self._reloads = reloads
+
+    def application(self) -> web.Application:
+        app = web.Application(middlewares=[_explain], client_max_size=_LARGEST_REQUEST)
+        app.add_routes(
+            [
+                web.get("/v1/status", self._status),
+                web.get("/v1/why", self._why),
+                web.get("/v1/plan", self._for_operators(self._plan)),
+                web.get("/v1/events", self._for_operators(self._events)),
+                web.get("/v1/cost", self._for_operators(self._cost)),
+                web.get("/v1/logs", self._for_operators(self._logs)),
+                web.get("/v1/trial", self._for_operators(self._trial)),
+                web.post("/v1/command", self._for_operators(self._command)),
+                web.get("/v1/web", self._for_operators(self._web)),
+                web.post("/v1/reload", self._for_operators(self._reload)),
+                web.post("/v1/wake", self._for_operators(self._wake)),
+                web.post("/v1/gate", self._for_operators(self._gate)),
+            ]
+        )
+        return app
+
+    def _for_operators(self, route: Route) -> Route:
+        async def guarded(request: web.Request) -> web.StreamResponse:
+            caller = _caller(request)
+            operators = self._daemon.site.config.operators
+            if caller.privileged or await in_thread(partial(caller.is_operator, operators)):
+                return await route(request)
+            name = await in_thread(caller.name)
+            raise Problem(f"{name} is not an operator; run this as root, or add {name} to `operators` in the config")
+
+        return guarded
+
+    async def _status(self, request: web.Request) -> web.Response:
+        daemon = self._daemon
+        now = partial(report.status, daemon.site, daemon.state, daemon.snapshot, dict(daemon.troubles), time.time())
+        dry, brief = {"dry_run": daemon.dry_run is not None}, "brief" in request.query
+        return web.json_response(text=await asyncio.to_thread(lambda: json.dumps(now(brief=brief) | dry)))
+
+    async def _why(self, request: web.Request) -> web.Response:
+        """An unknown subject may be a job that was submitted since the last reading, so it waits for the next one.
+
+        It does not ask for one, or any user could set the pace at which the scheduler is read.
+        """
+        daemon, now = self._daemon, time.monotonic()
+        asked_at = min(_MOMENT.validate_python(request.query.get("asked_at", now)), now)
+        with contextlib.suppress(why_report.UnknownSubject):
+            return await self._why_now(request)
+        while daemon.read_from < asked_at:
+            if request.transport is None:
+                raise ConnectionResetError
+            if time.monotonic() > now + _FRESH_READING:
+                if await in_thread(partial(_caller(request).is_operator, daemon.site.config.operators)):
+                    daemon.wake()
+                return web.json_response({"asked_at": asked_at})
+            await asyncio.sleep(0.05)
+        return await self._why_now(request)
+
+    async def _why_now(self, request: web.Request) -> web.Response:
+        daemon, caller = self._daemon, _caller(request)
+        draft, last_pass = Draft(daemon.state, daemon.site.spec, time.time()), daemon.last_pass
+
+        def answer() -> report.Json:
+            asker = why_report.Asker(caller.name(), caller.is_operator(daemon.site.config.operators))
+            subject = request.query.get("subject", "")
+            return why_report.answer(draft, last_pass, daemon.store, subject, asker, dry=daemon.dry_run is not None)
+
+        return web.json_response(await asyncio.to_thread(answer))
+
+    async def _plan(self, request: web.Request) -> web.Response:
+        daemon = self._daemon
+        if daemon.state.fleet.blind or daemon.snapshot is None:
+            blind = daemon.state.fleet.blind
+            raise Problem(blind.reason.text if blind else "the scheduler has not been read yet; try again in a moment")
+        now = partial(plan_report.plan, daemon.site, daemon.state, daemon.snapshot, time.time())
+        return web.json_response(text=await asyncio.to_thread(lambda: json.dumps(now())))
+
+    async def _events(self, request: web.Request) -> web.Response:
+        query = _EVENT_QUERY.validate_python(dict(request.query))
+        about = {key: request.query[key] for key in ("pool", "node", "machine", "job") if key in request.query}
+        find = partial(self._daemon.store.events, limit=query.limit, since=query.since, after=query.after, about=about)
+        return web.json_response([{**event, "at": report.stamp(event["at"])} for event in await in_thread(find)])
+
+    async def _cost(self, request: web.Request) -> web.Response:
+        daemon, ask, now = self._daemon, request.query.get, time.time()
+        by, spec = cost_report.keys(ask("by", "pool")), daemon.site.spec
+        since, until = periods.period(ask("month"), ask("since"), ask("until"), spec.zone, now)
+        bounds = {"since": periods.local(since, spec.zone), "until": periods.local(until, spec.zone)}
+        spending = {"currency": spec.currency, "spending": cost_report.spending(Draft(daemon.state, spec, now))}
+        return web.json_response(bounds | spending | cost_report.cost(await daemon.usage(since, until), by))
+
+    async def _logs(self, request: web.Request) -> web.Response:
+        node, machine = request.query.get("node", ""), request.query.get("machine")
+        folder = evidence.Folder(self._daemon.site.config)
+        return web.json_response(await in_thread(partial(folder.read, node, machine)))
+
+    async def _trial(self, request: web.Request) -> web.Response:
+        daemon = self._daemon
+        return web.json_response(trial_report.trial(daemon.state, daemon.snapshot, request.query.get("pool", "")))
+
+    async def _command(self, request: web.Request) -> web.Response:
+        caller = _caller(request)
+        command = replace(_COMMAND.validate_json(await request.read()), user=await in_thread(caller.name))
+        if self._daemon.dry_run:
+            raise Problem("this daemon is a dry run, which takes no commands; run it without --dry-run")
+        pools = self._daemon.site.spec.pools
+        if command.pool is not None and command.pool not in pools:
+            if any(machine.pool == command.pool for machine in self._daemon.state.machines.values()):
+                raise BadInput(
+                    f"pool {command.pool} has left the config, and its machines end as their jobs finish; "
+                    "to give it an order, put it back and reload"
+                )
+            raise choice_error("pool", command.pool, pools)
+        # A node that has left the config is remembered for as long as it is held.
+        known = self._daemon.site.spec.pool_of.keys() | self._daemon.state.nodes.keys()
+        if unknown := [name for name in command.nodes if name not in known]:
+            raise BadInput(f"{hostlist.fold(unknown[:100])}: not in any of nodeward's pools, so nothing was changed")
+        await self._daemon.commit(command)
+        return await self._status(request)
+
+    async def _web(self, request: web.Request) -> web.Response:
+        table = self._daemon.site.config.web
+        return web.json_response({"listen": table.listen, "port": table.port} if table else None)
+
+    async def _reload(self, request: web.Request) -> web.Response:
+        return web.json_response(asdict(await self._reloads.ask()))
+
+    async def _wake(self, request: web.Request) -> web.Response:
+        self._daemon.wake()
+        return web.Response()
+
+    async def _gate(self, request: web.Request) -> web.StreamResponse:
+        daemon = self._daemon
+        job, _, nodes = (await request.read()).decode(errors="replace").partition(" ")
+        try:
+            gate = Gate(job, frozenset(hostlist.expand(nodes)), time.monotonic())
+        except ValueError as error:
+            raise BadInput(str(error)) from None
+        ready = {machine.node for machine in daemon.state.machines.values() if machine.phase is Phase.READY}
+        cold = any(name in daemon.site.spec.pool_of and name not in ready for name in gate.nodes)
+        if not cold:
+            return web.Response()
+        daemon.wake()
+        if daemon.dry_run or daemon.state.fleet.blind or len(daemon.gates) >= daemon.site.scheduler.max_gates:
+            return web.Response()
+        response = web.StreamResponse()
+        with daemon.gates.holding(gate):
+            await self._hold(request, response, gate)
+        return response
+
+    async def _hold(self, request: web.Request, response: web.StreamResponse, gate: Gate) -> None:
+        await response.prepare(request)
+        while (left := gate.since + self._daemon.site.scheduler.gate_limit - time.monotonic()) > 0:
+            await response.write(b".")
+            if await until(gate.opened, min(_HEARTBEAT, left)):
+                return
+
+
+def _caller(request: web.Request) -> Caller:
+    if request.transport is None:
+        raise ConnectionResetError
+    return Caller.of(request.transport.get_extra_info("socket"))
+
+
+@web.middleware
+async def _explain(request: web.Request, handler: Route) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except ValidationError as error:
+        return web.json_response({"error": f"bad request: {error.errors()[0]['msg']}"}, status=400)
+    except Problem as error:
+        return web.json_response({"error": str(error)}, status=400 if isinstance(error, BadInput) else 409)
+    except ConnectionError:
+        return web.Response(status=499)

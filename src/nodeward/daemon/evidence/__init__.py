@@ -1,0 +1,1 @@
+"""Saves the logs and console of a machine that failed."""

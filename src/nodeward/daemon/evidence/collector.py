@@ -1,0 +1,197 @@
+"""Gathers a machine's evidence. Each source is read apart, so one that hangs costs only its own file.
+
+When many machines fail at once, the scheduler is asked about all of them together, and only some consoles are read.
+"""
+
+import asyncio
+import logging
+import math
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import span
+from nodeward.daemon.evidence.folder import Folder
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.process.threads import in_thread
+from nodeward.daemon.reports.status import stamp
+from nodeward.daemon.store.sqlite import Store
+
+log = logging.getLogger("nodeward")
+_AT_ONCE = 8
+_HUNG = 32
+"""Threads that one source may hold. A thread cannot be killed, so past this the source is skipped."""
+_TIMELINE = 500
+_EVENTS, _VIEW, _AGENT_LOG, _CONSOLE = "timeline.txt", "scheduler.txt", "agent.log", "console.txt"
+_BATCH = 50
+_VIEWS_IN_A_BURST = 3
+"""The scheduler is asked this often with no wait, and from then on twice in each `evidence.timeout`."""
+_CONSOLES_IN_A_BURST = 64
+_CONSOLE_EVERY = 1.0
+"""A provider is asked for one console in this many seconds, once its burst is spent."""
+_NOT_READ = "nodeward did not read this console, because many machines failed at once. See another machine's.\n"
+
+Read = Callable[[LoadedConfig, Machine], str | None]
+Save = Callable[[LoadedConfig, list[Machine]], None]
+
+
+class _TokenBucket:
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._tokens = float(size)
+        self._at = time.monotonic()
+
+    def take(self, interval: float) -> float:
+        """Takes a token and returns 0, or returns the seconds until there is one. One is added in each `interval`."""
+        now = time.monotonic()
+        self._tokens, self._at = min(self._size, self._tokens + (now - self._at) / interval), now
+        if self._tokens < 1:
+            return (1 - self._tokens) * interval
+        self._tokens -= 1
+        return 0.0
+
+
+class _Batches:
+    """Saves one file for many machines at a time: those that were added while the last batch was being saved."""
+
+    def __init__(self, name: str, save: Save, *, size: float = _BATCH, pace: _TokenBucket | None = None) -> None:
+        self._save = save
+        self._size = size
+        self._pace = pace
+        self._turn = asyncio.Lock()
+        self._source = _Source(name)
+        self._waiting: dict[str, asyncio.Task[str | None]] = {}
+        """The batch of each machine whose file has yet to be begun."""
+        self._last: tuple[list[Machine], asyncio.Task[str | None]] | None = None
+
+    def add(self, site: LoadedConfig, machine: Machine) -> Awaitable[str | None]:
+        if machine.id not in self._waiting:
+            if self._last is None or len(self._last[0]) >= self._size:
+                machines: list[Machine] = []
+                self._last = machines, asyncio.create_task(self._run(site, machines))
+            self._last[0].append(machine)
+            self._waiting[machine.id] = self._last[1]
+        return asyncio.shield(self._waiting[machine.id])
+
+    async def _run(self, site: LoadedConfig, machines: list[Machine]) -> str | None:
+        async with self._turn:
+            while self._pace and (wait := self._pace.take(site.config.evidence.timeout / 2)):
+                await asyncio.sleep(wait)
+            if self._last and self._last[0] is machines:
+                self._last = None
+            for machine in machines:
+                del self._waiting[machine.id]
+            return await self._source.run(site, partial(self._save, site, machines))
+
+
+class _Source:
+    """Runs the reads of one source on threads, each with a timeout."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._threads = threading.Semaphore(_HUNG)
+
+    async def run(self, site: LoadedConfig, save: Callable[[], None]) -> str | None:
+        """Returns why the file was not saved, if it was not."""
+        limit = site.config.evidence.timeout
+
+        def work() -> None:
+            try:
+                save()
+            finally:
+                self._threads.release()
+
+        if not self._threads.acquire(blocking=False):
+            return f"{self._name}: too many earlier reads still hang"
+        try:
+            async with asyncio.timeout(limit):
+                await in_thread(work)
+        except TimeoutError:
+            return f"{self._name}: no answer in {span(limit)}"
+        except Exception as error:
+            return f"{self._name}: {error}"
+        return None
+
+
+class Collector:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._timelines = _Batches(_EVENTS, partial(_write_each, _EVENTS, self._timeline))
+        self._agent_logs = _Batches(_AGENT_LOG, partial(_write_each, _AGENT_LOG, _agent_log))
+        self._views = _Batches(_VIEW, _write_views, size=math.inf, pace=_TokenBucket(_VIEWS_IN_A_BURST))
+        self._unread = _Batches(_CONSOLE, partial(_write_each, _CONSOLE, lambda *_: _NOT_READ, keep_first=True))
+        # These three are by provider.
+        self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_AT_ONCE))
+        self._budgets: dict[str, _TokenBucket] = defaultdict(lambda: _TokenBucket(_CONSOLES_IN_A_BURST))
+        self._consoles: dict[str, _Source] = defaultdict(lambda: _Source(_CONSOLE))
+        self._console_reads: dict[str, asyncio.Task[str | None]] = {}
+
+    async def collect(self, site: LoadedConfig, machine: Machine) -> str | None:
+        """Returns what could not be saved, if anything."""
+        sources = [self._timelines.add(site, machine), self._agent_logs.add(site, machine)]
+        if machine.node:
+            sources.append(self._views.add(site, machine))
+        if machine.instance:
+            sources.append(self._save_console(site, machine, machine.instance))
+        if complaint := "; ".join(filter(None, await asyncio.gather(*sources))):
+            log.warning("%s: some evidence was not saved: %s", machine.node or machine.id, complaint)
+        return complaint or None
+
+    def _save_console(self, site: LoadedConfig, machine: Machine, instance: str) -> Awaitable[str | None]:
+        """A machine that fails and ends in one pass is asked for twice, and its console is read once."""
+        if machine.id not in self._console_reads:
+            task = self._console_reads[machine.id] = asyncio.create_task(self._ask_provider(site, machine, instance))
+            task.add_done_callback(lambda _: self._console_reads.pop(machine.id))
+        return asyncio.shield(self._console_reads[machine.id])
+
+    async def _ask_provider(self, site: LoadedConfig, machine: Machine, instance: str) -> str | None:
+        provider, deadline = site.providers[machine.provider], time.monotonic() + site.config.evidence.timeout
+        # A held machine stays for a person to look at. Any other is ended at the deadline, and its console with it.
+        held = machine.phase is Phase.HELD
+        if held or not self._budgets[machine.provider].take(_CONSOLE_EVERY):
+            async with self._turns[machine.provider]:
+                if held or time.monotonic() < deadline:
+                    save = partial(_write_each, _CONSOLE, lambda *_: provider.console(instance), site, [machine])
+                    return await self._consoles[machine.provider].run(site, save)
+        return await self._unread.add(site, machine)
+
+    def _timeline(self, site: LoadedConfig, machine: Machine) -> str:
+        about = {"node": machine.node} if machine.node else {"machine": machine.id}
+        events = self._store.events(limit=_TIMELINE, since=machine.requested_at, about=about)
+        facts = f"machine {machine.id}, instance {machine.instance}, offering {machine.offering}"
+        lines = (f"{stamp(event['at'])}  {event['kind']}: {event['text']}" for event in events)
+        return "\n".join([f"{facts}, address {machine.address or 'unknown'}", *lines, ""])
+
+
+def _write_each(
+    name: str, read: Read, site: LoadedConfig, machines: list[Machine], *, keep_first: bool = False
+) -> None:
+    """Goes on past a file that cannot be read or written, and raises that error at the end."""
+    folder, errors = Folder(site.config), []
+    for machine in machines:
+        try:
+            if text := read(site, machine):
+                folder.write(machine.node or "", machine.id, name, text, keep_first=keep_first)
+        except OSError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+
+
+def _write_views(site: LoadedConfig, machines: list[Machine]) -> None:
+    """The scheduler's view is kept as it was at the failure, before we changed it, so it is asked for only once."""
+    folder = Folder(site.config)
+    new = {m.id: m.node for m in machines if m.node and not folder.has(m.node, m.id, _VIEW)}
+    views = site.scheduler.describe(dict.fromkeys(new.values())) if new else {}
+    for machine, node in new.items():
+        folder.write(node, machine, _VIEW, views[node], keep_first=True)
+
+
+def _agent_log(site: LoadedConfig, machine: Machine) -> str | None:
+    try:
+        return (site.config.state_dir / "agent-logs" / f"{machine.id}.log").read_text(errors="replace")
+    except FileNotFoundError:
+        return None

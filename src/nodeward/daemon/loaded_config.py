@@ -1,0 +1,137 @@
+"""A config file, with the adapters that it names."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from importlib.metadata import entry_points
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from nodeward.config import file
+from nodeward.config.agent import PoolAgentTable
+from nodeward.config.explain import checked, choice_error, nearest
+from nodeward.config.schema import Config
+from nodeward.core.model.machine import Machine
+from nodeward.core.model.reasons import one_line
+from nodeward.core.model.spec import Shape, Spec
+from nodeward.core.model.state import State
+from nodeward.core.problem import BadInput
+from nodeward.daemon import shapes
+from nodeward.daemon.agents import boot, orders
+from nodeward.daemon.agents.keys import Keys
+from nodeward.daemon.agents.orders import AgentPool
+from nodeward.plugin import LaunchRequest, Provider
+from nodeward.schedulers.scheduler import Scheduler
+
+_SCHEDULERS = {
+    "slurm": "nodeward.schedulers.slurm.adapter:Slurm",
+    "gridengine": "nodeward.schedulers.gridengine.adapter:GridEngine",
+    "torque": "nodeward.schedulers.pbs.torque.adapter:Torque",
+    "openpbs": "nodeward.schedulers.pbs.openpbs.adapter:OpenPbs",
+}
+"""By name, so that only the one in use is imported."""
+
+
+@dataclass(frozen=True)
+class LoadedConfig:
+    path: Path
+    config: Config
+    spec: Spec
+    scheduler: Scheduler
+    providers: Mapping[str, Provider]
+    former: Mapping[str, AgentPool] = field(default_factory=dict)
+    """Pools that a reload has removed while they had machines."""
+
+    @staticmethod
+    def load(path: Path) -> "LoadedConfig":
+        config = file.read(path)
+        with file.blaming(path):
+            providers = {name: _provider(name, table, config.id) for name, table in config.providers.items()}
+            _hand_out_offerings(config, providers)
+            traits = {name: provider.traits for name, provider in providers.items()}
+            spec = config.spec(traits, shapes.resolve(config, providers))
+            _require_cover(spec, providers)
+            orders.require_sense(config, spec)
+            scheduler = resolve_name(_SCHEDULERS[_kind("scheduler", config.scheduler, _SCHEDULERS)])(config, spec)
+        return LoadedConfig(path, config, spec, scheduler, providers)
+
+    def following(self, earlier: "LoadedConfig", state: State) -> "LoadedConfig":
+        """Return this site, with what the machines of removed pools still need from the earlier one."""
+        left = (machine for machine in state.machines.values() if machine.pool not in self.spec.pools)
+        return replace(self, former={machine.pool: earlier.agent_pool(machine) for machine in left})
+
+    def agent_pool(self, machine: Machine) -> AgentPool:
+        """Return the pool that the machine was launched in, even if that or the machine's name has left the config."""
+        if pool := self.spec.pools.get(machine.pool):
+            return AgentPool(pool.name, pool.shape, pool.fixed, self.config.pools[pool.name].agent)
+        # After a restart nothing is known of a removed pool, so its machines get what `[agent]` gives to all.
+        fixed = self.spec.traits[machine.provider].fixed_hardware
+        return self.former.get(machine.pool) or AgentPool(machine.pool, Shape(0, 0), fixed, PoolAgentTable())
+
+    def user_data(self, request: LaunchRequest) -> str:
+        """What the machines of one launch run at boot."""
+        table, name = self.config.agent, request.offering.pool
+        pool = self.config.pools.get(name)
+        if not (table and pool and pool.agent.enabled) or pool.agent.provisioned or self.spec.pools[name].fixed:
+            return ""
+        keys = Keys.of(self.config)
+        return boot.user_data(table, keys, keys.token(request.labels.token))
+
+    def require_fit(self, state: State) -> None:
+        """Refuses a config under which live machines would be forgotten."""
+        if state.machines and state.fleet.cluster_id != self.config.id:
+            raise BadInput(
+                f"{self.path}: id has changed, but {len(state.machines)} machines are tagged with the old one; "
+                f'put back id = "{state.fleet.cluster_id}", and run `nodeward stop` before you change it'
+            )
+        for name in {machine.provider for machine in state.machines.values()} - self.providers.keys():
+            raise BadInput(
+                f"{self.path}: provider {name} still has machines; put its table back, take it out of the "
+                "pools' offerings, and remove it when `nodeward status --nodes` shows none of its machines"
+            )
+
+
+def _hand_out_offerings(config: Config, providers: Mapping[str, Provider]) -> None:
+    for pool, table in config.pools.items():
+        for place, offering in enumerate(table.offerings_of(pool), start=1):
+            provider = providers[offering.provider]
+            checked(provider.Options, dict(offering.options), ("pools", pool, f"offerings[{place}]", "options"))
+            provider.offerings = (*provider.offerings, offering)
+
+
+def _require_cover(spec: Spec, providers: Mapping[str, Provider]) -> None:
+    for offering in spec.offerings.values():
+        provider = providers[offering.provider]
+        if name := next((name for name in spec.pools[offering.pool].nodes if not provider.covers(name)), None):
+            raise BadInput(
+                f"pools.{offering.pool}: provider {offering.provider} does not know node {name}; "
+                f"add it to [providers.{offering.provider}], or take it out of the pool"
+            )
+
+
+def _kind(where: str, table: Mapping[str, Any], kinds: Mapping[str, object]) -> str:
+    kind = table.get("kind")
+    if kind is None:
+        if misspelt := next((key for key in table if nearest(key, ["kind"]) and len(key) <= len("kinds")), None):
+            raise BadInput(f"{where}.{one_line(misspelt)}: unknown key; did you mean 'kind'?")
+        raise BadInput(f"{where}.kind: missing; add it. The choices are: {', '.join(sorted(kinds))}")
+    if not isinstance(kind, str) or kind not in kinds:
+        raise choice_error(f"{where}.kind:", kind, kinds)
+    return kind
+
+
+def _provider(name: str, table: Mapping[str, Any], cluster_id: str) -> Provider:
+    kinds = {entry.name: entry for entry in entry_points(group="nodeward.providers")}
+    kind = _kind(f"providers.{name}", table, kinds)
+    own = {key: value for key, value in table.items() if key != "kind"}
+    try:
+        provider: type[Provider] = kinds[kind].load()
+        return provider(checked(provider.Settings, own, ("providers", name)), cluster_id)
+    except BadInput:
+        raise
+    except Exception as error:
+        # Outside code can fail in any way, and a reload must not take the daemon down with it.
+        raise BadInput(
+            f"providers.{name}: the {kind} provider cannot be set up ({one_line(repr(error))}); "
+            "install what it needs, or correct its table"
+        ) from None

@@ -1,0 +1,113 @@
+"""`run --dry-run`: every pass is decided, and what it would do becomes an event instead."""
+
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from nodeward.config import own_files
+from nodeward.core.decide import Decision
+from nodeward.core.model.events import Event, EventKind
+from nodeward.core.model.machine import Phase
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.spec import Spec
+from nodeward.core.model.state import State, changes
+from nodeward.core.ports.actions import EndCall, LaunchCall, NodeAction, Orders
+from nodeward.core.problem import Problem
+from nodeward.daemon.store import retention as history
+
+_FILE = "dry-run.db"
+_DEEDS = {
+    NodeAction.SETTLE: "finish its power-down",
+    NodeAction.DOWN: "take it out of service, requeueing any job",
+    NodeAction.DRAIN: "drain it",
+    NodeAction.POWER_OFF: "take it off the scheduler, and then end its machine",
+    NodeAction.OPEN: "put it back in service",
+    NodeAction.EXPECT: "have the scheduler power it up, and then launch a machine",
+    NodeAction.ADD: "add it to the scheduler",
+}
+_AS_IF_DONE = (
+    EventKind.OUT_OF_SERVICE,
+    EventKind.IN_SERVICE,
+    EventKind.DRAIN_RESTORED,
+    EventKind.JOB_RELEASED,
+    EventKind.JOB_REFUSED,
+)
+_LEAVING = (Phase.REQUESTED, Phase.DRAINING, Phase.ENDING)
+_REPEAT_AFTER = 600.0
+"""A wish that lapses for less than this, as one that is sent now and then does, is still the same wish."""
+
+Wish = tuple[Reason, str | None, str | None]
+"""What would be done, to which node or job."""
+
+
+def scratch_copy(real: Path) -> Path:
+    """The real state file is only read."""
+    copy = real.with_name(_FILE)
+    own_files.require_own(copy, history.is_state, "move it away, since a dry run keeps its state there")
+    try:
+        for suffix in ("", "-wal", "-shm"):
+            Path(f"{copy}{suffix}").unlink(missing_ok=True)
+        copy.touch(mode=0o600)
+        if real.exists():
+            history.copy(real, copy)
+    except (OSError, sqlite3.Error) as error:
+        raise Problem(f"cannot copy {real} to {copy} for the dry run: {error}") from None
+    return copy
+
+
+class DryRun:
+    def __init__(self) -> None:
+        self._wished_at: dict[Wish, float] = {}
+
+    def withhold(self, before: State, decision: Decision, spec: Spec, now: float) -> Decision:
+        """The state forgets each launch at once, so the next pass decides on the cluster as it really is."""
+        after = decision.state
+        state = replace(
+            after,
+            fleet=replace(after.fleet, serial=before.fleet.serial) if _only_launches(before, after) else after.fleet,
+            machines={key: m for key, m in after.machines.items() if key in before.machines or m.instance},
+            launches={token: launch for token, launch in after.launches.items() if token in before.launches},
+        )
+        events = [event for event in decision.events if event.kind not in (*_AS_IF_DONE, *_LEAVING)]
+        events += self._new(list(_wishes(decision)), spec, now)
+        idle = replace(decision, orders=Orders(), calls=[], chores=[], watch=frozenset())
+        # A wish that is never granted would otherwise wake the loop at once, for ever.
+        wake = max(decision.wake, now + 1)
+        return replace(idle, state=state, changes=changes(before, state), events=events, wake=wake)
+
+    def _new(self, wishes: list[Wish], spec: Spec, now: float) -> Iterator[Event]:
+        self._wished_at = {wish: at for wish, at in self._wished_at.items() if at > now - _REPEAT_AFTER}
+        groups: dict[tuple[Reason, str | None, str | None], list[str]] = {}
+        for reason, node, job in (wish for wish in wishes if wish not in self._wished_at):
+            pool = spec.pool_of.get(node or "")
+            groups.setdefault((reason, pool.name if pool else None, job), []).extend([node] if node else [])
+        self._wished_at |= dict.fromkeys(wishes, now)
+        return (
+            Event(now, EventKind.WOULD, why, pool, tuple(nodes), job=job) for (why, pool, job), nodes in groups.items()
+        )
+
+
+def _only_launches(before: State, after: State) -> bool:
+    return not any(machine.instance for key, machine in after.machines.items() if key not in before.machines)
+
+
+def _wishes(decision: Decision) -> Iterator[Wish]:
+    launching = {call.request.labels.token for call in decision.calls if isinstance(call, LaunchCall)}
+    ending = {(call.provider, key) for call in decision.calls if isinstance(call, EndCall) for key in call.instances}
+    for machine in decision.state.machines.values():
+        if machine.token in launching:
+            deed = f"launch a machine on {machine.offering.partition(':')[2]}"
+            yield _would(deed, machine.reason.text), machine.node, machine.for_job
+        elif (machine.provider, machine.instance) in ending:
+            yield _would(f"end machine {machine.instance}", machine.reason.text), machine.node, None
+    for order in decision.orders.nodes:
+        for name in order.nodes:
+            want = decision.state.nodes[name].want if order.step is NodeAction.EXPECT else None
+            yield _would(_DEEDS[order.step], want.reason.text if want else order.reason), name, None
+    yield from ((_would("change its start time", ""), None, job) for job in decision.orders.job_starts)
+    yield from ((_would("signal it", "its machine is being taken back"), None, job) for job in decision.orders.warnings)
+
+
+def _would(deed: str, why: str) -> Reason:
+    return Cause.DRY_RUN.because(deed=f"{deed}: {why}" if why else deed)

@@ -1,0 +1,229 @@
+"""All calls to one provider. Each has a lane of its own, so a slow one delays no other."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import TypeVar
+
+from nodeward.core.model.instances import ErrorClass, Failure, LaunchRequest, LaunchResult, Listing, Message
+from nodeward.core.model.reasons import span
+from nodeward.core.ports.actions import Call, EndCall, LaunchCall, NameCall
+from nodeward.core.ports.inputs import CallFailed, EndAccepted, Input, Launched, Unknown
+from nodeward.daemon.process.clock import Clock
+from nodeward.daemon.process.threads import in_thread, until
+from nodeward.plugin import Provider, ProviderError
+
+Result = TypeVar("Result")
+Hear = Callable[[Sequence[Message]], Awaitable[Sequence[str]]]
+log = logging.getLogger("nodeward")
+_QUEUE_RETRY = 10.0
+_LONGEST_BACKOFF = 60.0
+
+
+class ProviderWorker:
+    def __init__(
+        self,
+        provider: Provider,
+        prepare: Callable[[LaunchRequest], LaunchRequest],
+        tell: Callable[[Input], None],
+        hear: Hear | None,
+        show: Callable[[Listing | Unknown, bool], None],
+        between_passes: Callable[[], AbstractAsyncContextManager[object]] = contextlib.nullcontext,
+        clock: Clock | None = None,
+    ) -> None:
+        """`show` gets each listing, timed by the monotonic clock, and whether it is worth a pass at once.
+
+        `hear` gets messages, and returns the handles of those that may be deleted.
+        A launch or ending begins only while it holds `between_passes`, so a pass knows which it can still withdraw.
+        """
+        self.provider = provider
+        self.queued_launches: dict[str, asyncio.Task[None]] = {}
+        """Those that have not begun, by token, oldest first."""
+        self.queued_endings: dict[str, asyncio.Task[None]] = {}
+        """Those that have not begun, by instance."""
+        self._clock = clock or Clock()
+        self._between_passes = between_passes
+        self._prepare = prepare
+        self._tell = tell
+        self._show = show
+        self._watched = False
+        self._look = asyncio.Event()
+        self._slots = asyncio.Semaphore(provider.traits.calls_at_once)
+        self._one_launch = asyncio.Lock()
+        self._next_launch = 0.0
+        self._next_turn = 0.0
+        self._endings: dict[str, asyncio.Task[None]] = {}
+        """Queued or under way, by instance."""
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._start(self._keep_listing())
+        if hear:
+            self._start(self._keep_hearing(hear))
+
+    def watch(self, watched: bool) -> None:
+        if watched and not self._watched:
+            self._look.set()
+        self._watched = watched
+
+    def look_now(self) -> None:
+        self._look.set()
+
+    def submit(self, call: Call) -> None:
+        if isinstance(call, LaunchCall):
+            self.queued_launches[call.request.labels.token] = self._start(self._launch(call.request))
+        elif isinstance(call, NameCall):
+            self._start(self._name(call))
+        # Fixed hardware keeps its id, so an end that outlasted its twin could cut the next boot short.
+        elif instances := tuple(key for key in call.instances if key not in self._endings):
+            tasks = dict.fromkeys(instances, self._start(self._end(EndCall(call.provider, instances))))
+            self._endings |= tasks
+            self.queued_endings |= tasks
+
+    def withdraw(self, tokens: Iterable[str], instances: Iterable[str]) -> None:
+        """Drop these launches and endings from the queue. Any that this lane does not have queued are ignored."""
+        for token in tokens:
+            if task := self.queued_launches.pop(token, None):
+                task.cancel()
+        for instance in instances:
+            if self.queued_endings.pop(instance, None):
+                del self._endings[instance]
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _launch(self, request: LaunchRequest) -> None:
+        token = request.labels.token
+        try:
+            prepared = await in_thread(lambda: self._prepare(request))
+        except Exception as error:
+            unforeseen = Failure(ErrorClass.CONFIG, f"the launch could not be prepared: {error}")
+            result: LaunchResult | Failure = error.failure if isinstance(error, ProviderError) else unforeseen
+            del self.queued_launches[token]
+        else:
+            result = await self._launch_in_turn(prepared)
+        self._tell(Launched(token, LaunchResult(failure=result) if isinstance(result, Failure) else result))
+
+    async def _launch_in_turn(self, request: LaunchRequest) -> LaunchResult | Failure:
+        if self.provider.traits.fixed_hardware:
+            for ending in [self._endings[name] for name in request.nodes if name in self._endings]:
+                await asyncio.wait([ending])
+        # The interval is counted from the last launch that went ahead, so one that is withdrawn delays no other.
+        async with self._one_launch:
+            await asyncio.sleep(self._next_launch - self._clock.monotonic())
+            await self._slots.acquire()
+            self._next_launch = self._clock.monotonic() + self.provider.traits.launch_interval
+        try:
+            await self._turn()
+            async with self._between_passes():
+                del self.queued_launches[request.labels.token]
+            return await self._guarded(partial(self.provider.launch, request))
+        finally:
+            self._slots.release()
+
+    async def _name(self, call: NameCall) -> None:
+        async with self._slots:
+            await self._turn()
+            if failure := await self._guarded(lambda: self.provider.name(call.names)):
+                self._tell(CallFailed(call.provider, tuple(call.names), failure))
+
+    async def _end(self, call: EndCall) -> None:
+        task = asyncio.current_task()
+        async with self._slots:
+            await self._turn()
+            async with self._between_passes():
+                instances = tuple(key for key in call.instances if self.queued_endings.get(key) is task)
+                for key in instances:
+                    del self.queued_endings[key]
+            if not instances:
+                return
+            failure = await self._guarded(lambda: self.provider.end(instances))
+        for key in instances:
+            del self._endings[key]
+        self._tell(CallFailed(call.provider, instances, failure) if failure else EndAccepted(call.provider, instances))
+
+    async def _turn(self) -> None:
+        """A token bucket, kept as the time at which it will be full again."""
+        traits, now = self.provider.traits, self._clock.monotonic()
+        self._next_turn = max(self._next_turn, now) + 1 / traits.calls_per_second
+        await asyncio.sleep(max(0.0, self._next_turn - now - traits.call_burst / traits.calls_per_second))
+
+    async def _guarded(self, work: Callable[[], Result]) -> Result | Failure:
+        limit = self.provider.traits.call_timeout
+        try:
+            async with asyncio.timeout(limit):
+                return await in_thread(work)
+        except ProviderError as error:
+            return error.failure
+        except TimeoutError:
+            return Failure(ErrorClass.UNKNOWN, f"no answer in {span(limit)}")
+        except Exception as error:
+            log.debug("a provider raised an unexpected error", exc_info=True)
+            return Failure(ErrorClass.UNKNOWN, f"{type(error).__name__}: {error}")
+
+    async def _keep_listing(self) -> None:
+        last: Listing | None = None
+        backoff = 0.0
+        while True:
+            self._look.clear()
+            result = await self._guarded(self._list)
+            traits = self.provider.traits
+            failed = isinstance(result, Failure)
+            listing = None if isinstance(result, Failure) else result
+            # Off the loop, since comparing 10,000 instances would keep a hook waiting.
+            urgent = self._watched or await in_thread(partial(_differ, last, listing))
+            self._show(Unknown(result.words) if isinstance(result, Failure) else result, urgent or self._watched)
+            last = listing
+            backoff = (
+                min(max(2 * backoff, traits.busy_poll), _LONGEST_BACKOFF, 4 * traits.quiet_poll) if failed else 0.0
+            )
+            await asyncio.sleep(max(traits.busy_poll, backoff))
+            if not self._watched:
+                await until(self._look, traits.quiet_poll - traits.busy_poll)
+
+    async def _keep_hearing(self, hear: Hear) -> None:
+        """A queue that fails costs only speed, and the warnings that come by no other way."""
+        complaint = None
+        while True:
+            failure = await self._hear_once(hear) if self.provider.traits.has_messages else None
+            if failure and failure.words != complaint:
+                log.warning("cannot use a provider's queue, so warnings of interruptions are missed: %s", failure.words)
+            complaint = failure.words if failure else None
+            if failure or not self.provider.traits.has_messages:
+                await asyncio.sleep(_QUEUE_RETRY)
+
+    async def _hear_once(self, hear: Hear) -> Failure | None:
+        provider = self.provider
+        messages = await self._guarded(provider.messages)
+        if isinstance(messages, Failure):
+            return messages
+        if not messages:
+            return None
+        self.look_now()
+        handles = await hear(messages)
+        return await self._guarded(lambda: provider.acknowledge(handles)) if handles else None
+
+    def _list(self) -> Listing:
+        provider, at = self.provider, self._clock.monotonic()
+        instances = tuple(provider.instances())
+        recipes = {}
+        for offering in provider.offerings:
+            # One missing template must not blind every pool. Its launches will say what is wrong.
+            with contextlib.suppress(ProviderError):
+                recipes[offering.key] = provider.recipe(offering)
+        limits = {o.key: limit for o in provider.offerings if (limit := provider.limit(o)) is not None}
+        return Listing(at, instances, recipes, limits)
+
+
+def _differ(old: Listing | None, new: Listing | None) -> bool:
+    if old is None or new is None:
+        return old is not new
+    return (set(old.instances), old.recipes, old.limits) != (set(new.instances), new.recipes, new.limits)

@@ -1,0 +1,107 @@
+"""Reads the scheduler, has a pass made, sends its orders, and rests."""
+
+import asyncio
+import logging
+from functools import partial
+
+from nodeward.core.decide import Decision, focus_of
+from nodeward.core.ports.actions import Orders
+from nodeward.core.ports.inputs import OrdersSent, Unknown
+from nodeward.core.ports.snapshot import NodeView, Power, Snapshot
+from nodeward.daemon.loop.daemon import Daemon, Look
+from nodeward.daemon.loop.progress import COMMANDS_IN_A_CALL, LoopProgress, commands_for
+from nodeward.daemon.process.threads import in_thread, until
+from nodeward.schedulers.scheduler import SchedulerError
+
+log = logging.getLogger("nodeward")
+_SHARE = 3
+"""Between two readings the scheduler is left alone for this many times as long as the last one took."""
+
+
+class SchedulerLoop:
+    """Readings and orders take turns, so every reading shows the effect of all earlier orders."""
+
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self.under_way = asyncio.Lock()
+        self._last_orders = Orders()
+
+    async def run(self) -> None:
+        daemon = self._daemon
+        while True:
+            daemon.woken.clear()
+            async with self.under_way:
+                seen, decision, took = await self.one()
+            daemon.pulse = LoopProgress("between two readings", self._longest_rest(took))
+            if decision and isinstance(seen, Snapshot):
+                await self._rest(decision, daemon.snapshot or seen, took)
+            else:
+                await asyncio.sleep(min(1.0, daemon.site.scheduler.settings.poll))
+
+    async def one(self) -> tuple[Snapshot | Unknown, Decision | None, float]:
+        """Returns what was seen, what was decided, and how long the reading took."""
+        daemon = self._daemon
+        listings, began = daemon.take_listings(), daemon.clock.monotonic()
+        seen = await self._read()
+        took = daemon.clock.monotonic() - began
+        daemon.pulse = LoopProgress("deciding and saving")
+        decision = await daemon.make_pass(Look(began, seen, listings))
+        daemon.gates.review(seen if decision else Unknown("the pass failed"), began)
+        daemon.read_from = began
+        if decision and isinstance(seen, Snapshot):
+            await self._send(decision.orders, seen)
+        return seen, decision, took
+
+    def _longest_rest(self, took: float) -> float:
+        settings = self._daemon.site.scheduler.settings
+        return max(settings.poll, settings.busy_poll, _SHARE * took)
+
+    async def _read(self) -> Snapshot | Unknown:
+        self._daemon.pulse = LoopProgress(
+            "reading the scheduler", COMMANDS_IN_A_CALL * self._daemon.site.scheduler.settings.timeout
+        )
+        site = self._daemon.site
+        try:
+            return await in_thread(partial(site.scheduler.read, focus_of(self._daemon.state, site.spec)))
+        except SchedulerError as error:
+            return Unknown(str(error))
+        except Exception as error:
+            # Any user can put text in a listing, and no mistake of ours in reading it may stop the daemon.
+            log.debug("the reading failed", exc_info=True)
+            return Unknown(f"its answer could not be understood ({error!r})")
+
+    async def _send(self, orders: Orders, seen: Snapshot) -> None:
+        refusal = None
+        if orders:
+            self._daemon.pulse = LoopProgress(
+                "giving orders", commands_for(orders) * self._daemon.site.scheduler.settings.timeout
+            )
+            try:
+                await in_thread(partial(self._daemon.site.scheduler.apply, orders, seen))
+            except SchedulerError as error:
+                refusal = str(error)
+                log.debug("the scheduler refused a change: %s", refusal)
+            except Exception as error:
+                refusal = f"its answer could not be understood ({error!r})"
+                log.debug("the orders failed", exc_info=True)
+        if refusal or self._daemon.state.fleet.refused:
+            self._daemon.tell_next_pass(OrdersSent(refusal))
+
+    async def _rest(self, decision: Decision, seen: Snapshot, took: float) -> None:
+        settings = self._daemon.site.scheduler.settings
+        repeated, self._last_orders = decision.orders == self._last_orders, decision.orders
+        if decision.orders:
+            # Orders that had no effect are not sent again at full speed.
+            await asyncio.sleep(max(1.0, _SHARE * took) if repeated else took)
+            return
+        moving = not self._daemon.dry_run and any(_moving(node) for node in seen.active.values())
+        releasing = any(job.requeued_from is not None for job in decision.state.jobs.values())
+        pause = settings.busy_poll if moving or releasing or len(self._daemon.gates) else settings.poll
+        await asyncio.sleep(took)
+        await until(
+            self._daemon.woken, min(max(pause, _SHARE * took) - took, decision.wake - self._daemon.clock.wall())
+        )
+
+
+def _moving(node: NodeView) -> bool:
+    return node.awaited or node.power is Power.STOPPING or (node.power is Power.LEAVING and not node.busy)

@@ -1,0 +1,86 @@
+"""Runs errands beside the loop: a pool's own commands, and the saving of evidence."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from nodeward.config import hostlist, programs
+from nodeward.core.model.instances import ErrorClass, LaunchRequest
+from nodeward.core.model.spec import TaskKind
+from nodeward.core.ports.actions import Task
+from nodeward.core.ports.inputs import Input, TaskDone
+from nodeward.daemon.evidence.collector import Collector
+from nodeward.daemon.evidence.folder import Folder
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.process.threads import in_thread, until
+from nodeward.daemon.store.sqlite import Store
+from nodeward.plugin import ProviderError
+
+log = logging.getLogger("nodeward")
+_TIDY_EVERY = 3600.0
+_LONGEST_VARIABLE = 100_000
+"""The kernel allows 128 KiB."""
+
+
+class TaskRunner:
+    def __init__(self, store: Store, tell: Callable[[Input], None]) -> None:
+        self._collector = Collector(store)
+        self._tell = tell
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._saved = asyncio.Event()
+
+    def start(self, site: LoadedConfig, chore: Task) -> None:
+        # Each machine's evidence is reported apart, so that none waits for another's console.
+        each = chore.errand is TaskKind.EVIDENCE
+        for part in [Task(chore.errand, (m,), chore.awaited) for m in chore.machines] if each else [chore]:
+            task = asyncio.create_task(self._do(site, part))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def keep_tidy(self, site: Callable[[], LoadedConfig]) -> None:
+        offset = time.time() - time.monotonic()
+        while True:
+            self._saved.clear()
+            began = time.monotonic()
+            # A clock that steps forward must not age the evidence.
+            now = min(time.time(), began + offset)
+            try:
+                await in_thread(partial(Folder(site().config).prune, now))
+            except OSError as error:
+                log.warning("old evidence could not be removed: %s", error)
+            await asyncio.sleep(max(1.0, 10 * (time.monotonic() - began)))
+            await until(self._saved, min(_TIDY_EVERY, site().config.evidence.max_age))
+
+    async def _do(self, site: LoadedConfig, chore: Task) -> None:
+        if chore.errand is TaskKind.EVIDENCE:
+            complaint = await self._collector.collect(site, chore.machines[0])
+            self._saved.set()
+        else:
+            facts = [{"node": m.node, "instance": m.instance, "address": m.address} for m in chore.machines]
+            complaint = await in_thread(partial(_command, site, chore.machines[0].pool, chore.errand, facts))
+        if chore.awaited:
+            self._tell(TaskDone(chore.errand, tuple(machine.id for machine in chore.machines), complaint))
+
+
+def before_launch(site: LoadedConfig, request: LaunchRequest) -> None:
+    facts: list[dict[str, str | None]] = [{"node": name, "instance": None, "address": None} for name in request.nodes]
+    if complaint := _command(site, request.offering.pool, TaskKind.BEFORE_LAUNCH, facts):
+        raise ProviderError(ErrorClass.TRANSIENT, f"before_launch: {complaint}")
+
+
+def _command(
+    site: LoadedConfig, pool_name: str, errand: TaskKind, machines: Sequence[dict[str, str | None]]
+) -> str | None:
+    pool = site.spec.pools.get(pool_name)
+    if pool is None or errand not in pool.commands:
+        return None
+    nodes = hostlist.fold(machine["node"] or "" for machine in machines)
+    variables = {"NODEWARD_POOL": pool.name, "NODEWARD_NODES": nodes if len(nodes) < _LONGEST_VARIABLE else ""}
+    text = json.dumps({"version": 1, "event": errand, "pool": pool.name, "machines": machines})
+    try:
+        return programs.run(pool.commands[errand], pool.command_timeout, text=text, variables=variables).complaint
+    except programs.NotStarted as error:
+        return str(error)

@@ -1,0 +1,1 @@
+"""Runs the daemon as a process: its start and stop, its log, its clocks and its threads."""

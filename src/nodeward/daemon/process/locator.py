@@ -1,0 +1,25 @@
+"""Tells the commands where the daemon's socket and state are, when the config file can no longer say."""
+
+import asyncio
+import logging
+
+from nodeward.config import file
+from nodeward.config.schema import Whereabouts
+from nodeward.daemon.loaded_config import LoadedConfig
+
+log = logging.getLogger("nodeward")
+
+
+async def listen(site: LoadedConfig) -> asyncio.Server | None:
+    """Send the two paths to whoever connects. It reads nothing, so it opens no way past the socket's permissions."""
+    answer = site.config.model_dump_json(include=set(Whereabouts.model_fields)).encode()
+
+    def tell(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        writer.write(answer)
+        writer.close()
+
+    try:
+        return await asyncio.start_unix_server(tell, file.locator_address(site.path))
+    except OSError as error:
+        log.warning("commands can find this daemon only by `socket` and `state_dir` in %s: %s", site.path, error)
+        return None

@@ -1,0 +1,47 @@
+"""How the daemon's log is written: plain lines, or one JSON object on each."""
+
+import contextlib
+import json
+import logging
+import sys
+from collections.abc import Iterator
+from enum import StrEnum
+
+from nodeward.core.problem import Problem
+from nodeward.daemon.reports.status import stamp
+
+
+class LogFormat(StrEnum):
+    PLAIN = "plain"
+    JSON = "json"
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": stamp(record.created), "level": record.levelname.lower(), "message": record.getMessage()}
+        line |= getattr(record, "facts", {})
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def start(form: LogFormat, *, verbose: bool) -> None:
+    stream = logging.StreamHandler(sys.stderr)
+    plain = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+    stream.setFormatter(_JsonLines() if form is LogFormat.JSON else plain)
+    logging.raiseExceptions = False
+    logging.basicConfig(handlers=[stream])
+    logging.captureWarnings(True)
+    logging.getLogger("nodeward").setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
+@contextlib.contextmanager
+def last_words(form: LogFormat) -> Iterator[None]:
+    """Why the daemon died is the line that a collector of JSON can least afford to drop."""
+    try:
+        yield
+    except Exception as error:
+        if form is LogFormat.PLAIN:
+            raise
+        logging.getLogger("nodeward").critical("%s", error, exc_info=not isinstance(error, Problem))
+        sys.exit(error.exit_code if isinstance(error, Problem) else 1)

@@ -1,0 +1,77 @@
+"""Starts the daemon, and stops it on a signal. Stopping it ends no machine."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable, Coroutine
+from functools import partial
+
+from nodeward.daemon.agents.service import Agents
+from nodeward.daemon.alerts.sender import AlertSender
+from nodeward.daemon.api.listener import Listener
+from nodeward.daemon.api.routes import Api
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.loop import dry_run, health
+from nodeward.daemon.loop.daemon import Daemon
+from nodeward.daemon.loop.reload import Reloads
+from nodeward.daemon.loop.scheduler_loop import SchedulerLoop
+from nodeward.daemon.process import interpreter, locator
+from nodeward.daemon.process.systemd import Systemd
+from nodeward.daemon.store.lock import FolderLock
+from nodeward.daemon.store.sqlite import STATE_FILE, Store
+
+log = logging.getLogger("nodeward")
+Beside = Callable[[Daemon], Coroutine[None, None, None]]
+"""Work from a layer above, which runs for as long as the daemon does."""
+
+
+def serve(site: LoadedConfig, beside: Beside, *, dry: bool = False) -> None:
+    site.scheduler.require_commands()
+    lock = FolderLock(site.config.state_dir)
+    path = site.config.state_dir / STATE_FILE
+    asyncio.run(_serve(site, Store(dry_run.scratch_copy(path) if dry else path), lock, beside, dry))
+
+
+async def _serve(site: LoadedConfig, store: Store, lock: FolderLock, beside: Beside, dry: bool) -> None:
+    daemon = Daemon(site, store, lock, dry=dry)
+    rounds = SchedulerLoop(daemon)
+    reloads = Reloads(daemon, rounds)
+    systemd, stop = Systemd(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGHUP, reloads.ask)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    agents = Agents(daemon)
+    if dry:
+        log.info("this is a dry run: nothing is launched, ended or changed")
+    else:
+        await agents.listen()
+    listener = Listener(site.config.socket_path, Api(daemon, reloads).application())
+    await listener.start()
+    whereabouts = await locator.listen(site)
+    log.info(
+        "watching %d nodes of %s, with %d machines",
+        len(site.spec.names),
+        site.config.cluster,
+        len(daemon.state.machines),
+    )
+    for caveat in site.scheduler.caveats():
+        log.warning("%s; %s", caveat.summary, caveat.fix)
+    interpreter.tune()
+    systemd.tell("READY=1")
+    watchdog = systemd.keep_feeding(partial(health.verdict, daemon))
+    outward = [] if dry else [agents.run(), AlertSender(daemon).run()]
+    collecting = interpreter.keep_collecting(rounds.under_way)
+    works = (daemon.run(), rounds.run(), reloads.run(), stop.wait(), listener.run(), watchdog, collecting, *outward)
+    tasks = [asyncio.create_task(work) for work in (*works, beside(daemon))]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+        systemd.tell("STOPPING=1")
+        log.info("stopping; the machines keep running")
+    finally:
+        for task in tasks:
+            task.cancel()
+        if whereabouts:
+            whereabouts.close()
+        await listener.close()

@@ -1,0 +1,1 @@
+"""The reports that the commands print, and the metrics."""

@@ -1,0 +1,133 @@
+"""What Prometheus scrapes. The names and labels are public: add to them, never take away.
+
+Anyone may read them, so they hold no money and no name of a job or user. No label is per node.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.metadata import version
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from nodeward.core.draft import Draft
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.machine import Phase
+from nodeward.core.rules import budgets, supply
+from nodeward.daemon.loop import health
+from nodeward.daemon.loop.daemon import Daemon
+from nodeward.daemon.reports import status as report
+
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_VERSION = version("nodeward")
+
+Samples = Mapping[tuple[str, ...], float]
+
+
+def exposition(daemon: Daemon) -> tuple[bytes, str]:
+    """The body and its content type. Safe in a thread: it reads only what the loop replaces whole."""
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_Snapshot(daemon))
+    return generate_latest(registry), _CONTENT_TYPE
+
+
+class _Snapshot(Collector):
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+
+    def collect(self) -> Iterable[Metric]:
+        daemon = self._daemon
+        draft = Draft(daemon.state, daemon.site.spec, time.time())
+        return [*_daemon(daemon, draft), *_pools(daemon, draft), *_offerings(draft), *_budgets(draft), *_counts(daemon)]
+
+
+def _gauge(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
+    family = GaugeMetricFamily(f"nodeward_{name}", meaning, labels=labels.split())
+    for values, value in samples.items():
+        family.add_metric(values, value)
+    return family
+
+
+def _counter(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
+    family = CounterMetricFamily(f"nodeward_{name}", meaning, labels=labels.split())
+    for values, value in samples.items():
+        family.add_metric(values, value)
+    return family
+
+
+def _daemon(daemon: Daemon, draft: Draft) -> Iterator[Metric]:
+    snapshot = daemon.snapshot
+    about = (daemon.site.config.cluster, _VERSION)
+    yield _gauge("info", "Always 1.", "cluster version", {about: 1})
+    yield _gauge("healthy", "1 while the loop turns.", "", {(): health.verdict(daemon)[0]})
+    yield _gauge("dry_run", "1 in a dry run.", "", {(): daemon.dry_run is not None})
+    seeing = snapshot is not None and not draft.fleet.blind
+    yield _gauge("scheduler_up", "1 if the last reading of the scheduler was good.", "", {(): seeing})
+    read_at: Samples = {(): snapshot.at} if snapshot else {}
+    yield _gauge("scheduler_last_read_timestamp_seconds", "When the last good reading was taken.", "", read_at)
+    listed: Samples = {(name,): not record.unlisted for name, record in draft.providers.items()}
+    yield _gauge("provider_up", "0 while the provider's machines cannot be listed.", "provider", listed)
+    causes: list[str] = [alert.reason.cause for alert in draft.alerts.values()]
+    causes += [f"daemon-{kind}" for kind in dict(daemon.troubles)]
+    yield _gauge("alerts", "Alerts that stand now.", "cause", Counter((cause,) for cause in causes))
+
+
+def _pools(daemon: Daemon, draft: Draft) -> Iterator[Metric]:
+    pools, snapshot = {(name,): pool for name, pool in draft.spec.pools.items()}, daemon.snapshot
+    machines: dict[tuple[str, ...], float] = {
+        (name, phase): 0 for name in draft.spec.pools for phase in Phase if phase is not Phase.GONE
+    }
+    machines |= Counter((machine.pool, machine.phase) for machine in draft.machines.values())
+    yield _gauge("machines", "Machines that may be billed.", "pool phase", machines)
+    waiting = report.waiting_by_pool(draft, snapshot) if snapshot else Counter()
+    owners = (draft.spec.pool_of.get(name) for name, record in draft.nodes.items() if record.drain or record.closed)
+    closed = Counter(pool.name for pool in owners if pool)
+
+    def each(name: str, meaning: str, values: Iterable[float]) -> Metric:
+        return _gauge(f"pool_{name}", meaning, "pool", dict(zip(pools, values, strict=True)))
+
+    specs = list(pools.values())
+    records = [draft.pools[pool.name] for pool in specs]
+    yield each("nodes", "Node names in the pool.", (len(pool.nodes) for pool in specs))
+    yield each("nodes_out_of_service", "Names that take no job.", (closed[pool.name] for pool in specs))
+    yield each("min_machines", "The minimum that holds now.", map(draft.minimum, specs))
+    yield each("max_machines", "The limit that holds now.", map(draft.limit, specs))
+    yield each("waiting_jobs", "Waiting jobs that the pool could run.", (waiting[pool.name] for pool in specs))
+    yield each("blocked", "1 while the pool may launch nothing.", (bool(supply.holdup(draft, p)) for p in specs))
+    yield each("breaker_open", "1 while the pool's breaker is open.", (bool(record.breaker) for record in records))
+    yield each("repair_stopped", "1 while too many nodes look sick.", (record.mass_failure for record in records))
+    yield each("boot_seconds", "From request to joining, lately.", (record.boot_time for record in records))
+
+
+def _offerings(draft: Draft) -> Iterator[Metric]:
+    usable: dict[tuple[str, ...], float] = {}
+    for offering in draft.spec.offerings.values():
+        record = draft.offerings[offering.key]
+        usable[offering.pool, offering.label] = not record.breaker and record.rest_until <= draft.now
+    yield _gauge("offering_available", "0 while it rests or its breaker is open.", "pool offering", usable)
+
+
+def _budgets(draft: Draft) -> Iterator[Metric]:
+    limits = draft.spec.budgets
+    rates, spent = budgets.rates(draft), budgets.spent(draft)
+    used: dict[tuple[str, ...], float] = {}
+    for name, budget in limits.items():
+        periods = (("hourly", rates[name], budget.hourly), ("monthly", spent.get(name, 0.0), budget.monthly))
+        used |= {(name, period): use / limit if limit else 1.0 for period, use, limit in periods if limit is not None}
+    yield _gauge("budget_used_ratio", "The share of a budget that is used.", "pool period", used)
+
+
+def _counts(daemon: Daemon) -> Iterator[Metric]:
+    tally = daemon.tally
+    # A series that is born at 1 shows no increase, so each starts at 0.
+    pools = ("", *daemon.site.spec.pools)
+    events: dict[tuple[str, ...], float] = {(pool, kind): 0 for pool in pools for kind in (*Phase, *EventKind)}
+    events.update(dict(tally.events).items())
+    yield _counter("events", "Events since the daemon started.", "pool kind", events)
+    yield _counter("passes", "Decisions made and committed.", "", {(): tally.passes})
+    yield _counter("pass_seconds", "Time that those took.", "", {(): tally.pass_seconds})
+    yield _counter("alert_delivery_failures", "Tries to deliver an alert that failed.", "", {(): tally.failed_sends})
+    yield _counter("alerts_dropped", "Alert messages that were given up.", "", {(): tally.dropped_alerts})

@@ -1,0 +1,28 @@
+"""How a pool's latest test stands, for the `nodeward test` that follows it."""
+
+from nodeward.core.model.machine import Phase
+from nodeward.core.model.state import State
+from nodeward.core.ports.snapshot import Snapshot
+from nodeward.daemon.reports.status import Json, reason_of
+
+
+def trial(state: State, snapshot: Snapshot | None, pool: str) -> Json:
+    blind = state.fleet.blind
+    found = state.pools[pool].trial if pool in state.pools else None
+    report: Json = {"id": None, "blind": blind and reason_of(blind.reason)}
+    if found is None:
+        return report
+    machine = state.machines.get(found.machine or "")
+    return report | {
+        "id": found.id,
+        "user": found.user,
+        "node": found.node,
+        "machine": found.machine,
+        "instance": found.instance,
+        "offering": found.offering and found.offering.partition(":")[2],
+        "boot": found.boot,
+        "verified": bool(machine and machine.phase is Phase.READY and not (machine.errands or machine.complaint)),
+        "jobs": [job.id for job in snapshot.jobs_on(found.node or "")] if snapshot else [],
+        "failure": found.failure and reason_of(found.failure),
+        "done": found.done,
+    }

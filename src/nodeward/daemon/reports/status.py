@@ -1,0 +1,127 @@
+"""What `nodeward status --json` prints. Its keys are public: add to them, never take away."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from nodeward.core.draft import Draft
+from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.reasons import Reason
+from nodeward.core.model.spec import Offering, Pool
+from nodeward.core.model.state import Breaker, Hold, NodeState, State
+from nodeward.core.planner.packing import JobShape
+from nodeward.core.ports.snapshot import Snapshot, Stage
+from nodeward.core.rules import supply, waiting
+from nodeward.daemon.loaded_config import LoadedConfig
+
+Json = dict[str, Any]
+
+
+def stamp(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def status(
+    site: LoadedConfig,
+    state: State,
+    snapshot: Snapshot | None,
+    troubles: Mapping[str, str],
+    now: float,
+    *,
+    brief: bool = False,
+) -> Json:
+    """A brief one leaves the machines out, since they are nearly all of the work."""
+    draft = Draft(state, site.spec, now)
+    blind = state.fleet.blind
+    problems = [{"cause": f"daemon-{kind}", "text": text, "since": None} for kind, text in troubles.items()]
+    alerts = {**state.alerts, **({"scheduler:read": blind} if blind else {})}
+    problems += [{**reason_of(alert.reason), "since": stamp(alert.since)} for alert in alerts.values()]
+    waiting_jobs = waiting_by_pool(draft, snapshot) if snapshot else Counter()
+    return {
+        "cluster": site.config.cluster,
+        "pid": os.getpid(),
+        "read_at": stamp(snapshot.at) if snapshot else None,
+        "max": site.spec.max,
+        "problems": problems,
+        "pools": [_pool(draft, pool, waiting_jobs[pool.name]) for pool in site.spec.pools.values()],
+        "machines": None if brief else [machine_of(machine) for machine in state.machines.values()],
+        "holds": [_hold(name, record.hold) for name, record in state.nodes.items() if record.hold],
+        "replacing": [name for name, record in state.nodes.items() if record.renewal],
+        "out_of_service": [closed for name, record in state.nodes.items() if (closed := _out_of_service(name, record))],
+    }
+
+
+def reason_of(reason: Reason) -> Json:
+    return {"cause": reason.cause, "text": reason.text}
+
+
+def _breaker(breaker: Breaker | None) -> Json | None:
+    return {"reason": reason_of(breaker.reason), "probe_at": stamp(breaker.probe_at)} if breaker else None
+
+
+def waiting_by_pool(draft: Draft, snapshot: Snapshot) -> Counter[str]:
+    """How many jobs each pool could run."""
+    unstarted = [job for job in snapshot.jobs.values() if job.stage in (Stage.WAITING, Stage.STARTING)]
+    counts = Counter(pool for job in unstarted for pool in job.pools)
+    for ways, jobs in Counter(job.ways for job in unstarted if job.ways).items():
+        counts.update({pool.name: jobs for pool in waiting.pools_for(draft, snapshot, JobShape(ways))})
+    return counts
+
+
+def _pool(draft: Draft, pool: Pool, waiting_jobs: int) -> Json:
+    record = draft.pools[pool.name]
+    phases = Counter(machine.phase for machine in draft.machines.values() if machine.pool == pool.name)
+    holdup = supply.holdup(draft, pool)
+    return {
+        "name": pool.name,
+        "nodes": len(pool.nodes),
+        "min": draft.minimum(pool),
+        "spare": pool.spare,
+        "max": draft.limit(pool),
+        "machines": {phase: phases[phase] for phase in Phase if phase is not Phase.GONE},
+        "waiting_jobs": waiting_jobs,
+        "stopped": record.switches.stopped,
+        "launches_paused": record.switches.launches_paused,
+        "endings_paused": record.switches.endings_paused,
+        "proven": record.proven or pool.fixed,
+        "boot_failures": record.failures,
+        "breaker": _breaker(record.breaker),
+        "blocked": holdup and reason_of(holdup),
+        "offerings": [_offering(draft, offering) for offering in pool.offerings],
+    }
+
+
+def _offering(draft: Draft, offering: Offering) -> Json:
+    record = draft.offerings[offering.key]
+    return {
+        "name": offering.label,
+        "price": offering.price,
+        "rest_until": stamp(record.rest_until) if record.rest_until > draft.now else None,
+        "breaker": _breaker(record.breaker),
+        "last_error": record.error and reason_of(record.error),
+    }
+
+
+def machine_of(machine: Machine) -> Json:
+    return {
+        "id": machine.id,
+        "node": machine.node,
+        "pool": machine.pool,
+        "phase": machine.phase,
+        "since": stamp(machine.since),
+        "reason": reason_of(machine.reason),
+        "offering": machine.offering.partition(":")[2],
+        "instance": machine.instance,
+        "address": machine.address,
+    }
+
+
+def _hold(name: str, hold: Hold) -> Json:
+    return {"node": name, "reason": reason_of(hold.reason), "until": stamp(hold.until) if hold.until else None}
+
+
+def _out_of_service(name: str, record: NodeState) -> Json | None:
+    reason = record.drain.reason if record.drain else record.closed
+    return {"node": name, "reason": reason_of(reason)} if reason else None

@@ -1,0 +1,85 @@
+"""What `nodeward why --json` prints. Its keys are public: add to them, never take away."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from nodeward.core import why
+from nodeward.core.decide import LastPass
+from nodeward.core.draft import Draft
+from nodeward.core.model.reasons import Cause, Reason, one_line
+from nodeward.core.ports.snapshot import JobView, Snapshot
+from nodeward.core.problem import BadInput, Problem
+from nodeward.daemon.reports.status import Json, reason_of, stamp
+from nodeward.daemon.store.sqlite import Store
+
+_HISTORY = {"node": 200, "job": 50, "pool": 10}
+_SERVER = re.compile(r"(?<=[\d\]])\.[A-Za-z].*")
+"""PBS ends an id with its server's name, which qstat cuts short and qsub may print in full."""
+_DRY = Reason(Cause.DRY_RUN, "this daemon is a dry run, so nothing is really launched, closed or ended")
+
+
+class UnknownSubject(BadInput):
+    pass
+
+
+@dataclass(frozen=True)
+class Asker:
+    user: str
+    operator: bool
+
+
+def answer(draft: Draft, last_pass: LastPass | None, store: Store, subject: str, asker: Asker, *, dry: bool) -> Json:
+    kind = _kind(draft, store, subject, asker)
+    if kind == "node" and not asker.operator:
+        raise Problem(f"{asker.user} is not an operator, and may ask only about pools and their own jobs")
+    job = _job(last_pass.snapshot, subject, asker) if last_pass and kind == "job" else None
+    name = job.id if job else subject
+    events = store.events(limit=_HISTORY[kind], about={kind: name}) if asker.operator or job else []
+    blind = draft.fleet.blind
+    if blind or last_pass is None:
+        reasons: Iterable[Reason] = [blind.reason if blind else Cause.BLIND.because(words="it has not been read yet")]
+    elif last_pass.spec is not draft.spec:
+        reasons = [Cause.RELOADED.because()]
+    elif kind == "pool":
+        reasons = why.of_pool(draft, last_pass, draft.spec.pools[name])
+    elif kind == "node":
+        reasons = why.of_node(draft, last_pass, name)
+    elif job or events:
+        reasons = why.of_job(draft, last_pass, job) if job else [Cause.JOB_GONE.because(job=name)]
+    else:
+        # The same words whether it is another's or nobody's.
+        whose = "job" if asker.operator else "job of yours"
+        raise UnknownSubject(
+            f"{one_line(subject)!r} is no pool, node or {whose} that waits or runs in nodeward's pools"
+        )
+    reasons = [*dict.fromkeys(reasons), *([_DRY] if dry else [])]
+    return {
+        "kind": kind,
+        "name": name,
+        "summary": "; ".join(reason.text for reason in reasons),
+        "reasons": [reason_of(reason) for reason in reasons],
+        "events": [{**event, "at": stamp(event["at"])} for event in events],
+    }
+
+
+def _kind(draft: Draft, store: Store, subject: str, asker: Asker) -> str:
+    if subject in draft.spec.pools:
+        return "pool"
+    former = asker.operator and store.events(limit=1, about={"node": subject})
+    return "node" if draft.owns(subject) or former else "job"
+
+
+def _job(snapshot: Snapshot, subject: str, asker: Asker) -> JobView | None:
+    """By the id that its user knows, which may be that of an array's task, or lack the server's name."""
+    visible = [job for job in snapshot.jobs.values() if asker.operator or job.user == asker.user]
+    bare = _SERVER.sub("", subject)
+    exact = (job for job in visible if subject == job.known_as or bare == _SERVER.sub("", job.id))
+    array = _number(subject)
+    # A task that is not listed by itself is one of those that still wait.
+    kin = (job for job in visible if _number(job.known_as or job.id) == array and (job.pending or subject == array))
+    return next(exact, None) or min(kin, key=lambda job: not job.pending, default=None)
+
+
+def _number(job_id: str) -> str:
+    return re.split(r"[_.\[]", job_id)[0]

@@ -1,0 +1,276 @@
+"""The state file."""
+
+import json
+import os
+import secrets
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from nodeward.config.schema import HistoryTable
+from nodeward.core.decide import Decision
+from nodeward.core.model.events import Event
+from nodeward.core.model.reasons import one_line
+from nodeward.core.model.state import SINGLES, TABLES, Change, Fleet, State, changes
+from nodeward.core.problem import Problem
+from nodeward.daemon.meter import Meter
+from nodeward.daemon.store import copy_marker as stamp
+from nodeward.daemon.store import migrations as schema
+from nodeward.daemon.store import retention as history
+from nodeward.daemon.store import usage as ledger
+
+STATE_FILE = "state.db"
+_CODECS: dict[str, TypeAdapter[Any]] = {name: TypeAdapter(kind) for name, kind in {**SINGLES, **TABLES}.items()}
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class StoreError(Problem):
+    pass
+
+
+class Store:
+    """Used by one thread at a time, except `reader` and `events`."""
+
+    def __init__(self, path: Path, steps: Sequence[schema.Step] = schema.STEPS) -> None:
+        self.path = path
+        self._steps = steps
+        self._complete = True
+        self._log = Path(f"{path}-wal")
+        self._opened: dict[Path, os.stat_result] = {}
+        with self._explained():
+            if self._restored():
+                self._drop_log()
+            self._open()
+            self.is_copy = stamp.shows_copy(path, self._last_event())
+            """Whether the file was put here by a copy, and so may be older than the cluster."""
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def load(self, cluster_id: str, now: float) -> State:
+        singles: dict[str, Any] = {}
+        tables: dict[str, Any] = {name: {} for name in TABLES}
+        with self._explained():
+            for kind, key, body in self._records():
+                try:
+                    record = _CODECS[kind].validate_json(body)
+                except (KeyError, ValidationError):
+                    raise self._damaged(f"its record {kind}/{key} cannot be read") from None
+                if kind in SINGLES:
+                    singles[kind] = record
+                else:
+                    tables[kind][key] = record
+        if "fleet" not in singles:
+            if singles or any(tables.values()):
+                raise self._damaged("its fleet record is missing")
+            singles["fleet"] = Fleet(self.new_epoch(), now, cluster_id)
+            self._complete = False
+        if singles["fleet"].backed_up_at is not None:
+            # Most of a backup is dropped before its first pass, so that pass writes all.
+            self._complete = False
+        return State(**singles, **tables)
+
+    def new_epoch(self) -> str:
+        """Return a prefix for machine ids and launch tokens that no copy of this file has used."""
+        return secrets.token_hex(4)
+
+    def commit(self, decision: Decision, meter: Meter | None = None) -> None:
+        """All or nothing, and on the disk when this returns."""
+        with self._explained():
+            if not self._opened or any(map(self._replaced, self._opened)):
+                self._start_again()
+            pending = decision.changes if self._complete else changes(None, decision.state)
+            if not (pending or decision.events or decision.gone or meter):
+                return
+            # A write that fails may still have reached the disk, so the next one starts from nothing.
+            whole, self._complete = not self._complete, False
+            with self._connection:
+                self._connection.execute("BEGIN IMMEDIATE")
+                if whole:
+                    self._connection.execute("DELETE FROM records")
+                self._write(pending, decision)
+                if meter:
+                    ledger.write(self._connection, meter.unsaved, meter.until)
+            self._complete = True
+            if decision.events or whole:
+                stamp.write(self.path, self._last_event())
+
+    def meter(self, now: float) -> Meter:
+        with self._explained():
+            until = ledger.metered_until(self._connection) or now
+        return Meter(until, until)
+
+    def prune(self, limits: HistoryTable, now: float) -> bool:
+        """Returns whether there is more to remove."""
+        with self._explained(), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            return history.prune(self._connection, limits, now)
+
+    @contextmanager
+    def reader(self) -> Iterator[sqlite3.Connection]:
+        """A connection of its own, for any thread."""
+        address = f"{self.path.as_uri()}?mode=ro"
+        with self._explained(), closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as connection:
+            yield connection
+
+    def events(
+        self, *, limit: int, since: float = 0, after: int = 0, about: dict[str, str] | None = None
+    ) -> list[dict[str, Any]]:
+        """The newest that match, oldest first. `about` may hold a pool, node, machine or job."""
+        tests = {
+            "pool": "pool = ?",
+            "job": "job = ?",
+            "machine": "machine = ?",
+            "node": "id IN (SELECT event FROM event_nodes WHERE node = ?)",
+        }
+        about = about or {}
+        where = " AND ".join(["at >= ?", "id > ?", *(tests[key] for key in about)])
+        with self.reader() as reader:
+            reader.row_factory = sqlite3.Row
+            query = f"SELECT * FROM events WHERE {where} ORDER BY id DESC LIMIT ?"
+            rows = reader.execute(query, [since, after, *about.values(), limit]).fetchall()
+        return [{**dict(row), "nodes": json.loads(row["nodes"])} for row in reversed(rows)]
+
+    def _last_event(self) -> int:
+        row = self._connection.execute("SELECT seq FROM sqlite_sequence WHERE name = 'events'").fetchone()
+        return int(row[0]) if row else 0
+
+    def _records(self) -> list[tuple[str, str, bytes]]:
+        try:
+            return self._connection.execute("SELECT kind, key, CAST(body AS BLOB) FROM records").fetchall()
+        except sqlite3.OperationalError as error:
+            if _code(error) in (0, sqlite3.SQLITE_ERROR):
+                raise self._damaged(one_line(str(error))) from None
+            raise
+
+    def _open(self) -> None:
+        if not self.path.exists():
+            self.path.touch(mode=0o600)
+        connection = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+        try:
+            self._verify(connection)
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = FULL")
+            if schema.version_of(connection) < len(self._steps):
+                self._upgrade(connection)
+            # The log exists from the first read on.
+            schema.version_of(connection)
+            self._opened = {path: path.stat() for path in (self.path, self._log) if path.exists()}
+        except BaseException:
+            connection.close()
+            raise
+        self._connection = connection
+
+    def _upgrade(self, connection: sqlite3.Connection) -> None:
+        try:
+            schema.upgrade(connection, self._steps)
+        except sqlite3.Error as error:
+            if _code(error) not in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
+                raise
+            raise StoreError(
+                f"{self.path} cannot be upgraded to format {len(self._steps)} ({error}), and is unchanged; go back "
+                "to the nodeward that wrote it, or move it aside to have the state rebuilt"
+            ) from None
+
+    def _verify(self, connection: sqlite3.Connection) -> None:
+        verdict = connection.execute("PRAGMA quick_check(1)").fetchone()[0]
+        if verdict != "ok":
+            raise self._damaged(" ".join(verdict.split()))
+        has_tables = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
+        if has_tables and connection.execute("PRAGMA application_id").fetchone()[0] != schema.APPLICATION_ID:
+            raise StoreError(f"{self.path} is another program's database; move it away, or change state_dir")
+        version = schema.version_of(connection)
+        if version > len(self._steps):
+            raise StoreError(
+                f"{self.path} is in format {version}, from a newer nodeward, and this one reads up to format "
+                f"{len(self._steps)}; upgrade nodeward"
+            )
+
+    def _replaced(self, path: Path) -> bool:
+        try:
+            return not os.path.samestat(path.stat(), self._opened[path])
+        except FileNotFoundError:
+            return True
+
+    def _start_again(self) -> None:
+        """The file or its log was deleted or replaced under us. All but the history is still in memory."""
+        moved = bool(self._opened) and self._replaced(self.path)
+        # Once closed, the old file's inode number may be given to the new one.
+        self._opened = {}
+        self._complete = False
+        self._connection.close()
+        if moved:
+            self._drop_log()
+        self._open()
+
+    def _restored(self) -> bool:
+        """A backup's header says that it has no log, so one that lies beside it is an earlier file's."""
+        if not (self.path.exists() and self._log.exists()):
+            return False
+        with self.path.open("rb") as file:
+            return file.read(20)[18:] == b"\x01\x01"
+
+    def _drop_log(self) -> None:
+        """SQLite would play the old file's log onto whatever has taken its place."""
+        for suffix in ("-wal", "-shm"):
+            Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+
+    def _write(self, pending: list[Change], decision: Decision) -> None:
+        run_many = self._connection.executemany
+        kept = ((c.table, c.key, _encoded(c.table, c.record)) for c in pending if c.record)
+        run_many("INSERT OR REPLACE INTO records VALUES (?, ?, ?)", kept)
+        run_many("DELETE FROM records WHERE kind = ? AND key = ?", ((c.table, c.key) for c in pending if not c.record))
+        gone = ((m.id, m.node, m.since, _encoded("machines", m)) for m in decision.gone)
+        run_many("INSERT OR REPLACE INTO gone_machines VALUES (?, ?, ?, ?)", gone)
+        for event in decision.events:
+            number = self._connection.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", _row(event))
+            run_many("INSERT OR IGNORE INTO event_nodes VALUES (?, ?)", ((n, number.lastrowid) for n in event.nodes))
+
+    def _damaged(self, detail: str) -> StoreError:
+        return StoreError(
+            f"the state file {self.path} is corrupt ({detail}). Move it aside and start nodeward again: the state "
+            "is rebuilt from the machines' tags and the scheduler, and no machine is ended for that"
+        )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            if _code(error) in _DAMAGED:
+                raise self._damaged(str(error)) from None
+            words = getattr(error, "strerror", None) or str(error)
+            if _full(self.path.parent):
+                fix = "the disk is full; free some space on it"
+            else:
+                fix = "see that the disk has room, and that the daemon's user may write to the folder"
+            raise StoreError(
+                f"cannot write {self.path} ({words}): {fix}. Until then nothing is launched or ended"
+            ) from None
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _encoded(kind: str, record: object) -> str:
+    """pydantic's own writer turns an infinite time into null, which could not be read back."""
+    return json.dumps(_CODECS[kind].dump_python(record, mode="json"), separators=(",", ":"))
+
+
+def _row(event: Event) -> tuple[object, ...]:
+    reason = event.reason
+    nodes = json.dumps(event.nodes)
+    return event.at, event.kind, reason.cause, reason.text, event.pool, nodes, event.machine, event.job
+
+
+def _full(folder: Path) -> bool:
+    try:
+        space = os.statvfs(folder)
+    except OSError:
+        return False
+    return space.f_bavail * space.f_frsize < 64 * 1024
