@@ -35,7 +35,7 @@ class Driven:
 
     def __init__(self, provider: Provider) -> None:
         self.listings: list[Listing] = []
-        self.lane = ProviderWorker(provider, lambda wanted: wanted, lambda _: None, self._hear, self._show)
+        self.worker = ProviderWorker(provider, lambda wanted: wanted, lambda _: None, self._hear, self._show)
 
     async def until(self, condition: Callable[[], bool]) -> None:
         async with asyncio.timeout(300):
@@ -59,20 +59,20 @@ async def wave(kind: type[Provider], *, named: bool = True) -> Counter[str]:
     aws = Aws()
     provider = aws.provider(kind, busy_poll=0.5)
     driven, size = Driven(provider), provider.traits.max_batch
-    driven.lane.watch(True)
+    driven.worker.watch(True)
     for start in range(0, NODES, size):
-        driven.lane.submit(LaunchCall("aws", request(provider.offerings[0], min(size, NODES - start))))
+        driven.worker.submit(LaunchCall("aws", request(provider.offerings[0], min(size, NODES - start))))
     await driven.until(lambda: len(driven.alive()) == NODES)
     ids = [one.id for one in driven.alive()]
     batches = [ids[start : start + size] for start in range(0, NODES, size)]
     if named:
         for batch in batches:
-            driven.lane.submit(NameCall("aws", {one: f"cpu-{int(one[2:], 16)}" for one in batch}))
+            driven.worker.submit(NameCall("aws", {one: f"cpu-{int(one[2:], 16)}" for one in batch}))
         await driven.until(lambda: all(one.node for one in driven.alive()))
     for batch in batches:
-        driven.lane.submit(EndCall("aws", tuple(batch)))
+        driven.worker.submit(EndCall("aws", tuple(batch)))
     await driven.until(lambda: not driven.alive())
-    driven.lane.close()
+    driven.worker.close()
     return Counter(name for name, _ in aws.calls)
 
 
@@ -86,7 +86,7 @@ async def idle(kind: type[Provider], machines: int) -> float:
     await driven.until(lambda: True)
     before = len(aws.calls)
     await driven.until(lambda: len(driven.listings) > _IDLE_LISTINGS)
-    driven.lane.close()
+    driven.worker.close()
     return (len(aws.calls) - before) / _IDLE_LISTINGS * 60 / defaults.poll
 
 

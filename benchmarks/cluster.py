@@ -79,18 +79,18 @@ def running(size: Size, scheduler: str = "") -> Iterator[Lab]:
         lab.layout.config.write_text(
             _CONFIG.format(nodes=names(1, size.names), scheduler=scheduler and f", {scheduler}")
         )
-        site = LoadedConfig.load(lab.layout.config)
+        loaded = LoadedConfig.load(lab.layout.config)
         labs.output(lab, sys.executable, "-ISc", _SILENT_SLURMD)
         # slurmctld would read this once for each node.
         (lab.layout / "etc/gres.conf").unlink()
         if size.up:
             # The time that it takes to grant a job grows with the names, so the others are added afterwards.
-            _start_nodes(lab, site, Size(size.up, size.up))
+            _start_nodes(lab, loaded, Size(size.up, size.up))
             _start_jobs(lab, size)
         if size.names > size.up:
-            _start_nodes(lab, site, size)
+            _start_nodes(lab, loaded, size)
         _require_states(lab, size)
-        with _provider(lab.layout / "run/cloud.sock", site, size):
+        with _provider(lab.layout / "run/cloud.sock", loaded, size):
             yield lab
 
 
@@ -104,9 +104,9 @@ def _address(number: int) -> str:
     return f"127.1.{block}.{place + 1}"
 
 
-def _start_nodes(lab: Lab, site: LoadedConfig, size: Size) -> None:
+def _start_nodes(lab: Lab, loaded: LoadedConfig, size: Size) -> None:
     """Slurm believes that a cloud node is up only when its own slurmd registers, so those that are up are static."""
-    rendered = site.scheduler.render()[0].text.splitlines()
+    rendered = loaded.scheduler.render()[0].text.splitlines()
     cloud = next(line for line in rendered if line.startswith("NodeName="))
     shape = cloud.partition("State=CLOUD ")[2]
     lines = []
@@ -144,9 +144,9 @@ def _require_states(lab: Lab, size: Size) -> None:
 
 
 @contextlib.contextmanager
-def _provider(path: Path, site: LoadedConfig, size: Size) -> Iterator[None]:
+def _provider(path: Path, loaded: LoadedConfig, size: Size) -> Iterator[None]:
     """Speaks the `local` provider's protocol. It only lists: nothing is to be launched or ended here."""
-    labels = Labels(_ID, "cpu", site.spec.pools["cpu"].offerings[0].key, "earlier", "")
+    labels = Labels(_ID, "cpu", loaded.spec.pools["cpu"].offerings[0].key, "earlier", "")
     listed = [Instance(f"i-{n:017x}", labels, node=f"{_STEM}{n}", address=_address(n)) for n in range(1, size.up + 1)]
     listing = json.dumps({"result": list(map(asdict, listed))}).encode() + b"\n"
     others = set()

@@ -40,15 +40,15 @@ def tables() -> list[Table]:
 
 
 def _measure(config: Path, passes: int) -> tuple[int, int, float, float, int]:
-    site, consoles = LoadedConfig.load(config), wave.Consoles(takes=0.1)
+    loaded, consoles = LoadedConfig.load(config), wave.Consoles(takes=0.1)
     machines = [machine(number) for number in range(1, _MACHINES + 1)]
     commands: list[object] = []
     sys.addaudithook(lambda event, facts: commands.append(facts) if event == "subprocess.Popen" else None)
     began = time.process_time()
     with tempfile.TemporaryDirectory() as folder:
-        took = wave.fail(site, Store(Path(folder, "state.db")), machines, passes=passes, every=0.25, console=consoles)
+        took = wave.fail(loaded, Store(Path(folder, "state.db")), machines, passes=passes, every=0.25, console=consoles)
     cpu = time.process_time() - began
-    saved = ((m.node, Folder(site.config).read(m.node, m.id)["files"].get("scheduler.txt", "")) for m in machines)
+    saved = ((m.node, Folder(loaded.config).read(m.node, m.id)["files"].get("scheduler.txt", "")) for m in machines)
     views = sum(view.startswith(f"NodeName={node} ") for node, view in saved)
     return len(commands), len(consoles.asked), cpu, took, views
 

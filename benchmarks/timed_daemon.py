@@ -24,10 +24,10 @@ def _timed_run(*arguments, **options):
         _waits.append(time.monotonic() - began)
 
 
-async def _timed_one(rounds):
+async def _timed_one(scheduler_loop):
     _waits.clear()
     began, cpu = time.monotonic(), time.process_time()
-    seen, decision, _ = result = await _one(rounds)
+    seen, decision, _ = result = await _one(scheduler_loop)
     times = {"began": began, "ended": time.monotonic(), "waited": sum(_waits), "cpu": time.process_time() - cpu}
     if decision and isinstance(seen, Snapshot):
         counts = {

@@ -32,9 +32,9 @@ def pools_of(path):
 def test_it_loads_as_it_is_keeps_the_sites_programs_and_manages_no_node(cluster, written):
     programs = {"ResumeProgram": "/s/wake", "SuspendProgram": "/s/sleep", "PrologSlurmctld[0]": "/s/prolog"}
     cluster.runs(node("n1"), ResumeFailProgram="(null)", **programs)
-    site, here = LoadedConfig.load(written()), cluster.folder.path
-    assert (site.config.cluster, site.spec.names) == ("genomics", ())
-    assert site.config.scheduler == {
+    loaded, here = LoadedConfig.load(written()), cluster.folder.path
+    assert (loaded.config.cluster, loaded.spec.names) == ("genomics", ())
+    assert loaded.config.scheduler == {
         "kind": "slurm",
         "bin_dir": f"{here}/bin",
         "conf": f"{here}/slurm.conf",
@@ -43,7 +43,7 @@ def test_it_loads_as_it_is_keeps_the_sites_programs_and_manages_no_node(cluster,
         "site_suspend": "/s/sleep",
         "site_prolog": "/s/prolog",
     }
-    assert LoadedConfig.load(written("second.toml")).config.id != site.config.id
+    assert LoadedConfig.load(written("second.toml")).config.id != loaded.config.id
 
 
 def test_pools_are_suggested_in_the_shapes_of_the_sites_groups_under_new_names(cluster, written):

@@ -95,10 +95,10 @@ class Bench:
         }
         cpu = {"nodes": "cpu-[1-4]", "cpus": 1, "memory": 1, "offerings": [{"provider": "lab"}], "agent": own or {}}
         self.folder.write(pools=to_toml({"agent": table | (agent or {}), "pools": {"cpu": cpu | (pool or {})}}))
-        site = LoadedConfig.load(self.folder.config)
-        pools = {name: replace(one, fixed=fixed) for name, one in site.spec.pools.items()}
-        self.site = replace(site, spec=replace(site.spec, pools=pools))
-        self.keys = Keys.of(site.config)
+        loaded = LoadedConfig.load(self.folder.config)
+        pools = {name: replace(one, fixed=fixed) for name, one in loaded.spec.pools.items()}
+        self.loaded = replace(loaded, spec=replace(loaded.spec, pools=pools))
+        self.keys = Keys.of(loaded.config)
 
     def serve(self, *arguments, **tables):
         self.configure(*arguments, **tables)
@@ -130,7 +130,7 @@ class Bench:
     async def commit(self, news):
         # Long enough for two requests to overlap, as they do while the disk is written.
         await asyncio.sleep(0.02)
-        decided = decide(self.state, PassInput(self.site.spec, (news,)), time.time()).state
+        decided = decide(self.state, PassInput(self.loaded.spec, (news,)), time.time()).state
         self.state = replace(self.state, machines=decided.machines)
 
     def add(self, number=1, address="127.0.0.1", token="launch-1", phase=Phase.BOOTING, age=0.0, **facts):
@@ -150,9 +150,9 @@ class Bench:
         return self.state.machines[f"m{number}"]
 
     def user_data(self, token="launch-1"):
-        offering = self.site.spec.pools["cpu"].offerings[0]
+        offering = self.loaded.spec.pools["cpu"].offerings[0]
         labels = Labels(CLUSTER_ID, "cpu", offering.key, token, "")
-        return self.site.user_data(LaunchRequest(offering, labels, ("cpu-1",), 1))
+        return self.loaded.user_data(LaunchRequest(offering, labels, ("cpu-1",), 1))
 
     def saved_log(self):
         path = self.path / "state/agent-logs/m1.log"
@@ -181,7 +181,7 @@ class Bench:
 
     def install(self, token=None):
         self.node.mkdir(exist_ok=True)
-        for file in boot.image(self.site.config.agent, self.keys, token or self.keys.token("launch-1")):
+        for file in boot.image(self.loaded.config.agent, self.keys, token or self.keys.token("launch-1")):
             file.path.write_text(file.text)
 
     def spawn(self, *command, **options):

@@ -100,8 +100,8 @@ def test_a_file_for_an_unknown_user_is_a_failure_and_leaves_no_copy(bench):
 @pytest.mark.parametrize(("off", "words"), [(100, "clock 100s behind"), (-100, "clock 100s ahead")])
 def test_a_clock_far_from_the_daemons_fails_the_check(bench, off, words):
     bench.configure()
-    config = bench.site.config
-    pool = bench.site.spec.pools["cpu"]
+    config = bench.loaded.config
+    pool = bench.loaded.spec.pools["cpu"]
     node = Node(
         bench.path,
         orders(config.agent, AgentPool("cpu", pool.shape, False, config.pools["cpu"].agent), "cpu-1", "slurm"),

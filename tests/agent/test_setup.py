@@ -52,7 +52,7 @@ def test_render_prints_a_secret_only_when_asked_for_the_agent(bench):
 
 
 def test_with_no_table_there_is_no_user_data_and_nothing_to_render(bench):
-    bench.site = LoadedConfig.load(bench.folder.config)
+    bench.loaded = LoadedConfig.load(bench.folder.config)
     assert bench.user_data() == ""
     assert "no [agent] table" in refusal(bench.folder.run("render", "--agent", "image"), 2)
     bench.folder.write(pools=pool(extra='agent.dead_man = "1h"'))
@@ -78,7 +78,7 @@ def test_a_wrong_setting_names_its_fix(bench, table, own, words):
 def test_a_dead_man_switch_on_bare_metal_is_refused(bench):
     bench.configure(own={"dead_man": "1h"}, fixed=True)
     with pytest.raises(BadInput, match="bare metal never shuts itself down"):
-        require_sense(bench.site.config, bench.site.spec)
+        require_sense(bench.loaded.config, bench.loaded.spec)
 
 
 @pytest.mark.parametrize("name", ["tls.pem", "token.key", "provisioned.secret"])

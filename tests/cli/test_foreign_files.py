@@ -15,10 +15,10 @@ from nodeward.config import file
 from nodeward.core.problem import Problem
 from nodeward.daemon.alerts import saved
 from nodeward.daemon.api.listener import Listener
-from nodeward.daemon.evidence import folder as evidence
+from nodeward.daemon.evidence.folder import Folder
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.loop import dry_run
-from nodeward.daemon.store import retention as history
+from nodeward.daemon.store import retention
 from nodeward.daemon.store.sqlite import Store
 from nodeward.lab.lab import Lab
 from nodeward.replay import plot
@@ -123,18 +123,18 @@ def state_of(folder, cluster_id):
 def test_a_backup_replaces_only_an_empty_file_or_a_backup_of_the_same_cluster(tmp_path):
     ours, other = state_of(tmp_path / "ours", "a"), state_of(tmp_path / "other", "b")
     twin, text, draft = state_of(tmp_path / "twin", "a"), theirs(tmp_path / "text"), theirs(tmp_path / ".ours.db.new")
-    history.back_up(other, tmp_path / "other.db")
+    retention.back_up(other, tmp_path / "other.db")
     with closing(sqlite3.connect(tmp_path / "accounts.db")) as database:
         database.execute("CREATE TABLE accounts (name)")
     (tmp_path / "link").symlink_to(text)
     for target in (text, tmp_path / "link", tmp_path / "accounts.db", tmp_path / "other.db", twin):
         before = target.read_bytes()
         with pytest.raises(Problem, match="name a new file"):
-            history.back_up(ours, target)
+            retention.back_up(ours, target)
         assert target.read_bytes() == before
     (tmp_path / "ours.db").touch()
     for _ in range(2):
-        history.back_up(ours, tmp_path / "ours.db")
+        retention.back_up(ours, tmp_path / "ours.db")
     assert (tmp_path / "ours.db").stat().st_size and draft.read_text() == THEIRS
 
 
@@ -195,7 +195,7 @@ def test_the_daemon_takes_the_place_only_of_a_socket_that_nobody_has_open(folder
 
 
 def test_pruning_evidence_leaves_a_persons_notes_and_whatever_a_link_leads_to(folder):
-    saved = evidence.Folder(file.read(folder.config))
+    saved = Folder(file.read(folder.config))
     saved.write("cpu-1", "m1", "console.txt", "x")
     root = folder.path / "state/evidence" / CLUSTER_ID
     kept = [theirs(root / "cpu-1/m1/notes.txt"), theirs(folder.path / "elsewhere/m2/console.txt")]

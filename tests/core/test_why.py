@@ -75,9 +75,9 @@ def test_a_job_and_its_pool_name_the_open_breaker_and_the_next_probe(story, like
 @every_scheduler
 def test_the_wait_after_a_new_state_file_is_told_as_that_and_not_as_a_limit(story, like):
     def status():
-        site = SimpleNamespace(spec=world.daemon.spec, config=SimpleNamespace(cluster="sim"))
+        loaded = SimpleNamespace(spec=world.daemon.spec, config=SimpleNamespace(cluster="sim"))
         console = Console(record=True, width=200)
-        console.print(tables.overview({**status_of(site, world.daemon.state, None, {}, world.now), "dry_run": False}))
+        console.print(tables.overview({**status_of(loaded, world.daemon.state, None, {}, world.now), "dry_run": False}))
         return console.export_text()
 
     world = story(like=like)

@@ -3,7 +3,7 @@
 import math
 from types import SimpleNamespace
 
-from nodeward.core.model import state as records
+from nodeward.core.model import state
 from nodeward.core.model.machine import Machine, Phase
 from nodeward.core.model.reasons import Cause, Reason
 from nodeward.core.model.spec import Offering
@@ -32,32 +32,32 @@ def machine(number=1):
 
 def with_machines(count):
     machines = {f"m{number}": machine(number) for number in range(1, count + 1)}
-    return records.State(records.Fleet("epoch", 1.0, CLUSTER_ID), machines=machines)
+    return state.State(state.Fleet("epoch", 1.0, CLUSTER_ID), machines=machines)
 
 
 def with_everything():
-    trouble, breaker = records.Trouble(2.0, REASON), records.Breaker(REASON, 60.0, 90.0)
-    node = records.NodeState(
-        records.Want(REASON, 3.0, ("7",)),
+    trouble, breaker = state.Trouble(2.0, REASON), state.Breaker(REASON, 60.0, 90.0)
+    node = state.NodeState(
+        state.Want(REASON, 3.0, ("7",)),
         REASON,
-        records.PersonalDrain("bad disk", True),
-        hold=records.Hold(REASON, None),
-        renewal=records.Renewal("m1", 3),
+        state.PersonalDrain("bad disk", True),
+        hold=state.Hold(REASON, None),
+        renewal=state.Renewal("m1", 3),
     )
     offering = Offering("cpu", "lab", price=0.3)
-    return records.State(
-        fleet=records.Fleet("epoch", 1.0, CLUSTER_ID, switches=records.Switches(stopped=True), blind=trouble),
-        roster=records.Roster(("cpu-1", "cpu-2")),
+    return state.State(
+        fleet=state.Fleet("epoch", 1.0, CLUSTER_ID, switches=state.Switches(stopped=True), blind=trouble),
+        roster=state.Roster(("cpu-1", "cpu-2")),
         machines={"m1": machine()},
-        launches={"token": records.Launch("token", offering, "lab", ("m1",), ("cpu-1",), 1, 4.0)},
+        launches={"token": state.Launch("token", offering, "lab", ("m1",), ("cpu-1",), 1, 4.0)},
         nodes={"cpu-1": node},
-        jobs={"7": records.JobState(requeued_from=0, deferred_until=math.inf)},
-        pools={"cpu": records.PoolState(breaker=breaker)},
-        offerings={"cpu:lab": records.OfferingState(error=REASON, breaker=breaker)},
-        providers={"lab": records.ProviderState(unlisted=trouble)},
+        jobs={"7": state.JobState(requeued_from=0, deferred_until=math.inf)},
+        pools={"cpu": state.PoolState(breaker=breaker)},
+        offerings={"cpu:lab": state.OfferingState(error=REASON, breaker=breaker)},
+        providers={"lab": state.ProviderState(unlisted=trouble)},
         alerts={"quota": trouble},
     )
 
 
 def commit(store, old, new, events=(), gone=()):
-    store.commit(SimpleNamespace(state=new, changes=records.changes(old, new), events=list(events), gone=list(gone)))
+    store.commit(SimpleNamespace(state=new, changes=state.changes(old, new), events=list(events), gone=list(gone)))

@@ -12,7 +12,7 @@ from nodeward.cli.client import Client
 from nodeward.core.model.reasons import Cause
 from nodeward.core.ports.snapshot import JobView, Stage
 from nodeward.core.problem import BadInput
-from nodeward.daemon.api import routes as api
+from nodeward.daemon.api import routes
 from nodeward.daemon.api.access import Caller
 from nodeward.daemon.api.listener import Listener
 from nodeward.daemon.loop.reload import Reloads
@@ -28,14 +28,14 @@ def play(folder, scenario):
     """The test makes each round itself, so only `daemon.woken` shows a wish for one."""
 
     async def serve(daemon):
-        rounds = SchedulerLoop(daemon)
-        reloads = Reloads(daemon, rounds)
-        listener = Listener(folder.socket, api.Api(daemon, reloads).application())
+        scheduler_loop = SchedulerLoop(daemon)
+        reloads = Reloads(daemon, scheduler_loop)
+        listener = Listener(folder.socket, routes.Api(daemon, reloads).application())
         await listener.start()
         async with running(daemon.run()), running(reloads.run()):
             try:
-                await rounds.one()
-                await scenario(daemon, rounds)
+                await scheduler_loop.one()
+                await scenario(daemon, scheduler_loop)
             finally:
                 await listener.close()
 
@@ -50,12 +50,12 @@ def step_clock(monkeypatch, seconds):
 
 
 def submit(daemon, job):
-    read = daemon.site.scheduler.read
-    daemon.site.scheduler.read = lambda focus: replace(read(focus), jobs={job.id: job})
+    read = daemon.loaded.scheduler.read
+    daemon.loaded.scheduler.read = lambda focus: replace(read(focus), jobs={job.id: job})
 
 
 def count_answers(monkeypatch):
-    tries, answer = [], api.why_report.answer
+    tries, answer = [], routes.why.answer
 
     def counted(*arguments, **options):
         try:
@@ -63,7 +63,7 @@ def count_answers(monkeypatch):
         finally:
             tries.append(arguments)
 
-    monkeypatch.setattr(api.why_report, "answer", counted)
+    monkeypatch.setattr(routes.why, "answer", counted)
     return tries
 
 
@@ -71,10 +71,10 @@ def count_answers(monkeypatch):
 def test_only_an_operator_who_has_waited_long_causes_a_reading(folder, monkeypatch, capsys, operator):
     monkeypatch.setattr(Caller, "is_operator", lambda *_: operator)
     monkeypatch.setattr(Caller, "name", lambda _: "root")
-    monkeypatch.setattr(api, "_FRESH_READING", 0.05)
+    monkeypatch.setattr(routes, "_FRESH_READING", 0.05)
     tries = count_answers(monkeypatch)
 
-    async def scenario(daemon, rounds):
+    async def scenario(daemon, scheduler_loop):
         wakes = []
         # The provider's lane may wake the loop too, so the route gets a daemon whose wakes can be told apart.
         monkeypatch.setattr(daemon, "wake", lambda: wakes.append(asyncio.current_task().get_coro().__qualname__))
@@ -84,7 +84,7 @@ def test_only_an_operator_who_has_waited_long_causes_a_reading(folder, monkeypat
         asking = asyncio.create_task(asyncio.to_thread(why_command.why, "7", folder.config))
         await soon(lambda: len(tries) > 3)
         assert any("RequestHandler" in caller for caller in wakes) == operator
-        await rounds.one()
+        await scheduler_loop.one()
         await asking
 
     play(folder, scenario)
@@ -95,14 +95,14 @@ def test_only_an_operator_who_has_waited_long_causes_a_reading(folder, monkeypat
 def test_why_waits_for_exactly_the_next_reading_across_a_clock_step(folder, monkeypatch, step):
     tries = count_answers(monkeypatch)
 
-    async def scenario(daemon, rounds):
+    async def scenario(daemon, scheduler_loop):
         step_clock(monkeypatch, step)
         submit(daemon, HELD)
         ask = Client(folder.socket).get
         new, unknown = (asyncio.create_task(asyncio.to_thread(ask, "/v1/why", subject=job)) for job in ("7", "999"))
         await soon(lambda: len(tries) >= 2)
         step_clock(monkeypatch, -step)
-        await rounds.one()
+        await scheduler_loop.one()
         assert (await new)["name"] == "7"
         with pytest.raises(BadInput, match="'999' is no pool"):
             await unknown
@@ -121,12 +121,12 @@ async def gate(folder, daemon):
 
 
 def test_a_clock_that_steps_back_keeps_no_gate_shut(folder, monkeypatch):
-    async def scenario(daemon, rounds):
+    async def scenario(daemon, scheduler_loop):
         async with gate(folder, daemon) as reader:
             step_clock(monkeypatch, -3600)
-            await rounds.one()
+            await scheduler_loop.one()
             await asyncio.wait_for(reader.read(), 30)
-        daemon.site.scheduler.gate_limit = 0.2
+        daemon.loaded.scheduler.gate_limit = 0.2
         async with gate(folder, daemon) as reader:
             step_clock(monkeypatch, -3600)
             await asyncio.wait_for(reader.read(), 30)
@@ -135,10 +135,10 @@ def test_a_clock_that_steps_back_keeps_no_gate_shut(folder, monkeypatch):
 
 
 def test_a_clock_that_steps_forward_opens_no_gate(folder, monkeypatch):
-    monkeypatch.setattr(api, "_HEARTBEAT", 0.01)
+    monkeypatch.setattr(routes, "_HEARTBEAT", 0.01)
 
-    async def scenario(daemon, rounds):
-        daemon.site.scheduler.gate_limit = 600
+    async def scenario(daemon, scheduler_loop):
+        daemon.loaded.scheduler.gate_limit = 600
         async with gate(folder, daemon) as reader:
             step_clock(monkeypatch, 3600)
             assert await reader.readexactly(20) == b"." * 20
@@ -152,15 +152,15 @@ def test_any_exception_in_a_reload_is_a_refusal_that_changes_nothing(folder, mon
     def fail(*_):
         raise error
 
-    async def scenario(daemon, rounds):
-        site = daemon.site
+    async def scenario(daemon, scheduler_loop):
+        loaded = daemon.loaded
         folder.write(pools=pool(extra="max = 2"))
         with monkeypatch.context() as patch:
             patch.setattr(LocalProvider, method, fail)
             outcome = await asyncio.to_thread(Client(folder.socket).post, "/v1/reload")
         assert not outcome["accepted"] and "a bug" in outcome["error"] == daemon.troubles["config"]
-        assert daemon.site is site
+        assert daemon.loaded is loaded
         assert (await asyncio.to_thread(Client(folder.socket).post, "/v1/reload"))["accepted"]
-        assert daemon.site.spec.pools["cpu"].max == 2
+        assert daemon.loaded.spec.pools["cpu"].max == 2
 
     play(folder, scenario)

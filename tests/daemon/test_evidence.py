@@ -65,7 +65,7 @@ def test_asking_for_what_was_never_saved_says_what_there_is(tmp_path):
 def test_a_source_that_hangs_or_fails_costs_only_its_own_file(tmp_path):
     never = threading.Event()
     views = iter(["State=DRAIN Reason=the real one", "State=DOWN"])
-    site = SimpleNamespace(
+    loaded = SimpleNamespace(
         config=config(tmp_path, 'timeout = "1s"'),
         scheduler=SimpleNamespace(describe=lambda nodes: dict.fromkeys(nodes, next(views))),
         providers={
@@ -76,11 +76,11 @@ def test_a_source_that_hangs_or_fails_costs_only_its_own_file(tmp_path):
     collector = Collector(Store(tmp_path / "state.db"))
 
     async def twice():
-        return [await collector.collect(site, replace(machine(), provider=name)) for name in ("lab", "odd")]
+        return [await collector.collect(loaded, replace(machine(), provider=name)) for name in ("lab", "odd")]
 
     try:
         assert asyncio.run(twice()) == ["console.txt: no answer in 1s", "console.txt: division by zero"]
-        files = Folder(site.config).read("cpu-1", None)["files"]
+        files = Folder(loaded.config).read("cpu-1", None)["files"]
     finally:
         never.set()
     assert (sorted(files), files["scheduler.txt"]) == (

@@ -62,15 +62,15 @@ def pbs(folder, request):
 def test_a_wave_over_twenty_passes_takes_a_few_commands_and_each_node_gets_its_own_view(
     folder, request, make, each_time
 ):
-    site, commands, job = make(folder, request)
+    loaded, commands, job = make(folder, request)
     machines, began = [machine(number) for number in range(1, SIZE + 1)], time.monotonic()
     store, consoles = Store(folder.path / "events.db"), wave.Consoles()
-    wave.fail(site, store, machines, passes=20, every=0.02, console=consoles)
+    wave.fail(loaded, store, machines, passes=20, every=0.02, console=consoles)
     took = time.monotonic() - began
     assert commands() <= each_time * (3 + took / 2.5)
     assert 8 <= len(consoles.asked) <= 64 + took
     for name in NAMES:
-        files = Folder(site.config).read(name, None)["files"]
+        files = Folder(loaded.config).read(name, None)["files"]
         assert files.keys() == {"timeline.txt", "scheduler.txt", "console.txt"}
         view = files["scheduler.txt"]
         assert name in view and (job in view) == (name == "cpu-7") and ("cpu-199" in view) == (name == "cpu-199")
@@ -78,9 +78,9 @@ def test_a_wave_over_twenty_passes_takes_a_few_commands_and_each_node_gets_its_o
 
 def test_only_a_held_machines_console_is_still_read_once_the_ending_has_stopped_waiting(tmp_path):
     scheduler = SimpleNamespace(describe=lambda nodes: dict.fromkeys(nodes, "down"))
-    site = SimpleNamespace(config=config(tmp_path, 'timeout = "0.5s"'), scheduler=scheduler)
+    loaded = SimpleNamespace(config=config(tmp_path, 'timeout = "0.5s"'), scheduler=scheduler)
     machines = [*map(machine, range(1, 60)), replace(machine(60), phase=Phase.HELD)]
     consoles = wave.Consoles(takes=0.3)
-    wave.fail(site, Store(tmp_path / "events.db"), machines, passes=1, every=0, console=consoles)
+    wave.fail(loaded, Store(tmp_path / "events.db"), machines, passes=1, every=0, console=consoles)
     assert "i-60" in consoles.asked and len(consoles.asked) < 50
-    assert "many machines failed at once" in Folder(site.config).read("cpu-59", None)["files"]["console.txt"]
+    assert "many machines failed at once" in Folder(loaded.config).read("cpu-59", None)["files"]["console.txt"]

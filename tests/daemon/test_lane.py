@@ -45,12 +45,12 @@ def launch_on(*providers, calls=1):
             def tell(item, provider=provider):
                 news.put_nowait((provider, item.result))
 
-            lane = ProviderWorker(
+            worker = ProviderWorker(
                 provider, lambda request: request, tell, None, lambda seen, _: listings.put_nowait(seen)
             )
             for number in range(calls):
                 labels = Labels("id", "cpu", "", str(number), "")
-                lane.submit(LaunchCall("fake", LaunchRequest(OFFERINGS[0], labels, ("cpu-1",), 1)))
+                worker.submit(LaunchCall("fake", LaunchRequest(OFFERINGS[0], labels, ("cpu-1",), 1)))
         return [await news.get() for _ in range(calls * len(providers))], await listings.get()
 
     return asyncio.run(run())
@@ -97,11 +97,11 @@ def test_on_fixed_hardware_an_end_is_not_doubled_and_the_next_launch_waits_for_i
     async def run():
         news = asyncio.Queue()
         provider = Metal(lambda: calls.append(("launch",)) or LaunchResult(), fixed_hardware=True)
-        lane = ProviderWorker(provider, lambda request: request, news.put_nowait, None, lambda *_: None)
+        worker = ProviderWorker(provider, lambda request: request, news.put_nowait, None, lambda *_: None)
         for _ in range(2):
-            lane.submit(EndCall("fake", ("cpu-1",)))
+            worker.submit(EndCall("fake", ("cpu-1",)))
         for name in ("cpu-1", "cpu-2"):
-            lane.submit(LaunchCall("fake", LaunchRequest(OFFERINGS[0], Labels("", "", "", name, ""), (name,), 1)))
+            worker.submit(LaunchCall("fake", LaunchRequest(OFFERINGS[0], Labels("", "", "", name, ""), (name,), 1)))
         assert (await news.get()).token == "cpu-2"
         finish.set()
         while getattr(await news.get(), "token", None) != "cpu-1":

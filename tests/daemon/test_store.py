@@ -11,7 +11,7 @@ import pytest
 
 from nodeward.core.model.events import Event, EventKind
 from nodeward.core.model.state import SINGLES, TABLES
-from nodeward.daemon.store import migrations as schema
+from nodeward.daemon.store import migrations
 from nodeward.daemon.store.sqlite import Store, StoreError
 from tests.cli.support import CLUSTER_ID
 from tests.daemon.records import REASON, commit, machine, with_everything, with_machines
@@ -32,7 +32,7 @@ def store(path):
         yield store
 
 
-def saved(path, steps=schema.STEPS):
+def saved(path, steps=migrations.STEPS):
     with closing(Store(path, steps)) as store:
         return store.load(CLUSTER_ID, 0)
 
@@ -83,7 +83,7 @@ def test_events_are_found_by_subject_and_time_and_the_newest_are_kept(store):
 
 
 def test_a_step_upgrades_an_older_file_once(path):
-    steps = (*schema.STEPS, ("CREATE TABLE extra (a)", "DELETE FROM records WHERE kind = 'jobs'"))
+    steps = (*migrations.STEPS, ("CREATE TABLE extra (a)", "DELETE FROM records WHERE kind = 'jobs'"))
     assert saved(path, steps) == saved(path, steps) == replace(with_everything(), jobs={})
     assert sql(path, "PRAGMA user_version") == [(len(steps),)]
 
@@ -91,7 +91,7 @@ def test_a_step_upgrades_an_older_file_once(path):
 def test_a_step_that_fails_leaves_the_file_untouched(path):
     before = path.read_bytes()
     with pytest.raises(StoreError, match=r"cannot be upgraded .* and is unchanged"):
-        Store(path, (*schema.STEPS, ("DELETE FROM records",), ("SELECT * FROM nowhere",)))
+        Store(path, (*migrations.STEPS, ("DELETE FROM records",), ("SELECT * FROM nowhere",)))
     assert path.read_bytes() == before
 
 

@@ -10,9 +10,9 @@ from nodeward.daemon.loop.task_runner import TaskRunner
 from tests.waiting import finishing_threads
 
 
-def fail(site, store, machines, *, passes, every, console):
+def fail(loaded, store, machines, *, passes, every, console):
     """Each pass fails its share and begins to end it. Returns the seconds that the work took after the last pass."""
-    site = SimpleNamespace(config=site.config, scheduler=site.scheduler, providers={"lab": console})
+    loaded = SimpleNamespace(config=loaded.config, scheduler=loaded.scheduler, providers={"lab": console})
 
     async def run():
         done = []
@@ -20,7 +20,7 @@ def fail(site, store, machines, *, passes, every, console):
         for number in range(passes):
             await asyncio.sleep(every if number else 0)
             for awaited in (False, True):
-                chores.start(site, Task(TaskKind.EVIDENCE, tuple(machines[number::passes]), awaited))
+                chores.start(loaded, Task(TaskKind.EVIDENCE, tuple(machines[number::passes]), awaited))
         last = time.monotonic()
         while others := asyncio.all_tasks() - {asyncio.current_task()}:
             await asyncio.wait(others)

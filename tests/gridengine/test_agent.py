@@ -16,9 +16,9 @@ from tests.waiting import eventually
 def node(folder, kind="gridengine", dead_man=""):
     Replay(folder, own=f'{dead_man}\n[agent]\naddress = "127.0.0.1"\ngridengine_bin_dir = "{folder.path}/bin"')
     folder.edit('kind = "gridengine"', f'kind = "{kind}"')
-    site = LoadedConfig.load(folder.config)
-    pool = AgentPool("cpu", site.spec.pools["cpu"].shape, False, site.config.pools["cpu"].agent)
-    return Node(folder.path, orders(site.config.agent, pool, "n1", kind))
+    loaded = LoadedConfig.load(folder.config)
+    pool = AgentPool("cpu", loaded.spec.pools["cpu"].shape, False, loaded.config.pools["cpu"].agent)
+    return Node(folder.path, orders(loaded.config.agent, pool, "n1", kind))
 
 
 def alone(name):

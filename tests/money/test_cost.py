@@ -16,11 +16,10 @@ from nodeward.core.model.state import Fleet, State
 from nodeward.core.ports.snapshot import JobView, Snapshot, Stage
 from nodeward.core.problem import BadInput
 from nodeward.daemon import meter
-from nodeward.daemon.loop import daemon as loop
+from nodeward.daemon.loop import daemon
 from nodeward.daemon.meter import Heading, Meter, Use
-from nodeward.daemon.reports import cost as cost_report
-from nodeward.daemon.reports import periods
-from nodeward.daemon.store import retention as history
+from nodeward.daemon.reports import cost, periods
+from nodeward.daemon.store import retention
 from nodeward.daemon.store import usage as ledger
 from nodeward.daemon.store.sqlite import Store
 from nodeward.sim.chaos import Chaos
@@ -30,7 +29,7 @@ DAY = 86400.0
 
 
 @pytest.fixture
-def books(tmp_path):
+def db(tmp_path):
     with closing(Store(tmp_path / "state.db")) as store:
         store.close()
     with closing(sqlite3.connect(tmp_path / "state.db", isolation_level=None)) as connection:
@@ -39,7 +38,7 @@ def books(tmp_path):
 
 
 @pytest.mark.parametrize("seed", [3, 4, 9])
-def test_through_faults_and_crashes_the_five_uses_add_up_to_every_machines_life(books, monkeypatch, seed):
+def test_through_faults_and_crashes_the_five_uses_add_up_to_every_machines_life(db, monkeypatch, seed):
     chaos = Chaos(seed)
     lives, kept = {}, {"meter": Meter(chaos.began, chaos.began), "snapshot": None}
 
@@ -47,22 +46,22 @@ def test_through_faults_and_crashes_the_five_uses_add_up_to_every_machines_life(
         decision = decide(state, view, now)
         if random.random() < 0.05:
             # A crash loses what was not saved.
-            kept.update(meter=Meter(*[ledger.metered_until(books) or chaos.began] * 2), snapshot=None)
+            kept.update(meter=Meter(*[ledger.metered_until(db) or chaos.began] * 2), snapshot=None)
         after = kept["meter"].after(state, kept["snapshot"], decision, now)
         if after.due(decision):
-            ledger.write(books, after.unsaved, after.until)
+            ledger.write(db, after.unsaved, after.until)
             after = after.saved()
         kept.update(meter=after, snapshot=decision.last_pass.snapshot if decision.last_pass else kept["snapshot"])
         lives.update({m.id: now - m.launched_at for m in [*decision.gone, *state.machines.values()] if m.launched_at})
         return decision
 
-    decide, random = loop.decide, Random(seed)
-    monkeypatch.setattr(loop, "decide", metered)
+    decide, random = daemon.decide, Random(seed)
+    monkeypatch.setattr(daemon, "decide", metered)
     for fault in ("restart_daemon", "restore_state", "step_clock"):
         monkeypatch.setattr(chaos.world, fault, lambda *_, **__: None)
     chaos.run()
     unsaved = kept["meter"].unsaved + meter.still_booting(chaos.world.daemon.state.machines, kept["meter"].until)
-    total = cost_report.cost(ledger.totals(books, unsaved, 0, chaos.world.now), ["pool"])["total"]
+    total = cost.cost(ledger.totals(db, unsaved, 0, chaos.world.now), ["pool"])["total"]
     assert sum(total[f"{use}_ms"] for use in Use) == total["machine_ms"] == round(1000 * sum(lives.values()))
     assert total["job_ms"] and total["idle_ms"] and total["boot_ms"]
 
@@ -91,14 +90,14 @@ def test_counting_goes_on_when_a_clock_that_ran_far_ahead_is_put_right():
 
 def test_a_machine_with_no_price_is_not_free():
     totals = {Heading("own", None, Use.IDLE): 7_200_000, Heading("cloud", 0.5, Use.JOB, "ann"): 3_600_000}
-    report = cost_report.cost(totals, ["pool"])
+    report = cost.cost(totals, ["pool"])
     assert [(row["pool"], row["cost"], row["unpriced_ms"]) for row in report["rows"]] == [
         ("cloud", 0.5, 0),
         ("own", None, 7_200_000),
     ]
 
 
-def test_periods_that_adjoin_add_up_and_merging_old_rows_loses_nothing(books):
+def test_periods_that_adjoin_add_up_and_merging_old_rows_loses_nothing(db):
     random, now = Random(1), 200 * DAY
     usage = Counter()
     for _ in range(300):
@@ -106,14 +105,14 @@ def test_periods_that_adjoin_add_up_and_merging_old_rows_loses_nothing(books):
         usage[start, start + random.choice([700, 95_000, 10**7]), Heading("p", 1.0, Use.IDLE)] = random.randrange(10**6)
     for minute in range(600):
         usage[minute * 60_000, (minute + 1) * 60_000, Heading("p", 1.0, Use.JOB)] = 60_000
-    ledger.write(books, usage, now)
-    rows = books.execute("SELECT count(*) FROM usage").fetchone()[0]
+    ledger.write(db, usage, now)
+    rows = db.execute("SELECT count(*) FROM usage").fetchone()[0]
     for _ in range(2):
         cuts = [0, *sorted(random.uniform(0, now) for _ in range(20)), now]
-        parts = [ledger.totals(books, Counter(), a, b).total() for a, b in pairwise(cuts)]
+        parts = [ledger.totals(db, Counter(), a, b).total() for a, b in pairwise(cuts)]
         assert sum(parts) == usage.total()
-        ledger.coarsen(books, now, keep=1000 * DAY)
-    assert books.execute("SELECT count(*) FROM usage").fetchone()[0] < rows - 600
+        ledger.coarsen(db, now, keep=1000 * DAY)
+    assert db.execute("SELECT count(*) FROM usage").fetchone()[0] < rows - 600
 
 
 def test_old_and_surplus_events_are_pruned_and_the_file_stops_growing(tmp_path):
@@ -138,16 +137,16 @@ def test_old_and_surplus_events_are_pruned_and_the_file_stops_growing(tmp_path):
         assert store.events(limit=5000) == []
 
 
-def test_gone_machines_are_pruned_by_age_and_number_without_reading_those_that_stay(books):
-    books.executemany("INSERT INTO gone_machines VALUES (?, 'n', ?, '')", ((n, n) for n in range(5000)))
+def test_gone_machines_are_pruned_by_age_and_number_without_reading_those_that_stay(db):
+    db.executemany("INSERT INTO gone_machines VALUES (?, 'n', ?, '')", ((n, n) for n in range(5000)))
     steps = []
-    books.set_progress_handler(lambda: steps.append(1), 100)
-    history.prune(books, HistoryTable(events="1d"), DAY + 10)
-    assert len(steps) < 20 and books.execute("SELECT min(at) FROM gone_machines").fetchone() == (10,)
-    history.prune(books, HistoryTable(events="1d", max_events=1000), DAY + 10)
-    assert books.execute("SELECT count(*) FROM gone_machines").fetchone() == (500,)
-    history.prune(books, HistoryTable(events="1d"), 2 * DAY)
-    assert books.execute("SELECT count(*) FROM gone_machines").fetchone() == (0,)
+    db.set_progress_handler(lambda: steps.append(1), 100)
+    retention.prune(db, HistoryTable(events="1d"), DAY + 10)
+    assert len(steps) < 20 and db.execute("SELECT min(at) FROM gone_machines").fetchone() == (10,)
+    retention.prune(db, HistoryTable(events="1d", max_events=1000), DAY + 10)
+    assert db.execute("SELECT count(*) FROM gone_machines").fetchone() == (500,)
+    retention.prune(db, HistoryTable(events="1d"), 2 * DAY)
+    assert db.execute("SELECT count(*) FROM gone_machines").fetchone() == (0,)
 
 
 def test_a_backup_follows_a_link_and_replaces_nothing_but_a_file(tmp_path):
@@ -155,9 +154,9 @@ def test_a_backup_follows_a_link_and_replaces_nothing_but_a_file(tmp_path):
     with closing(Store(tmp_path / "state/state.db")) as store:
         os.mkfifo(tmp_path / "pipe")
         with pytest.raises(BadInput, match="not a regular file"):
-            history.back_up(store.path, tmp_path / "pipe")
+            retention.back_up(store.path, tmp_path / "pipe")
         (tmp_path / "link").symlink_to(tmp_path / "elsewhere.db")
-        history.back_up(store.path, tmp_path / "link")
+        retention.back_up(store.path, tmp_path / "link")
     assert (tmp_path / "link").is_symlink() and (tmp_path / "elsewhere.db").stat().st_size
 
 
@@ -167,7 +166,7 @@ def test_a_backup_put_in_place_after_a_crash_does_not_take_on_the_old_files_log(
     with closing(Store(path)) as store:
         state = store.load("c", 0.0)
         commit(store, state, state, events=[Event(1, EventKind.ALERT, REASON)])
-        history.back_up(path, tmp_path / "backup.db")
+        retention.back_up(path, tmp_path / "backup.db")
         store._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         commit(store, state, state, events=[Event(2, EventKind.ALERT, REASON)] * 500)
         left = log.read_bytes()
@@ -181,12 +180,12 @@ def test_a_backup_that_fails_leaves_the_last_one(tmp_path):
     (tmp_path / "state").mkdir()
     (tmp_path / "state/state.db").write_text("not a database, and long enough to be looked at" * 9)
     with closing(Store(tmp_path / "earlier.db")) as earlier:
-        history.back_up(earlier.path, tmp_path / "state/backup.db")
+        retention.back_up(earlier.path, tmp_path / "state/backup.db")
     earlier.path.unlink()
     last = (tmp_path / "state/backup.db").rename(tmp_path / "backup.db").read_bytes()
     before = sorted(path.name for path in tmp_path.iterdir())
-    with pytest.raises(history.Problem, match="cannot copy"):
-        history.back_up(tmp_path / "state/state.db", tmp_path / "backup.db")
+    with pytest.raises(retention.Problem, match="cannot copy"):
+        retention.back_up(tmp_path / "state/state.db", tmp_path / "backup.db")
     assert sorted(path.name for path in tmp_path.iterdir()) == before
     assert (tmp_path / "backup.db").read_bytes() == last
 

@@ -71,12 +71,12 @@ def status(folder):
 @contextlib.contextmanager
 def daemon_in(folder):
     """Its loop has not been started."""
-    site = LoadedConfig.load(folder.config)
-    lock = FolderLock(site.config.state_dir)
+    loaded = LoadedConfig.load(folder.config)
+    lock = FolderLock(loaded.config.state_dir)
     with contextlib.closing(Store(folder.state_file)) as store:
         try:
             with finishing_threads():
-                yield Daemon(site, store, lock)
+                yield Daemon(loaded, store, lock)
         finally:
             lock.release()
 

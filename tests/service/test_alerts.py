@@ -25,7 +25,7 @@ from tests.waiting import eventually
 async def show(daemon, alerts):
     """As a pass would. Returns when the courier has looked."""
     daemon.state = replace(daemon.state, alerts=alerts)
-    daemon.tally.passes += 1
+    daemon.counters.passes += 1
     daemon.passed.set()
     await soon(lambda: not daemon.passed.is_set())
 
@@ -125,7 +125,7 @@ def test_a_receiver_that_comes_back_hears_everything_in_order(folder, receiver, 
 
     daemon = deliver(folder, [trouble("a"), trouble("other words"), {}], back_after_three_tries)
     assert [text.split()[1] for text in receiver.texts] == ["ALERT:", "Ended"]
-    assert daemon.tally.failed_sends >= 3
+    assert daemon.counters.failed_sends >= 3
     assert caplog.text.count("the webhook answered with HTTP 503") == 1
 
 
@@ -141,7 +141,7 @@ def test_a_message_that_is_given_up_is_logged_without_the_url(folder, receiver, 
             receiver.url_file.write_text(f"http://127.0.0.1:{ports[fault]}/{SECRET}")
         elif fault == "no-file":
             receiver.url_file.unlink()
-        daemon = deliver(folder, [trouble("it broke")], lambda daemon: daemon.tally.dropped_alerts)
+        daemon = deliver(folder, [trouble("it broke")], lambda daemon: daemon.counters.dropped_alerts)
     assert "gave up a message for the webhook" in caplog.text and "ALERT: it broke" in caplog.text
     assert list(daemon.troubles) == ["alert-webhook"]
     assert SECRET not in caplog.text + str(daemon.troubles)
@@ -203,7 +203,7 @@ def test_the_alerts_of_an_old_backup_are_not_sent_and_end_none_that_stands(folde
 def test_a_command_that_a_full_disk_keeps_from_starting_is_tried_again(folder, monkeypatch):
     folder.write(top='[alerts]\ncommand = "/bin/true"\nretry = "20ms"')
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda: Path("/dev/full").open("r+b"))  # noqa: SIM115
-    daemon = deliver(folder, [trouble("a")], lambda daemon: daemon.tally.failed_sends > 1)
+    daemon = deliver(folder, [trouble("a")], lambda daemon: daemon.counters.failed_sends > 1)
     assert list(daemon.troubles) == ["alert-command"]
 
 
@@ -260,5 +260,7 @@ def test_a_clock_step_neither_drops_a_message_early_nor_keeps_it_for_ever(
     folder.write(top=receiver.table(f'give_up_after = "{limit}"'))
     receiver.code, real = 503, time.time
     monkeypatch.setattr(time, "time", lambda: real() + (step if receiver.tries else 0))
-    daemon = deliver(folder, [trouble("a")], lambda d: d.tally.dropped_alerts or (not dropped and receiver.tries > 2))
-    assert daemon.tally.dropped_alerts == dropped
+    daemon = deliver(
+        folder, [trouble("a")], lambda d: d.counters.dropped_alerts or (not dropped and receiver.tries > 2)
+    )
+    assert daemon.counters.dropped_alerts == dropped

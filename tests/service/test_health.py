@@ -42,7 +42,7 @@ def test_a_scheduler_that_is_down_is_no_stall(folder):
     async def scenario(daemon):
         async with working(daemon):
             await soon(lambda: daemon.state.fleet.blind)
-            daemon.pulse = replace(daemon.pulse, since=daemon.pulse.since - 3600)
+            daemon.progress = replace(daemon.progress, since=daemon.progress.since - 3600)
             await soon(lambda: health.verdict(daemon) == (True, "ok"))
             assert b"\nnodeward_scheduler_up 0.0\n" in metrics.exposition(daemon)[0]
 
@@ -59,12 +59,12 @@ def test_a_stalled_loop_is_unhealthy_starves_the_watchdog_and_raises_an_alert(fo
         return verdicts[-1]
 
     async def scenario(daemon):
-        read = daemon.site.scheduler.read
-        daemon.site.scheduler.read = lambda focus: (stuck.set(), freed.wait(), read(focus))[-1]
+        read = daemon.loaded.scheduler.read
+        daemon.loaded.scheduler.read = lambda focus: (stuck.set(), freed.wait(), read(focus))[-1]
         async with working(daemon), delivering(daemon), running(Systemd().keep_feeding(partial(verdict, daemon))):
             await soon(stuck.is_set)
             await soon(lambda: b"WATCHDOG=1" in heard(systemd))
-            daemon.pulse = replace(daemon.pulse, since=daemon.pulse.since - 600)
+            daemon.progress = replace(daemon.progress, since=daemon.progress.since - 600)
             heard(systemd)
             verdicts.clear()
             await soon(lambda: verdicts[3:] and receiver.texts)

@@ -32,7 +32,7 @@ def scraped(folder):
     with daemon_in(folder) as daemon:
         asyncio.run(one_reading(daemon))
         alerts = {"mass-failure:cpu": Trouble(0.0, Cause.MASS_FAILURE.because(pool="cpu"))}
-        spend = Spend(month_start(time.time(), daemon.site.spec.zone), {"cpu": 1234.0})
+        spend = Spend(month_start(time.time(), daemon.loaded.spec.zone), {"cpu": 1234.0})
         daemon.state = replace(daemon.state, alerts=alerts, spend=spend)
         return metrics.exposition(daemon)[0].decode()
 

@@ -7,7 +7,7 @@ import pytest
 
 from nodeward.core.model.state import Switches
 from nodeward.core.restore import restored
-from nodeward.daemon.store import retention as history
+from nodeward.daemon.store import retention
 from nodeward.daemon.store.sqlite import Store
 from tests.cli.support import CLUSTER_ID
 from tests.daemon.records import commit, with_machines
@@ -23,12 +23,12 @@ def test_a_restored_backup_repeats_no_token_forces_nothing_and_is_rebuilt_only_o
     folder.state_file.parent.mkdir()
     with closing(Store(folder.state_file)) as store:
         commit(store, None, backup_state())
-    history.back_up(folder.state_file, folder.path / "backup.db")
+    retention.back_up(folder.state_file, folder.path / "backup.db")
     shutil.copy(folder.path / "backup.db", folder.state_file)
 
     async def one_pass(daemon):
         async with working(daemon):
-            await soon(lambda: daemon.tally.passes)
+            await soon(lambda: daemon.counters.passes)
 
     with daemon_in(folder) as daemon:
         asyncio.run(one_pass(daemon))
@@ -43,4 +43,4 @@ def test_what_live_machines_had_cost_by_the_backup_stays_in_the_month(folder):
     machines = {key: replace(m, price=2.0, launched_at=noon - 3600) for key, m in state.machines.items()}
     backup = replace(state, machines=machines, fleet=replace(state.fleet, backed_up_at=noon))
     with daemon_in(folder) as daemon:
-        assert restored(backup, daemon.site.spec, "new", noon + 9999).spend.gone == {"cpu": pytest.approx(2.0)}
+        assert restored(backup, daemon.loaded.spec, "new", noon + 9999).spend.gone == {"cpu": pytest.approx(2.0)}

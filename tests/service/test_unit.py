@@ -41,8 +41,8 @@ def test_on_openpbs_the_unit_allows_setuid_programs(folder):
 def test_on_torque_the_unit_shares_tmp_with_trqauthd(folder, monkeypatch, kind, private):
     folder.config.write_text(f'cluster = "c"\nid = "0123456789"\n[scheduler]\nkind = "{kind}"\n')
     monkeypatch.setattr(sys, "executable", "/opt/nodeward/bin/python")
-    site = replace(LoadedConfig.load(folder.config), path=Path("/etc/nodeward/nodeward.toml"))
-    assert ("PrivateTmp=yes" in service.unit(site).splitlines()) == private
+    loaded = replace(LoadedConfig.load(folder.config), path=Path("/etc/nodeward/nodeward.toml"))
+    assert ("PrivateTmp=yes" in service.unit(loaded).splitlines()) == private
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")

@@ -32,11 +32,11 @@ HOSTILE = "<script>alert(1)</script><b id=planted>"
 
 def large_daemon(folder):
     folder.write(top=f"[web]\nport = {free_port()}", pools=pool(nodes="cpu-[1-9700]") + pool("gpu", "gpu-[1-300]"))
-    site, now, dice = LoadedConfig.load(folder.config), time.time(), random.Random(1)
-    lock = FolderLock(site.config.state_dir)
-    daemon = Daemon(site, Store(folder.state_file), lock)
-    nodes, machines, jobs = dict.fromkeys(site.spec.names, RESTING), {}, {}
-    for group in site.spec.pools.values():
+    loaded, now, dice = LoadedConfig.load(folder.config), time.time(), random.Random(1)
+    lock = FolderLock(loaded.config.state_dir)
+    daemon = Daemon(loaded, Store(folder.state_file), lock)
+    nodes, machines, jobs = dict.fromkeys(loaded.spec.names, RESTING), {}, {}
+    for group in loaded.spec.pools.values():
         for name in group.nodes[: len(group.nodes) * 9 // 10]:
             usual = dice.choices([Phase.READY, Phase.BOOTING, Phase.DRAINING], [90, 8, 2])[0]
             phase, way = Phase.HELD if name == "cpu-7777" else usual, group.offerings[0].key
@@ -48,7 +48,7 @@ def large_daemon(folder):
     jobs |= {str(n): JobView(str(n), Stage.WAITING, pools=frozenset(["cpu"]), user=HOSTILE) for n in range(20_000)}
     alerts = {"offering:cpu": Trouble(now, Reason(Cause.CONFIG, HOSTILE))}
     daemon.state = replace(daemon.state, machines=machines, alerts=alerts)
-    daemon.last_pass = LastPass(site.spec, Snapshot(now, nodes, jobs), Plan(), {})
+    daemon.last_pass = LastPass(loaded.spec, Snapshot(now, nodes, jobs), Plan(), {})
     return daemon
 
 
@@ -64,7 +64,7 @@ def serving(daemon):
     thread = threading.Thread(target=lambda: asyncio.run(run()))
     thread.start()
     try:
-        address = token.address("127.0.0.1", daemon.site.config.web.port, None)
+        address = token.address("127.0.0.1", daemon.loaded.config.web.port, None)
         eventually(lambda: listens(address))
         yield address
     finally:

@@ -25,16 +25,16 @@ _THEN = {
 
 def check(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Check the config, and print the changes that the scheduler's files need. Changes nothing."""
-    site = LoadedConfig.load(file.locate(config))
+    loaded = LoadedConfig.load(file.locate(config))
     findings = [
-        *site.scheduler.check(),
-        *_providers(site),
-        *rights.findings(site),
-        *_agent_files(site),
-        *_agent_keys(site),
+        *loaded.scheduler.check(),
+        *_providers(loaded),
+        *rights.findings(loaded),
+        *_agent_files(loaded),
+        *_agent_keys(loaded),
     ]
     findings.sort(key=lambda finding: not finding.problem)
-    timers = site.scheduler.timers()
+    timers = loaded.scheduler.timers()
     problems = [finding for finding in findings if finding.problem]
     needs = next((reload for reload in _THEN if any(finding.needs is reload for finding in problems)), None)
     if as_json:
@@ -44,8 +44,8 @@ def check(config: ConfigOption = None, as_json: JsonOption = False) -> None:
         verdict = f"{len(problems)} to fix in the cluster" if problems else "the cluster fits it"
         lines = [line for finding in findings for line in _told(finding)]
         lines += [*_table(timers), *([_THEN[needs]] if needs else [])]
-        size = f"{counted(len(site.spec.pools), 'pool')}, {counted(len(site.spec.names), 'node')}"
-        lines += [f"{site.path} is valid ({size}), and {verdict}."]
+        size = f"{counted(len(loaded.spec.pools), 'pool')}, {counted(len(loaded.spec.names), 'node')}"
+        lines += [f"{loaded.path} is valid ({size}), and {verdict}."]
         # Much of it is quoted from the site's files.
         print("\n".join(map(printable, lines)))
     raise typer.Exit(1 if problems else 0)
@@ -77,9 +77,9 @@ def _table(timers: list[Timers]) -> Iterator[str]:
         yield f"    {'our' if row.ours else 'your'} {row.nodes}: {values}"
 
 
-def _providers(site: LoadedConfig) -> list[Finding]:
+def _providers(loaded: LoadedConfig) -> list[Finding]:
     findings = []
-    for name, provider in site.providers.items():
+    for name, provider in loaded.providers.items():
         try:
             provider.instances()
         except Exception as error:
@@ -95,9 +95,9 @@ def _providers(site: LoadedConfig) -> list[Finding]:
     return findings
 
 
-def _agent_files(site: LoadedConfig) -> list[Finding]:
-    table, troubles = site.config.agent, set()
-    for pool in site.config.pools.values():
+def _agent_files(loaded: LoadedConfig) -> list[Finding]:
+    table, troubles = loaded.config.agent, set()
+    for pool in loaded.config.pools.values():
         if table and pool.agent.enabled:
             try:
                 orders.files([*table.files, *pool.agent.files])
@@ -107,10 +107,10 @@ def _agent_files(site: LoadedConfig) -> list[Finding]:
     return [Finding(words, fix) for words in sorted(troubles)]
 
 
-def _agent_keys(site: LoadedConfig) -> list[Finding]:
+def _agent_keys(loaded: LoadedConfig) -> list[Finding]:
     try:
-        if site.config.agent:
-            keys.require_usable(site.config)
+        if loaded.config.agent:
+            keys.require_usable(loaded.config)
     except Problem as error:
         return [Finding(str(error), "correct the agent's `keys_dir`, or run this as the daemon's user")]
     return []

@@ -8,7 +8,7 @@ from nodeward.cli.options import ConfigOption, JsonOption, print_json
 from nodeward.config import file, hostlist
 from nodeward.core.model.reasons import one_line
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.daemon.reports import plan as plan_report
+from nodeward.daemon.reports.plan import without_daemon
 
 _NAMED = 8
 
@@ -18,7 +18,7 @@ def plan(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     try:
         made = {**Client.of(config).get("/v1/plan"), "daemon": True}
     except NotRunning:
-        made = {**plan_report.without_daemon(LoadedConfig.load(file.locate(config))), "daemon": False}
+        made = {**without_daemon(LoadedConfig.load(file.locate(config))), "daemon": False}
     if as_json:
         print_json(made)
     else:

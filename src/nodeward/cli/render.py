@@ -39,16 +39,16 @@ def render(
         return
     if agent and write:
         raise BadInput("the agent's files belong on the nodes, not here; leave out --write, and save what is printed")
-    site = LoadedConfig.load(file.locate(config))
+    loaded = LoadedConfig.load(file.locate(config))
     if agent:
-        _render_agent(site, agent, as_json)
+        _render_agent(loaded, agent, as_json)
         return
-    files = site.scheduler.render()
+    files = loaded.scheduler.render()
     if write:
-        if obstacle := site.scheduler.render_obstacle():
+        if obstacle := loaded.scheduler.render_obstacle():
             raise Problem(f"{obstacle.summary}. Nothing was written; {obstacle.fix}")
-        rendered.write(files, site.config.id)
-    for caveat in site.scheduler.caveats():
+        rendered.write(files, loaded.config.id)
+    for caveat in loaded.scheduler.caveats():
         print(f"Warning: {caveat.summary}; {caveat.fix}.", file=sys.stderr)
     if as_json:
         print_json({"files": [{"path": str(f.path), "text": f.text, "program": f.program} for f in files]})
@@ -59,11 +59,13 @@ def render(
         print("\n".join(f"# ==> {f.path} <==\n{f.text}" for f in files if not f.program), end="")
 
 
-def _render_agent(site: LoadedConfig, form: AgentForm, as_json: bool) -> None:
-    table = site.config.agent
+def _render_agent(loaded: LoadedConfig, form: AgentForm, as_json: bool) -> None:
+    table = loaded.config.agent
     if table is None:
-        raise BadInput(f"{site.path} has no [agent] table; add one, with the `address` at which nodes reach this host")
-    keys = Keys.of(site.config)
+        raise BadInput(
+            f"{loaded.path} has no [agent] table; add one, with the `address` at which nodes reach this host"
+        )
+    keys = Keys.of(loaded.config)
     if form is AgentForm.USER_DATA:
         script = boot.user_data(table, keys, keys.provisioned)
         if as_json:

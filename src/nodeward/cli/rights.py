@@ -12,31 +12,31 @@ from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.schedulers.scheduler import Finding
 
 
-def daemons_user(site: LoadedConfig) -> str:
+def daemons_user(loaded: LoadedConfig) -> str:
     """The one that the config names, as it may for PBS, or else whoever owns the state folder."""
-    if named := site.config.scheduler.get("user"):
+    if named := loaded.config.scheduler.get("user"):
         return str(named)
     try:
-        return pwd.getpwuid(site.config.state_dir.stat().st_uid).pw_name
+        return pwd.getpwuid(loaded.config.state_dir.stat().st_uid).pw_name
     except (OSError, KeyError):
-        return "slurm" if site.config.scheduler["kind"] == "slurm" else "nodeward"
+        return "slurm" if loaded.config.scheduler["kind"] == "slurm" else "nodeward"
 
 
-def host_files(site: LoadedConfig) -> dict[str, Path]:
+def host_files(loaded: LoadedConfig) -> dict[str, Path]:
     """By their keys in the config."""
-    agent = site.config.agent
+    agent = loaded.config.agent
     paths = {
-        "scheduler.hosts_file": getattr(site.scheduler.settings, "hosts_file", None),
+        "scheduler.hosts_file": getattr(loaded.scheduler.settings, "hosts_file", None),
         "agent.hosts_file": agent and agent.hosts_file,
         "agent.known_hosts_file": agent and agent.known_hosts_file,
     }
     return {key: path for key, path in paths.items() if path}
 
 
-def findings(site: LoadedConfig) -> Iterator[Finding]:
-    user = daemons_user(site)
-    made_at_start = {site.config.state_dir, site.config.socket_path.parent}
-    for key, path in host_files(site).items():
+def findings(loaded: LoadedConfig) -> Iterator[Finding]:
+    user = daemons_user(loaded)
+    made_at_start = {loaded.config.state_dir, loaded.config.socket_path.parent}
+    for key, path in host_files(loaded).items():
         if path.parent in made_at_start and not _holds(None, "-e", path):
             continue
         try:

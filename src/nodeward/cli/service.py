@@ -19,12 +19,12 @@ def alert_rules() -> str:
     return (_SHARE / "alert-rules.yml").read_text(encoding="utf-8")
 
 
-def unit(site: LoadedConfig) -> str:
-    user = rights.daemons_user(site)
-    run, reload = (_command(site, name) for name in ("run", "reload"))
+def unit(loaded: LoadedConfig) -> str:
+    user = rights.daemons_user(loaded)
+    run, reload = (_command(loaded, name) for name in ("run", "reload"))
     template = Template((_SHARE / "nodeward.service").read_text(encoding="utf-8"))
-    text = template.substitute(user=user, command=run, reload=reload, site="\n".join(_site_lines(site)))
-    if site.config.scheduler["kind"] == "openpbs" and user != "root":
+    text = template.substitute(user=user, command=run, reload=reload, site="\n".join(_site_lines(loaded)))
+    if loaded.config.scheduler["kind"] == "openpbs" and user != "root":
         rest = text[text.index("[Install]") :]
         return (
             f"{text[: text.index(_NO_SETUID)]}# No more than that: OpenPBS's commands run the setuid pbs_iff.\n\n{rest}"
@@ -32,23 +32,23 @@ def unit(site: LoadedConfig) -> str:
     return text
 
 
-def _command(site: LoadedConfig, name: str) -> str:
+def _command(loaded: LoadedConfig, name: str) -> str:
     # -P, so that nothing is imported from the working folder.
-    words = (sys.executable, "-P", "-m", "nodeward", name, "--config", str(site.path.absolute()))
+    words = (sys.executable, "-P", "-m", "nodeward", name, "--config", str(loaded.path.absolute()))
     return " ".join(_quoted(word).replace("$", "$$") for word in words)
 
 
-def _site_lines(site: LoadedConfig) -> Iterator[str]:
-    config, agent = site.config, site.config.agent
+def _site_lines(loaded: LoadedConfig) -> Iterator[str]:
+    config, agent = loaded.config, loaded.config.agent
     # A file's folder, since the file is replaced by renaming.
-    folders = {path.resolve().parent for path in (*rights.host_files(site).values(), config.socket_path)}
+    folders = {path.resolve().parent for path in (*rights.host_files(loaded).values(), config.socket_path)}
     folders |= {path for path in (config.state_dir, config.evidence.dir, agent.keys_dir if agent else None) if path}
     for folder in sorted(folders):
         if kind := _MADE_BY_SYSTEMD.get(folder):
             yield f"{kind}Directory=nodeward\n{kind}DirectoryMode=0711"
         else:
             yield f"ReadWritePaths={_quoted(f'-{folder}')}"
-    used = (*folders, site.path.absolute(), Path(sys.executable))
+    used = (*folders, loaded.path.absolute(), Path(sys.executable))
     # Torque's commands reach trqauthd at /tmp/trqauthd-unix.
     torque = config.scheduler["kind"] == "torque"
     if not torque and not any(path.is_relative_to(shared) for path in used for shared in ("/tmp", "/var/tmp")):

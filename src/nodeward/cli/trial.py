@@ -24,11 +24,11 @@ def test(
     limit = seconds("--wait", wait)
     if limit <= 0:
         raise BadInput("--wait must be more than 0s")
-    site = LoadedConfig.load(file.locate(config))
-    if pool not in site.spec.pools:
-        raise choice_error("pool", pool, site.spec.pools)
-    job = site.scheduler.trial_job(pool)
-    run = TrialRun(Client(site.config.socket_path), site.spec.pools[pool], job, limit, _quiet if as_json else _say)
+    loaded = LoadedConfig.load(file.locate(config))
+    if pool not in loaded.spec.pools:
+        raise choice_error("pool", pool, loaded.spec.pools)
+    job = loaded.scheduler.trial_job(pool)
+    run = TrialRun(Client(loaded.config.socket_path), loaded.spec.pools[pool], job, limit, _quiet if as_json else _say)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: run.interrupt())
     result = run.carry_out()

@@ -9,7 +9,7 @@ from nodeward.config import hostlist
 from nodeward.core.model.instances import ErrorClass, Failure
 from nodeward.core.ports.snapshot import Power, Stage
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.daemon.reports import status as report
+from nodeward.daemon.reports import status
 from nodeward.demo.cluster import OPTIONS, POOL, Happening, Job, Scene
 from nodeward.lab import files
 from nodeward.lab.layout import Layout
@@ -23,10 +23,10 @@ _REFUSAL = Failure(ErrorClass.TRANSIENT, "InternalError: the simulated cloud had
 class SimulatedCluster:
     def __init__(self, pause: float) -> None:
         """Each simulated second takes `pause` real ones."""
-        self._site = _site()
+        self._loaded = _load_config()
         self._pause = pause
         self._jobs: list[scheduler.Job] = []
-        self.world = World(self._site.spec, boot=OPTIONS.boot)
+        self.world = World(self._loaded.spec, boot=OPTIONS.boot)
 
     def now(self) -> float:
         return self.world.now
@@ -38,19 +38,19 @@ class SimulatedCluster:
     def look(self) -> Scene:
         daemon, machines = self.world.daemon, self.world.record.machines
         snapshot = daemon.last_pass.snapshot if daemon.last_pass else None
-        status = report.status(self._site, daemon.state, snapshot, {}, self.now())
+        report = status.status(self._loaded, daemon.state, snapshot, {}, self.now())
         jobs = [
             Job(job.id, (job.outcome or _STATES[job.stage]).upper(), job.restarts, hostlist.fold(job.nodes))
             for job in self._jobs
         ]
-        return Scene(status, jobs, [m.started for m in machines], sum(m.ended == math.inf for m in machines))
+        return Scene(report, jobs, [m.started for m in machines], sum(m.ended == math.inf for m in machines))
 
     def events(self, since: float) -> list[Happening]:
         events = self.world.daemon.events
         return [Happening(e.at, e.kind, e.reason.cause, e.reason.text) for e in events if e.at >= since]
 
     def free_names(self) -> int:
-        nodes = (self.world.scheduler.nodes[name] for name in self._site.spec.pools[POOL].nodes)
+        nodes = (self.world.scheduler.nodes[name] for name in self._loaded.spec.pools[POOL].nodes)
         return sum(node.open and node.power is Power.OFF for node in nodes)
 
     def submit(self, width: int) -> None:
@@ -69,7 +69,7 @@ class SimulatedCluster:
         self.world.provider.image = "broken" if broken else "fixed"
 
 
-def _site() -> LoadedConfig:
+def _load_config() -> LoadedConfig:
     with tempfile.TemporaryDirectory(prefix="nodeward-demo-") as folder:
         layout = Layout(Path(folder))
         files.write_config(layout, OPTIONS, {"scheduler": {"kind": "slurm"}})

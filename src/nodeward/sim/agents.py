@@ -42,13 +42,13 @@ class SimAgent:
         self.verb, self.next_at = "join", now
         self.failing = self.computer.complaining = False
 
-    async def call(self, desk: AgentRequests, now: float) -> None:
+    async def call(self, requests: AgentRequests, now: float) -> None:
         computer, verb = self.computer, self.verb
         key = hashlib.sha256(computer.instance.id.encode()).hexdigest()
         request = Request(protocol=1, verb=verb, key=key, token=self.token, ticket=self.ticket, words="a check failed")
         self.next_at, wait = math.inf, _RETRY
         try:
-            reply = await desk.answer(computer.instance.address or "", request)
+            reply = await requests.answer(computer.instance.address or "", request)
             computer.refused = "refused" in reply
             if computer.refused:
                 return

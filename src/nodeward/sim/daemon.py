@@ -42,7 +42,7 @@ class Setup:
     """The agents carry the provisioned secret, and not their launch's token."""
 
 
-class _Site(LoadedConfig):
+class _SimConfig(LoadedConfig):
     def user_data(self, request: LaunchRequest) -> str:
         """Return nothing. A simulated agent takes its token from the keys, with no script to carry it."""
         return ""
@@ -80,7 +80,7 @@ class SimDaemon:
     @property
     def deciding(self) -> bool:
         """Whether it is in the middle of a round, and so may act on a reading that is already out of date."""
-        return self._rounds.under_way.locked()
+        return self._scheduler_loop.under_way.locked()
 
     @property
     def spec(self) -> Spec:
@@ -97,11 +97,11 @@ class SimDaemon:
     def start(self) -> None:
         """Start from what was committed, and nothing else."""
         chores = partial(SimChores, self.programs)
-        self.real = Daemon(self._site(), self.store, NoLock(), clock=self.clock, chores=chores)
-        self._rounds, self._desk = SchedulerLoop(self.real), AgentRequests(self.real)
+        self.real = Daemon(self._load_config(), self.store, NoLock(), clock=self.clock, chores=chores)
+        self._scheduler_loop, self._agent_requests = SchedulerLoop(self.real), AgentRequests(self.real)
         self._loop = SteppedLoop(self.clock.monotonic)
         self._loop.create_task(self.real.run())
-        self._loop.create_task(self._rounds.run())
+        self._loop.create_task(self._scheduler_loop.run())
         self._loop.advance(0)
         self._record.reloads.append((self.clock.true(), self._spec))
         self.alive = True
@@ -146,19 +146,21 @@ class SimDaemon:
         task.result()
 
     async def _reload(self) -> None:
-        async with self._rounds.under_way:
-            await self.real.move_to(self._site())
+        async with self._scheduler_loop.under_way:
+            await self.real.move_to(self._load_config())
         self.real.wake()
 
-    def _site(self) -> LoadedConfig:
+    def _load_config(self) -> LoadedConfig:
         spec, setup = self._spec, self.setup
         scheduler = SchedulerAdapter(self._scheduler, spec, self.clock, setup.poll)
         adapter = partial(ProviderAdapter, self._provider, spec, clock=self.clock, call_time=lambda: self.call_time)
         providers = {name: adapter(name) for name in spec.traits}
-        return _Site(Path("sim.toml"), _config(spec.cluster_id, tuple(spec.pools), setup), spec, scheduler, providers)
+        return _SimConfig(
+            Path("sim.toml"), _config(spec.cluster_id, tuple(spec.pools), setup), spec, scheduler, providers
+        )
 
     def _run_agents(self) -> None:
-        now, keys = self.clock.true(), Keys.of(self.real.site.config)
+        now, keys = self.clock.true(), Keys.of(self.real.loaded.config)
         for key, computer in list(self._provider.computers.items()):
             if not computer.fact.ours:
                 continue
@@ -168,7 +170,7 @@ class SimDaemon:
                 computer.ready_at = math.inf
             agent = self.agents[key]
             if self.alive and agent.next_at <= now and computer.running and computer.reachable:
-                self._loop.create_task(agent.call(self._desk, now))
+                self._loop.create_task(agent.call(self._agent_requests, now))
                 self._advance(0)
 
     def _keep(self, decision: Decision) -> None:

@@ -106,12 +106,12 @@ class SimChores(TaskRunner):
     def __init__(self, programs: Programs, store: Store, tell: Callable[[Input], None]) -> None:
         self._programs, self._tell = programs, tell
 
-    def start(self, site: LoadedConfig, chore: Task) -> None:
+    def start(self, loaded: LoadedConfig, chore: Task) -> None:
         programs = self._programs
         programs.asked.append(chore)
         if chore.awaited and chore.errand not in programs.hanging:
             machines = tuple(machine.id for machine in chore.machines)
             self._tell(TaskDone(chore.errand, machines, programs.complaints.get(chore.errand)))
 
-    async def keep_tidy(self, site: Callable[[], LoadedConfig]) -> None:
+    async def keep_tidy(self, loaded: Callable[[], LoadedConfig]) -> None:
         """There is no evidence to prune."""

@@ -14,12 +14,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from nodeward.core.problem import Problem
-from nodeward.daemon.evidence import folder as evidence
+from nodeward.daemon.evidence import folder
 from nodeward.daemon.loop import health
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.process.threads import in_thread
-from nodeward.daemon.reports import cost as cost_report
-from nodeward.daemon.reports import metrics, periods
+from nodeward.daemon.reports import cost, metrics, periods
 from nodeward.daemon.reports.status import Json
 from nodeward.web import guard, views
 from nodeward.web.cache import Cached
@@ -63,7 +62,7 @@ class Routes:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        table = self._daemon.site.config.web
+        table = self._daemon.loaded.config.web
         if table is None:
             raise web.HTTPServiceUnavailable(text="the page has been turned off\n")
         # Beyond loopback a monitor may know this host by any name, and anyone could read these anyway.
@@ -121,14 +120,14 @@ class Routes:
         return await _packed(partial(view, views.Moment.of(self._daemon), self._samples.series()))
 
     async def _build_month(self) -> bytes:
-        since, until = periods.period(None, None, None, self._daemon.site.spec.zone, time.time())
-        return await _packed(partial(cost_report.cost, await self._daemon.usage(since, until), ["pool"]))
+        since, until = periods.period(None, None, None, self._daemon.loaded.spec.zone, time.time())
+        return await _packed(partial(cost.cost, await self._daemon.usage(since, until), ["pool"]))
 
     async def _build_node(self, name: str) -> bytes:
         return await _packed(partial(views.node, views.Moment.of(self._daemon), self._daemon.store, name))
 
     async def _build_logs(self, name: str, machine: str | None) -> bytes:
-        return await _packed(partial(evidence.Folder(self._daemon.site.config).read, name, machine))
+        return await _packed(partial(folder.Folder(self._daemon.loaded.config).read, name, machine))
 
 
 async def _packed(build: Callable[[], Json]) -> bytes:

@@ -35,8 +35,8 @@ async def serve(daemon: Daemon) -> None:
 async def _keep_sampling(daemon: Daemon, past: samples.Samples) -> None:
     counted, count = None, None
     while True:
-        state, spec, last_pass = daemon.state, daemon.site.spec, daemon.last_pass
-        if daemon.site.config.web and state is not counted:
+        state, spec, last_pass = daemon.state, daemon.loaded.spec, daemon.last_pass
+        if daemon.loaded.config.web and state is not counted:
             counted = state
             try:
                 count = await in_thread(partial(_count, state, spec, last_pass))
@@ -44,7 +44,7 @@ async def _keep_sampling(daemon: Daemon, past: samples.Samples) -> None:
                 # A chart is not worth the daemon.
                 log.debug("cannot take a sample for the chart", exc_info=True)
                 count = None
-        if daemon.site.config.web and count:
+        if daemon.loaded.config.web and count:
             past.add(time.time(), count)
         await asyncio.sleep(samples.EVERY)
 
@@ -81,7 +81,7 @@ class _Service:
             await self._close()
 
     async def _keep_token(self) -> None:
-        config = self._daemon.site.config
+        config = self._daemon.loaded.config
         try:
             self._routes.token = await in_thread(partial(token.keep, config.state_dir)) if config.web else None
         except Problem:
@@ -89,7 +89,7 @@ class _Service:
             raise
 
     async def _listen(self) -> None:
-        table = self._daemon.site.config.web
+        table = self._daemon.loaded.config.web
         wanted = (table.listen, table.port) if table else None
         if wanted == self._bound:
             return

@@ -15,11 +15,9 @@ from nodeward.core.ports.snapshot import JobView, Snapshot
 from nodeward.core.problem import BadInput
 from nodeward.core.rules import alerts, waiting
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.daemon.loop import event_log as journal
-from nodeward.daemon.loop import health
+from nodeward.daemon.loop import event_log, health
 from nodeward.daemon.loop.daemon import Daemon
-from nodeward.daemon.reports import cost as cost_report
-from nodeward.daemon.reports import status as report
+from nodeward.daemon.reports import cost, status
 from nodeward.daemon.reports import why as why_report
 from nodeward.daemon.reports.status import Json
 from nodeward.daemon.store.sqlite import Store
@@ -39,7 +37,7 @@ _SWITCHES = ("stopped", "launches_paused", "endings_paused")
 class Moment:
     """Taken on the loop, so that its parts agree. None of them is changed afterwards."""
 
-    site: LoadedConfig
+    loaded: LoadedConfig
     state: State
     last_pass: LastPass | None
     troubles: Mapping[str, str]
@@ -50,14 +48,14 @@ class Moment:
     def of(daemon: Daemon) -> "Moment":
         well, words = health.verdict(daemon)
         troubles = ({} if well else {"health": words}) | daemon.troubles
-        return Moment(daemon.site, daemon.state, daemon.last_pass, troubles, daemon.dry_run is not None, time.time())
+        return Moment(daemon.loaded, daemon.state, daemon.last_pass, troubles, daemon.dry_run is not None, time.time())
 
     @property
     def snapshot(self) -> Snapshot | None:
         return self.last_pass.snapshot if self.last_pass else None
 
     def draft(self) -> Draft:
-        return Draft(self.state, self.site.spec, self.now)
+        return Draft(self.state, self.loaded.spec, self.now)
 
 
 def for_anyone(moment: Moment, chart: list[Json]) -> Json:
@@ -73,8 +71,8 @@ def for_operators(moment: Moment, chart: list[Json], store: Store) -> Json:
         "trusted": True,
         "jobs": _jobs(draft, moment.last_pass) if moment.last_pass and not draft.fleet.blind else None,
         "out_of_service": _out_of_service(draft),
-        "spending": cost_report.spending(draft),
-        "events": [_event(event | {"at": report.stamp(event["at"])}) for event in store.events(limit=_EVENTS)[::-1]],
+        "spending": cost.spending(draft),
+        "events": [_event(event | {"at": status.stamp(event["at"])}) for event in store.events(limit=_EVENTS)[::-1]],
     }
 
 
@@ -89,22 +87,22 @@ def node(moment: Moment, store: Store, name: str) -> Json:
         "pool": pool and pool.name,
         "look": census.looks(draft, moment.snapshot).get(name, census.Look.OFF),
         "reasons": [reason["text"] for reason in story["reasons"]],
-        "machines": [report.machine_of(machine) for machine in draft.machines_on(name)],
+        "machines": [status.machine_of(machine) for machine in draft.machines_on(name)],
         "events": [_event(event) for event in story["events"][::-1]],
     }
 
 
 def _common(moment: Moment, chart: list[Json]) -> Json:
-    status = report.status(moment.site, moment.state, moment.snapshot, moment.troubles, moment.now)
+    report = status.status(moment.loaded, moment.state, moment.snapshot, moment.troubles, moment.now)
     looks = census.looks(moment.draft(), moment.snapshot)
     return {
-        **{key: status[key] for key in ("cluster", "read_at", "pools")},
-        "problems": _problems(moment, status["problems"]),
+        **{key: report[key] for key in ("cluster", "read_at", "pools")},
+        "problems": _problems(moment, report["problems"]),
         "now": moment.now,
         "dry_run": moment.dry_run,
         "map": [
             {"pool": name, "names": pool.nodes, "looks": "".join(looks.get(n, census.Look.OFF) for n in pool.nodes)}
-            for name, pool in moment.site.spec.pools.items()
+            for name, pool in moment.loaded.spec.pools.items()
         ],
         "chart": chart,
     }
@@ -115,7 +113,7 @@ def _problems(moment: Moment, problems: list[Json]) -> list[Json]:
     draft = moment.draft()
     pools: dict[tuple[str, str], list[str | None]] = {}
     for key, alert in draft.alerts.items():
-        pools.setdefault((alert.reason.text, report.stamp(alert.since)), []).append(alerts.pool_of(draft, key))
+        pools.setdefault((alert.reason.text, status.stamp(alert.since)), []).append(alerts.pool_of(draft, key))
     return [
         problem | {"pool": (pools.get((problem["text"], problem["since"])) or [None]).pop(0)} for problem in problems
     ]
@@ -174,6 +172,6 @@ def _explained(draft: Draft, last_pass: LastPass, jobs: list[JobView]) -> Iterat
 def _event(event: Mapping[str, Any]) -> Json:
     nodes = event["nodes"]
     return {key: event[key] for key in ("id", "at", "kind", "text", "machine")} | {
-        "about": journal.subject(nodes, event["job"], event["pool"]),
+        "about": event_log.subject(nodes, event["job"], event["pool"]),
         "node": nodes[0] if len(nodes) == 1 else None,
     }

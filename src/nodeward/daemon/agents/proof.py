@@ -46,9 +46,11 @@ class Claim:
         return self.keys.ticket(f"{self.machine.provider}/{self.machine.instance}{era}", self.address, self.key)
 
 
-def judge(claim: Claim, site: LoadedConfig, snapshot: Snapshot | None, silent_for: float, now: float) -> Refusal | None:
-    machine, request, table = claim.machine, claim.request, site.config.agent
-    pool = site.agent_pool(machine)
+def judge(
+    claim: Claim, loaded: LoadedConfig, snapshot: Snapshot | None, silent_for: float, now: float
+) -> Refusal | None:
+    machine, request, table = claim.machine, claim.request, loaded.config.agent
+    pool = loaded.agent_pool(machine)
     # A name that has left the config stays ours until its machine is gone, and a job may be waiting for it.
     stray = machine.node is None or machine.reason.cause is Cause.STRAY
     if stray or table is None or machine.phase is Phase.REQUESTED:
@@ -63,10 +65,10 @@ def judge(claim: Claim, site: LoadedConfig, snapshot: Snapshot | None, silent_fo
     token = claim.keys.provisioned if pool.fixed or pool.own.provisioned else claim.keys.token(machine.token)
     if request.verb != "join" or not _same(request.token, token):
         return Refusal.WRONG
-    configured = site.spec.pools.get(pool.name)
+    configured = loaded.spec.pools.get(pool.name)
     life = table.token_life or max(_TOKEN_LIFE, configured.boot_timeout if configured else 0.0)
     # Bare metal without a disk loses its key at every reboot.
-    if pool.fixed and silent_for > _MISSED_BEATS * table.heartbeat and _rebooted(machine, site, snapshot, now):
+    if pool.fixed and silent_for > _MISSED_BEATS * table.heartbeat and _rebooted(machine, loaded, snapshot, now):
         return None
     return _spent(machine, now - life)
 
@@ -80,9 +82,9 @@ def _spent(machine: Machine, oldest: float) -> Refusal | None:
     return Refusal.EXPIRED if (machine.launched_at or machine.requested_at) < oldest else None
 
 
-def _rebooted(machine: Machine, site: LoadedConfig, snapshot: Snapshot | None, now: float) -> bool:
+def _rebooted(machine: Machine, loaded: LoadedConfig, snapshot: Snapshot | None, now: float) -> bool:
     """Only while no job is there, and so no user."""
-    name, settings = machine.node or "", site.scheduler.settings
+    name, settings = machine.node or "", loaded.scheduler.settings
     if snapshot is None or now - snapshot.at > settings.poll + settings.stale_after or name not in snapshot.nodes:
         return False
     node = snapshot.nodes[name]

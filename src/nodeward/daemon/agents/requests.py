@@ -32,7 +32,7 @@ class DaemonView(Protocol):
     """The daemon, as far as agents concern it."""
 
     clock: Clock
-    site: LoadedConfig
+    loaded: LoadedConfig
     state: State
     troubles: dict[str, str]
 
@@ -45,7 +45,7 @@ class DaemonView(Protocol):
 class AgentRequests:
     def __init__(self, daemon: DaemonView) -> None:
         self.addresses = Addresses()
-        self.logs = Logs(daemon.site.config.state_dir)
+        self.logs = Logs(daemon.loaded.config.state_dir)
         self.host_keys: dict[str, str] = {}
         """By machine. Newer than the stored one after a reboot without a disk."""
         self._daemon = daemon
@@ -55,14 +55,14 @@ class AgentRequests:
 
     async def answer(self, address: str, request: Request) -> dict[str, Any]:
         daemon, refusals = self._daemon, []
-        site = daemon.site
-        for machine in self.addresses.at(address, daemon.state.machines, site.spec):
-            claim = Claim(request, address, machine, Keys.of(site.config))
+        loaded = daemon.loaded
+        for machine in self.addresses.at(address, daemon.state.machines, loaded.spec):
+            claim = Claim(request, address, machine, Keys.of(loaded.config))
             silent_for = daemon.clock.monotonic() - self._heard_at.get(machine.id, self._opened_at)
-            refusal = judge(claim, site, daemon.snapshot, silent_for, daemon.clock.wall())
+            refusal = judge(claim, loaded, daemon.snapshot, silent_for, daemon.clock.wall())
             if refusal is None:
                 try:
-                    return await self._accept(claim, site)
+                    return await self._accept(claim, loaded)
                 except Problem:
                     return {"refused": "the daemon cannot save its state just now"}
             refusals.append(refusal)
@@ -81,13 +81,13 @@ class AgentRequests:
             log.log(level, "refused the agent at %s: %s", address, why.value)
         return _REFUSED
 
-    async def _accept(self, claim: Claim, site: LoadedConfig) -> dict[str, Any]:
+    async def _accept(self, claim: Claim, loaded: LoadedConfig) -> dict[str, Any]:
         daemon, request, machine = self._daemon, claim.request, claim.machine
-        pool = site.agent_pool(machine)
+        pool = loaded.agent_pool(machine)
         # The agent from before a repair's reboot goes on reporting, and must not take its successor's place.
         awaited = pool.fixed and machine.phase in COMING and machine.agent_key is None
         if awaited and request.verb != "join":
-            return self._reply(claim, site) | {"has_logs": False}
+            return self._reply(claim, loaded) | {"has_logs": False}
         self._heard_at[machine.id] = daemon.clock.monotonic()
         host_key = request.host_key if _HOST_KEY.fullmatch(request.host_key) else None
         if machine.agent_key != claim.key:
@@ -104,28 +104,28 @@ class AgentRequests:
             await daemon.commit(AgentFailed(machine.id, request.words.strip() or "its agent gave no reason"))
         elif request.verb == "join" and machine.complaint and machine.joined_at:
             await daemon.commit(AgentRestarted(machine.id))
-        parcel = await self._parcel(site, pool) if request.verb == "join" else {}
+        parcel = await self._parcel(loaded, pool) if request.verb == "join" else {}
         if request.credential:
             parcel["wrong_key"] = await in_thread(partial(munge.rejects, request.credential))
-        return self._reply(claim, site) | parcel
+        return self._reply(claim, loaded) | parcel
 
-    async def _parcel(self, site: LoadedConfig, pool: orders.AgentPool) -> dict[str, Any]:
-        assert site.config.agent
-        listed = [*site.config.agent.files, *pool.own.files]
+    async def _parcel(self, loaded: LoadedConfig, pool: orders.AgentPool) -> dict[str, Any]:
+        assert loaded.config.agent
+        listed = [*loaded.config.agent.files, *pool.own.files]
         try:
             return {"files": await in_thread(partial(orders.files, listed))}
         except Problem as error:
             return {"failure": str(error)}
 
-    def _reply(self, claim: Claim, site: LoadedConfig) -> dict[str, Any]:
-        assert site.config.agent and claim.machine.node
+    def _reply(self, claim: Claim, loaded: LoadedConfig) -> dict[str, Any]:
+        assert loaded.config.agent and claim.machine.node
         name = claim.machine.node
-        pool = site.agent_pool(claim.machine)
+        pool = loaded.agent_pool(claim.machine)
         machine = self._daemon.state.machines.get(claim.machine.id, claim.machine)
         return {
             "time": self._daemon.clock.wall(),
             "ticket": claim.ticket,
-            "orders": orders.orders(site.config.agent, pool, name, site.config.scheduler["kind"]),
+            "orders": orders.orders(loaded.config.agent, pool, name, loaded.config.scheduler["kind"]),
             "booting": machine.phase is Phase.BOOTING,
             "keep": self._kept(machine, name),
             "has_logs": self.logs.has(machine.id),

@@ -22,18 +22,18 @@ _TIDY = 60.0
 class Agents:
     def __init__(self, daemon: DaemonView) -> None:
         self._daemon = daemon
-        self._desk = AgentRequests(daemon)
+        self._agent_requests = AgentRequests(daemon)
         self._listener: Listener | None = None
         self._bound: object = None
         self._published: dict[str, object] = {}
 
     async def listen(self) -> None:
         """Raises a Problem if it cannot."""
-        config = self._daemon.site.config
+        config = self._daemon.loaded.config
         wanted = (config.agent.listen, config.agent.port, Keys.of(config).tls) if config.agent else None
         if wanted != self._bound:
             await self._close()
-            self._listener = Listener(*wanted, self._desk.answer) if wanted else None
+            self._listener = Listener(*wanted, self._agent_requests.answer) if wanted else None
             self._bound = wanted
 
     async def run(self) -> None:
@@ -45,8 +45,8 @@ class Agents:
                 await self._try("hosts", self._publish_hosts)
                 await self._try("known-hosts", self._publish_keys)
                 if self._listener:
-                    self._desk.addresses.follow(self._daemon.state.machines, self._daemon.site.spec)
-                    self._desk.addresses.refresh()
+                    self._agent_requests.addresses.follow(self._daemon.state.machines, self._daemon.loaded.spec)
+                    self._agent_requests.addresses.refresh()
                 if time.monotonic() >= tidy_at:
                     tidy_at = time.monotonic() + _TIDY
                     await self._try("agent-logs", self._tidy)
@@ -72,26 +72,26 @@ class Agents:
 
     async def _keep_keys(self) -> None:
         if self._listener:
-            await in_thread(Keys.of(self._daemon.site.config).keep)
+            await in_thread(Keys.of(self._daemon.loaded.config).keep)
 
     async def _tidy(self) -> None:
-        self._desk.tidy()
+        self._agent_requests.tidy()
         # Forgotten now and then, so that a block that someone else removed comes back.
         self._published.clear()
-        await in_thread(partial(self._desk.logs.prune, self._daemon.state.machines, time.monotonic()))
+        await in_thread(partial(self._agent_requests.logs.prune, self._daemon.state.machines, time.monotonic()))
 
     async def _publish_hosts(self) -> None:
         await self._publish("hosts_file", hostfiles.hosts, blocks.name_in_hosts)
 
     async def _publish_keys(self) -> None:
-        lines_of = partial(hostfiles.known_hosts, newer=self._desk.host_keys)
+        lines_of = partial(hostfiles.known_hosts, newer=self._agent_requests.host_keys)
         await self._publish("known_hosts_file", lines_of, hostfiles.name_in_known_hosts)
 
     async def _publish(self, key: str, lines_of: Callable[..., blocks.Lines], name_in: Callable[[str], str]) -> None:
-        site, state = self._daemon.site, self._daemon.state
-        if path := getattr(site.config.agent, key, None):
+        loaded, state = self._daemon.loaded, self._daemon.state
+        if path := getattr(loaded.config.agent, key, None):
             lines = lines_of(state.machines.values())
-            complete = all(name in state.providers and state.providers[name].surveyed for name in site.providers)
+            complete = all(name in state.providers and state.providers[name].surveyed for name in loaded.providers)
             if self._published.get(key) != (path, lines, complete):
-                await in_thread(partial(blocks.update, path, site.config.id, lines, name_in, complete=complete))
+                await in_thread(partial(blocks.update, path, loaded.config.id, lines, name_in, complete=complete))
                 self._published[key] = (path, lines, complete)

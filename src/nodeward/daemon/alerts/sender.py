@@ -26,10 +26,10 @@ _SETTLING = 3.0
 class AlertSender:
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
-        self._folder = daemon.site.config.state_dir
+        self._folder = daemon.loaded.config.state_dir
         self._outboxes = saved.load(self._folder)
         self._queued = {way: asyncio.Event() for way in _WAYS}
-        self._site: LoadedConfig | None = None
+        self._loaded: LoadedConfig | None = None
         self._one_save = asyncio.Lock()
         self._unsaved = False
         self._began = time.monotonic()
@@ -47,11 +47,11 @@ class AlertSender:
             await self._look()
 
     async def _look(self) -> None:
-        if self._site is not self._daemon.site:
-            await self._fit(self._daemon.site)
+        if self._loaded is not self._daemon.loaded:
+            await self._fit(self._daemon.loaded)
         now = time.time()
         alerts = self._standing(now)
-        passed = self._daemon.tally.passes
+        passed = self._daemon.counters.passes
         settled = passed and time.monotonic() > self._began + _SETTLING
         for way, outbox in self._outboxes.items():
             # That a receiver is dead is news only to the other one.
@@ -75,13 +75,13 @@ class AlertSender:
         healthy, words = health.verdict(daemon)
         own = daemon.troubles | ({} if healthy else {"stalled": words})
         # Until the first pass they are as the state file had them, and that may be an old backup.
-        found = daemon.state.alerts if daemon.tally.passes else {}
+        found = daemon.state.alerts if daemon.counters.passes else {}
         alerts = {key: Alert(a.reason.cause, a.reason.text, a.since) for key, a in found.items()}
         return alerts | {f"daemon:{kind}": Alert(f"daemon-{kind}", text, now) for kind, text in own.items()}
 
-    async def _fit(self, site: LoadedConfig) -> None:
+    async def _fit(self, loaded: LoadedConfig) -> None:
         """At the start and after a reload, so that a bad file is found before the night when it is needed."""
-        self._site, table = site, site.config.alerts
+        self._loaded, table = loaded, loaded.config.alerts
         ways = [way for way, given in zip(_WAYS, (table.webhook_file, table.command), strict=True) if given]
         self._unsaved |= self._outboxes.keys() != set(ways)
         self._outboxes = {way: self._outboxes.get(way, Outbox()) for way in ways}
@@ -107,12 +107,12 @@ class AlertSender:
                 self._unsaved = True
                 await self._save()
             else:
-                wait = min(2 * wait or self._daemon.site.config.alerts.retry, _LONGEST_WAIT)
+                wait = min(2 * wait or self._daemon.loaded.config.alerts.retry, _LONGEST_WAIT)
                 await asyncio.sleep(wait)
 
     async def _settle(self, way: str, message: Message, outbox: Outbox) -> bool:
         """Makes one try, and returns whether the message has left the queue."""
-        config = self._daemon.site.config
+        config = self._daemon.loaded.config
         table = config.alerts
         try:
             if way == "webhook" and table.webhook_file:
@@ -120,7 +120,7 @@ class AlertSender:
             elif way == "command" and table.command:
                 await receivers.run(table.command, config.cluster, message, table.timeout)
         except Undelivered as error:
-            self._daemon.tally.failed_sends += 1
+            self._daemon.counters.failed_sends += 1
             self._complain(way, error)
             waited = time.monotonic() - self._queued_at.get(message.id, time.monotonic())
             if not isinstance(error, Rejected) and waited < table.give_up_after:
@@ -139,8 +139,8 @@ class AlertSender:
         self._daemon.troubles[f"alert-{way}"] = f"alerts do not reach the {way}; the daemon's log says why"
 
     def _drop(self, way: str, message: Message, why: str) -> None:
-        self._daemon.tally.dropped_alerts += 1
-        words = receivers.sentence(self._daemon.site.config.cluster, message)
+        self._daemon.counters.dropped_alerts += 1
+        words = receivers.sentence(self._daemon.loaded.config.cluster, message)
         log.error("gave up a message for the %s (%s): %s", way, why, words)
 
     async def _save(self) -> None:

@@ -18,17 +18,12 @@ from nodeward.core.model.machine import Phase
 from nodeward.core.ports.inputs import Command
 from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.api.access import Caller
-from nodeward.daemon.evidence import folder as evidence
+from nodeward.daemon.evidence.folder import Folder
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.loop.prolog_gates import Gate
 from nodeward.daemon.loop.reload import Reloads
 from nodeward.daemon.process.threads import in_thread, until
-from nodeward.daemon.reports import cost as cost_report
-from nodeward.daemon.reports import periods
-from nodeward.daemon.reports import plan as plan_report
-from nodeward.daemon.reports import pool_test as trial_report
-from nodeward.daemon.reports import status as report
-from nodeward.daemon.reports import why as why_report
+from nodeward.daemon.reports import cost, periods, plan, pool_test, status, why
 
 Route = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _HEARTBEAT = 1.0
@@ -78,7 +73,7 @@ class Api:
     def _for_operators(self, route: Route) -> Route:
         async def guarded(request: web.Request) -> web.StreamResponse:
             caller = _caller(request)
-            operators = self._daemon.site.config.operators
+            operators = self._daemon.loaded.config.operators
             if caller.privileged or await in_thread(partial(caller.is_operator, operators)):
                 return await route(request)
             name = await in_thread(caller.name)
@@ -88,7 +83,7 @@ class Api:
 
     async def _status(self, request: web.Request) -> web.Response:
         daemon = self._daemon
-        now = partial(report.status, daemon.site, daemon.state, daemon.snapshot, dict(daemon.troubles), time.time())
+        now = partial(status.status, daemon.loaded, daemon.state, daemon.snapshot, dict(daemon.troubles), time.time())
         dry, brief = {"dry_run": daemon.dry_run is not None}, "brief" in request.query
         return web.json_response(text=await asyncio.to_thread(lambda: json.dumps(now(brief=brief) | dry)))
 
@@ -99,13 +94,13 @@ class Api:
         """
         daemon, now = self._daemon, time.monotonic()
         asked_at = min(_MOMENT.validate_python(request.query.get("asked_at", now)), now)
-        with contextlib.suppress(why_report.UnknownSubject):
+        with contextlib.suppress(why.UnknownSubject):
             return await self._why_now(request)
         while daemon.read_from < asked_at:
             if request.transport is None:
                 raise ConnectionResetError
             if time.monotonic() > now + _FRESH_READING:
-                if await in_thread(partial(_caller(request).is_operator, daemon.site.config.operators)):
+                if await in_thread(partial(_caller(request).is_operator, daemon.loaded.config.operators)):
                     daemon.wake()
                 return web.json_response({"asked_at": asked_at})
             await asyncio.sleep(0.05)
@@ -113,12 +108,12 @@ class Api:
 
     async def _why_now(self, request: web.Request) -> web.Response:
         daemon, caller = self._daemon, _caller(request)
-        draft, last_pass = Draft(daemon.state, daemon.site.spec, time.time()), daemon.last_pass
+        draft, last_pass = Draft(daemon.state, daemon.loaded.spec, time.time()), daemon.last_pass
 
-        def answer() -> report.Json:
-            asker = why_report.Asker(caller.name(), caller.is_operator(daemon.site.config.operators))
+        def answer() -> status.Json:
+            asker = why.Asker(caller.name(), caller.is_operator(daemon.loaded.config.operators))
             subject = request.query.get("subject", "")
-            return why_report.answer(draft, last_pass, daemon.store, subject, asker, dry=daemon.dry_run is not None)
+            return why.answer(draft, last_pass, daemon.store, subject, asker, dry=daemon.dry_run is not None)
 
         return web.json_response(await asyncio.to_thread(answer))
 
@@ -127,38 +122,38 @@ class Api:
         if daemon.state.fleet.blind or daemon.snapshot is None:
             blind = daemon.state.fleet.blind
             raise Problem(blind.reason.text if blind else "the scheduler has not been read yet; try again in a moment")
-        now = partial(plan_report.plan, daemon.site, daemon.state, daemon.snapshot, time.time())
+        now = partial(plan.plan, daemon.loaded, daemon.state, daemon.snapshot, time.time())
         return web.json_response(text=await asyncio.to_thread(lambda: json.dumps(now())))
 
     async def _events(self, request: web.Request) -> web.Response:
         query = _EVENT_QUERY.validate_python(dict(request.query))
         about = {key: request.query[key] for key in ("pool", "node", "machine", "job") if key in request.query}
         find = partial(self._daemon.store.events, limit=query.limit, since=query.since, after=query.after, about=about)
-        return web.json_response([{**event, "at": report.stamp(event["at"])} for event in await in_thread(find)])
+        return web.json_response([{**event, "at": status.stamp(event["at"])} for event in await in_thread(find)])
 
     async def _cost(self, request: web.Request) -> web.Response:
         daemon, ask, now = self._daemon, request.query.get, time.time()
-        by, spec = cost_report.keys(ask("by", "pool")), daemon.site.spec
+        by, spec = cost.keys(ask("by", "pool")), daemon.loaded.spec
         since, until = periods.period(ask("month"), ask("since"), ask("until"), spec.zone, now)
         bounds = {"since": periods.local(since, spec.zone), "until": periods.local(until, spec.zone)}
-        spending = {"currency": spec.currency, "spending": cost_report.spending(Draft(daemon.state, spec, now))}
-        return web.json_response(bounds | spending | cost_report.cost(await daemon.usage(since, until), by))
+        spending = {"currency": spec.currency, "spending": cost.spending(Draft(daemon.state, spec, now))}
+        return web.json_response(bounds | spending | cost.cost(await daemon.usage(since, until), by))
 
     async def _logs(self, request: web.Request) -> web.Response:
         node, machine = request.query.get("node", ""), request.query.get("machine")
-        folder = evidence.Folder(self._daemon.site.config)
+        folder = Folder(self._daemon.loaded.config)
         return web.json_response(await in_thread(partial(folder.read, node, machine)))
 
     async def _trial(self, request: web.Request) -> web.Response:
         daemon = self._daemon
-        return web.json_response(trial_report.trial(daemon.state, daemon.snapshot, request.query.get("pool", "")))
+        return web.json_response(pool_test.trial(daemon.state, daemon.snapshot, request.query.get("pool", "")))
 
     async def _command(self, request: web.Request) -> web.Response:
         caller = _caller(request)
         command = replace(_COMMAND.validate_json(await request.read()), user=await in_thread(caller.name))
         if self._daemon.dry_run:
             raise Problem("this daemon is a dry run, which takes no commands; run it without --dry-run")
-        pools = self._daemon.site.spec.pools
+        pools = self._daemon.loaded.spec.pools
         if command.pool is not None and command.pool not in pools:
             if any(machine.pool == command.pool for machine in self._daemon.state.machines.values()):
                 raise BadInput(
@@ -167,14 +162,14 @@ class Api:
                 )
             raise choice_error("pool", command.pool, pools)
         # A node that has left the config is remembered for as long as it is held.
-        known = self._daemon.site.spec.pool_of.keys() | self._daemon.state.nodes.keys()
+        known = self._daemon.loaded.spec.pool_of.keys() | self._daemon.state.nodes.keys()
         if unknown := [name for name in command.nodes if name not in known]:
             raise BadInput(f"{hostlist.fold(unknown[:100])}: not in any of nodeward's pools, so nothing was changed")
         await self._daemon.commit(command)
         return await self._status(request)
 
     async def _web(self, request: web.Request) -> web.Response:
-        table = self._daemon.site.config.web
+        table = self._daemon.loaded.config.web
         return web.json_response({"listen": table.listen, "port": table.port} if table else None)
 
     async def _reload(self, request: web.Request) -> web.Response:
@@ -192,11 +187,11 @@ class Api:
         except ValueError as error:
             raise BadInput(str(error)) from None
         ready = {machine.node for machine in daemon.state.machines.values() if machine.phase is Phase.READY}
-        cold = any(name in daemon.site.spec.pool_of and name not in ready for name in gate.nodes)
+        cold = any(name in daemon.loaded.spec.pool_of and name not in ready for name in gate.nodes)
         if not cold:
             return web.Response()
         daemon.wake()
-        if daemon.dry_run or daemon.state.fleet.blind or len(daemon.gates) >= daemon.site.scheduler.max_gates:
+        if daemon.dry_run or daemon.state.fleet.blind or len(daemon.gates) >= daemon.loaded.scheduler.max_gates:
             return web.Response()
         response = web.StreamResponse()
         with daemon.gates.holding(gate):
@@ -205,7 +200,7 @@ class Api:
 
     async def _hold(self, request: web.Request, response: web.StreamResponse, gate: Gate) -> None:
         await response.prepare(request)
-        while (left := gate.since + self._daemon.site.scheduler.gate_limit - time.monotonic()) > 0:
+        while (left := gate.since + self._daemon.loaded.scheduler.gate_limit - time.monotonic()) > 0:
             await response.write(b".")
             if await until(gate.opened, min(_HEARTBEAT, left)):
                 return

@@ -67,24 +67,24 @@ class _Batches:
         """The batch of each machine whose file has yet to be begun."""
         self._last: tuple[list[Machine], asyncio.Task[str | None]] | None = None
 
-    def add(self, site: LoadedConfig, machine: Machine) -> Awaitable[str | None]:
+    def add(self, loaded: LoadedConfig, machine: Machine) -> Awaitable[str | None]:
         if machine.id not in self._waiting:
             if self._last is None or len(self._last[0]) >= self._size:
                 machines: list[Machine] = []
-                self._last = machines, asyncio.create_task(self._run(site, machines))
+                self._last = machines, asyncio.create_task(self._run(loaded, machines))
             self._last[0].append(machine)
             self._waiting[machine.id] = self._last[1]
         return asyncio.shield(self._waiting[machine.id])
 
-    async def _run(self, site: LoadedConfig, machines: list[Machine]) -> str | None:
+    async def _run(self, loaded: LoadedConfig, machines: list[Machine]) -> str | None:
         async with self._turn:
-            while self._pace and (wait := self._pace.take(site.config.evidence.timeout / 2)):
+            while self._pace and (wait := self._pace.take(loaded.config.evidence.timeout / 2)):
                 await asyncio.sleep(wait)
             if self._last and self._last[0] is machines:
                 self._last = None
             for machine in machines:
                 del self._waiting[machine.id]
-            return await self._source.run(site, partial(self._save, site, machines))
+            return await self._source.run(loaded, partial(self._save, loaded, machines))
 
 
 class _Source:
@@ -94,9 +94,9 @@ class _Source:
         self._name = name
         self._threads = threading.Semaphore(_HUNG)
 
-    async def run(self, site: LoadedConfig, save: Callable[[], None]) -> str | None:
+    async def run(self, loaded: LoadedConfig, save: Callable[[], None]) -> str | None:
         """Returns why the file was not saved, if it was not."""
-        limit = site.config.evidence.timeout
+        limit = loaded.config.evidence.timeout
 
         def work() -> None:
             try:
@@ -129,36 +129,36 @@ class Collector:
         self._consoles: dict[str, _Source] = defaultdict(lambda: _Source(_CONSOLE))
         self._console_reads: dict[str, asyncio.Task[str | None]] = {}
 
-    async def collect(self, site: LoadedConfig, machine: Machine) -> str | None:
+    async def collect(self, loaded: LoadedConfig, machine: Machine) -> str | None:
         """Returns what could not be saved, if anything."""
-        sources = [self._timelines.add(site, machine), self._agent_logs.add(site, machine)]
+        sources = [self._timelines.add(loaded, machine), self._agent_logs.add(loaded, machine)]
         if machine.node:
-            sources.append(self._views.add(site, machine))
+            sources.append(self._views.add(loaded, machine))
         if machine.instance:
-            sources.append(self._save_console(site, machine, machine.instance))
+            sources.append(self._save_console(loaded, machine, machine.instance))
         if complaint := "; ".join(filter(None, await asyncio.gather(*sources))):
             log.warning("%s: some evidence was not saved: %s", machine.node or machine.id, complaint)
         return complaint or None
 
-    def _save_console(self, site: LoadedConfig, machine: Machine, instance: str) -> Awaitable[str | None]:
+    def _save_console(self, loaded: LoadedConfig, machine: Machine, instance: str) -> Awaitable[str | None]:
         """A machine that fails and ends in one pass is asked for twice, and its console is read once."""
         if machine.id not in self._console_reads:
-            task = self._console_reads[machine.id] = asyncio.create_task(self._ask_provider(site, machine, instance))
+            task = self._console_reads[machine.id] = asyncio.create_task(self._ask_provider(loaded, machine, instance))
             task.add_done_callback(lambda _: self._console_reads.pop(machine.id))
         return asyncio.shield(self._console_reads[machine.id])
 
-    async def _ask_provider(self, site: LoadedConfig, machine: Machine, instance: str) -> str | None:
-        provider, deadline = site.providers[machine.provider], time.monotonic() + site.config.evidence.timeout
+    async def _ask_provider(self, loaded: LoadedConfig, machine: Machine, instance: str) -> str | None:
+        provider, deadline = loaded.providers[machine.provider], time.monotonic() + loaded.config.evidence.timeout
         # A held machine stays for a person to look at. Any other is ended at the deadline, and its console with it.
         held = machine.phase is Phase.HELD
         if held or not self._budgets[machine.provider].take(_CONSOLE_EVERY):
             async with self._turns[machine.provider]:
                 if held or time.monotonic() < deadline:
-                    save = partial(_write_each, _CONSOLE, lambda *_: provider.console(instance), site, [machine])
-                    return await self._consoles[machine.provider].run(site, save)
-        return await self._unread.add(site, machine)
+                    save = partial(_write_each, _CONSOLE, lambda *_: provider.console(instance), loaded, [machine])
+                    return await self._consoles[machine.provider].run(loaded, save)
+        return await self._unread.add(loaded, machine)
 
-    def _timeline(self, site: LoadedConfig, machine: Machine) -> str:
+    def _timeline(self, loaded: LoadedConfig, machine: Machine) -> str:
         about = {"node": machine.node} if machine.node else {"machine": machine.id}
         events = self._store.events(limit=_TIMELINE, since=machine.requested_at, about=about)
         facts = f"machine {machine.id}, instance {machine.instance}, offering {machine.offering}"
@@ -167,13 +167,13 @@ class Collector:
 
 
 def _write_each(
-    name: str, read: Read, site: LoadedConfig, machines: list[Machine], *, keep_first: bool = False
+    name: str, read: Read, loaded: LoadedConfig, machines: list[Machine], *, keep_first: bool = False
 ) -> None:
     """Goes on past a file that cannot be read or written, and raises that error at the end."""
-    folder, errors = Folder(site.config), []
+    folder, errors = Folder(loaded.config), []
     for machine in machines:
         try:
-            if text := read(site, machine):
+            if text := read(loaded, machine):
                 folder.write(machine.node or "", machine.id, name, text, keep_first=keep_first)
         except OSError as error:
             errors.append(error)
@@ -181,17 +181,17 @@ def _write_each(
         raise errors[0]
 
 
-def _write_views(site: LoadedConfig, machines: list[Machine]) -> None:
+def _write_views(loaded: LoadedConfig, machines: list[Machine]) -> None:
     """The scheduler's view is kept as it was at the failure, before we changed it, so it is asked for only once."""
-    folder = Folder(site.config)
+    folder = Folder(loaded.config)
     new = {m.id: m.node for m in machines if m.node and not folder.has(m.node, m.id, _VIEW)}
-    views = site.scheduler.describe(dict.fromkeys(new.values())) if new else {}
+    views = loaded.scheduler.describe(dict.fromkeys(new.values())) if new else {}
     for machine, node in new.items():
         folder.write(node, machine, _VIEW, views[node], keep_first=True)
 
 
-def _agent_log(site: LoadedConfig, machine: Machine) -> str | None:
+def _agent_log(loaded: LoadedConfig, machine: Machine) -> str | None:
     try:
-        return (site.config.state_dir / "agent-logs" / f"{machine.id}.log").read_text(errors="replace")
+        return (loaded.config.state_dir / "agent-logs" / f"{machine.id}.log").read_text(errors="replace")
     except FileNotFoundError:
         return None

@@ -22,7 +22,7 @@ from nodeward.core.restore import restored
 from nodeward.core.rules import reclaim
 from nodeward.daemon.diagnoses import diagnosed
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.daemon.loop import event_log as journal
+from nodeward.daemon.loop import event_log
 from nodeward.daemon.loop.counters import Counters
 from nodeward.daemon.loop.dry_run import DryRun
 from nodeward.daemon.loop.progress import LoopProgress
@@ -32,7 +32,7 @@ from nodeward.daemon.loop.task_runner import TaskRunner, before_launch
 from nodeward.daemon.meter import Heading, Meter, still_booting
 from nodeward.daemon.process.clock import Clock
 from nodeward.daemon.process.threads import in_thread
-from nodeward.daemon.store import usage as ledger
+from nodeward.daemon.store import usage
 from nodeward.daemon.store.lock import FolderLock
 from nodeward.daemon.store.sqlite import Store
 
@@ -57,7 +57,7 @@ class _RuleFailed(Problem):
 class Daemon:
     def __init__(
         self,
-        site: LoadedConfig,
+        loaded: LoadedConfig,
         store: Store,
         lock: FolderLock,
         *,
@@ -67,12 +67,12 @@ class Daemon:
     ) -> None:
         self.clock = clock or Clock()
         now = self.clock.wall()
-        self.site = site
+        self.loaded = loaded
         self.store = store
-        self.state = restored(store.load(site.config.id, now), site.spec, store.new_epoch(), now)
+        self.state = restored(store.load(loaded.config.id, now), loaded.spec, store.new_epoch(), now)
         self._meter = store.meter(now)
-        site.require_fit(self.state)
-        self.state = replace(self.state, fleet=replace(self.state.fleet, cluster_id=site.config.id))
+        loaded.require_fit(self.state)
+        self.state = replace(self.state, fleet=replace(self.state.fleet, cluster_id=loaded.config.id))
         self.last_pass: LastPass | None = None
         """Of the last pass that had a good reading."""
         self.dry_run = DryRun() if dry else None
@@ -81,8 +81,8 @@ class Daemon:
         self.gates = Gates()
         self.read_from = float("-inf")
         """When the last reading that has had its pass began, on the monotonic clock."""
-        self.pulse = LoopProgress("starting")
-        self.tally = Counters()
+        self.progress = LoopProgress("starting")
+        self.counters = Counters()
         self.passed = asyncio.Event()
         """Set by each pass, for the courier of alerts to clear."""
         self.woken = asyncio.Event()
@@ -102,7 +102,7 @@ class Daemon:
         """Cleared by a pass that fails, until one with a reading succeeds."""
         self._awaited: list[tuple[Input, asyncio.Future[None]]] = []
         self._listings: dict[str, Listing | Unknown] = {}
-        self._lanes: dict[str, ProviderWorker] = {}
+        self._workers: dict[str, ProviderWorker] = {}
         self._one_pass = asyncio.Lock()
         self._heard = asyncio.Event()
 
@@ -112,17 +112,17 @@ class Daemon:
 
     async def run(self) -> None:
         """All but the readings, which `Rounds` brings."""
-        self._fit_lanes()
+        self._fit_workers()
         try:
             await asyncio.gather(
                 self._hear_news(),
                 self._keep_pruning(),
-                *([] if self.dry_run else [self._chores.keep_tidy(lambda: self.site)]),
+                *([] if self.dry_run else [self._chores.keep_tidy(lambda: self.loaded)]),
             )
         finally:
             self.gates.review(Unknown("stopping"))
-            for lane in self._lanes.values():
-                lane.close()
+            for worker in self._workers.values():
+                worker.close()
 
     def wake(self) -> None:
         self.woken.set()
@@ -141,17 +141,17 @@ class Daemon:
     def tell_next_pass(self, news: Input) -> None:
         self._news.append(news)
 
-    async def move_to(self, site: LoadedConfig) -> None:
+    async def move_to(self, loaded: LoadedConfig) -> None:
         """Raises a Problem if the site does not fit the state. No reading may be under way."""
         async with self._one_pass:
-            site.require_fit(self.state)
+            loaded.require_fit(self.state)
             # Before anything is swapped, so that a plugin that raises leaves the old site whole.
-            for name in sorted(site.providers.keys() & self._lanes.keys()):
-                site.providers[name].succeed(self._lanes[name].provider)
-            site.scheduler.succeed(self.site.scheduler)
-            self.site = site.following(self.site, self.state)
+            for name in sorted(loaded.providers.keys() & self._workers.keys()):
+                loaded.providers[name].succeed(self._workers[name].provider)
+            loaded.scheduler.succeed(self.loaded.scheduler)
+            self.loaded = loaded.following(self.loaded, self.state)
             self._listings = {}
-            self._fit_lanes()
+            self._fit_workers()
             # Before any queued call can begin, so that the new limits bind it.
             await self._pass(None)
 
@@ -234,31 +234,31 @@ class Daemon:
         decision = await in_thread(partial(self._decide_and_save, view, now))
         self._start = ()
         self.set_trouble("state", None)
-        self.tally.count(decision, self.clock.monotonic() - began)
+        self.counters.count(decision, self.clock.monotonic() - began)
         self.state = decision.state
         self.passed.set()
         self.last_pass = decision.last_pass or self.last_pass
-        for name, lane in self._lanes.items():
-            lane.withdraw(decision.withdrawn.launches, (key for at, key in decision.withdrawn.endings if at == name))
-            lane.watch(name in decision.watch)
+        for name, worker in self._workers.items():
+            worker.withdraw(decision.withdrawn.launches, (key for at, key in decision.withdrawn.endings if at == name))
+            worker.watch(name in decision.watch)
         for call in decision.calls:
-            self._lanes[call.provider].submit(call)
+            self._workers[call.provider].submit(call)
         for chore in decision.chores:
-            self._chores.start(self.site, chore)
+            self._chores.start(self.loaded, chore)
         return decision
 
     def _view(self, look: Look | None, news: Sequence[Input], boot: Boot, began: float) -> PassInput:
         """Readings and listings are timed by the monotonic clock, so that a step while they run does not age them."""
         queued = Queued(
-            tuple(token for lane in self._lanes.values() for token in lane.queued_launches),
-            tuple((name, key) for name, lane in self._lanes.items() for key in lane.queued_endings),
+            tuple(token for worker in self._workers.values() for token in worker.queued_launches),
+            tuple((name, key) for name, worker in self._workers.items() for key in worker.queued_endings),
         )
-        view = PassInput(self.site.spec, (*self._start, *news), queued=queued, boot=boot)
+        view = PassInput(self.loaded.spec, (*self._start, *news), queued=queued, boot=boot)
         if look is None:
             return view
         seen, age = look.seen, began - look.began
         if isinstance(seen, Snapshot):
-            stale = age > self.site.scheduler.settings.stale_after
+            stale = age > self.loaded.scheduler.settings.stale_after
             too_long = Unknown(f"the last reading took {span(age)}, too long to trust")
             seen = too_long if stale else replace(seen, at=boot.at + look.began)
         listings = {
@@ -283,7 +283,7 @@ class Daemon:
         due = meter.due(decision)
         self.store.commit(decision, meter if due else None)
         self._meter = meter.saved() if due else meter
-        journal.write(self.state, decision)
+        event_log.write(self.state, decision)
         return decision
 
     def _decide(self, view: PassInput, now: float) -> tuple[Decision, Meter]:
@@ -304,9 +304,9 @@ class Daemon:
             async with self._one_pass:
                 # The first read fixes what this connection sees, so no later commit is counted twice.
                 connection.execute("BEGIN")
-                ledger.metered_until(connection)
+                usage.metered_until(connection)
                 unsaved = self._meter.unsaved + still_booting(self.state.machines, self._meter.until)
-            return await asyncio.to_thread(ledger.totals, connection, unsaved, since, until)
+            return await asyncio.to_thread(usage.totals, connection, unsaved, since, until)
 
     async def _keep_pruning(self) -> None:
         offset = self.clock.wall() - self.clock.monotonic()
@@ -317,20 +317,20 @@ class Daemon:
             async with self._one_pass:
                 # A state file that cannot be written is reported by the next pass.
                 with contextlib.suppress(Problem):
-                    more = await in_thread(partial(self.store.prune, self.site.config.history, now))
+                    more = await in_thread(partial(self.store.prune, self.loaded.config.history, now))
             await asyncio.sleep(1.0 if more else _PRUNE_EVERY)
 
-    def _fit_lanes(self) -> None:
-        for name in self._lanes.keys() - self.site.providers.keys():
-            self._lanes.pop(name).close()
-        for name, provider in self.site.providers.items():
-            if lane := self._lanes.get(name):
-                lane.provider = provider
-                lane.look_now()
+    def _fit_workers(self) -> None:
+        for name in self._workers.keys() - self.loaded.providers.keys():
+            self._workers.pop(name).close()
+        for name, provider in self.loaded.providers.items():
+            if worker := self._workers.get(name):
+                worker.provider = provider
+                worker.look_now()
             else:
                 # Even to receive a message changes a queue.
                 hear, show = None if self.dry_run else partial(self._hear, name), partial(self._show, name)
-                self._lanes[name] = ProviderWorker(
+                self._workers[name] = ProviderWorker(
                     provider, self._prepare, self._tell, hear, show, self._between_passes, self.clock
                 )
 
@@ -343,9 +343,9 @@ class Daemon:
         return [message.handle for message in messages if reclaim.settled(message, known)]
 
     def _prepare(self, request: LaunchRequest) -> LaunchRequest:
-        site = self.site
-        before_launch(site, request)
-        return replace(request, user_data=site.user_data(request))
+        loaded = self.loaded
+        before_launch(loaded, request)
+        return replace(request, user_data=loaded.user_data(request))
 
     def set_trouble(self, kind: str, error: Problem | None) -> None:
         if error is None:

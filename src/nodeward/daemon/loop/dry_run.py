@@ -14,7 +14,7 @@ from nodeward.core.model.spec import Spec
 from nodeward.core.model.state import State, changes
 from nodeward.core.ports.actions import EndCall, LaunchCall, NodeAction, Orders
 from nodeward.core.problem import Problem
-from nodeward.daemon.store import retention as history
+from nodeward.daemon.store import retention
 
 _FILE = "dry-run.db"
 _DEEDS = {
@@ -44,13 +44,13 @@ Wish = tuple[Reason, str | None, str | None]
 def scratch_copy(real: Path) -> Path:
     """The real state file is only read."""
     copy = real.with_name(_FILE)
-    own_files.require_own(copy, history.is_state, "move it away, since a dry run keeps its state there")
+    own_files.require_own(copy, retention.is_state, "move it away, since a dry run keeps its state there")
     try:
         for suffix in ("", "-wal", "-shm"):
             Path(f"{copy}{suffix}").unlink(missing_ok=True)
         copy.touch(mode=0o600)
         if real.exists():
-            history.copy(real, copy)
+            retention.copy(real, copy)
     except (OSError, sqlite3.Error) as error:
         raise Problem(f"cannot copy {real} to {copy} for the dry run: {error}") from None
     return copy

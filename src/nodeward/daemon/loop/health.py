@@ -7,7 +7,7 @@ from nodeward.daemon.loop.daemon import Daemon
 
 
 def verdict(daemon: Daemon) -> tuple[bool, str]:
-    pulse, now = daemon.pulse, time.monotonic()
-    if pulse.late(now):
-        return False, f"the loop has stalled: it has been {pulse.doing} for {span(now - pulse.since)}"
+    progress, now = daemon.progress, time.monotonic()
+    if progress.late(now):
+        return False, f"the loop has stalled: it has been {progress.doing} for {span(now - progress.since)}"
     return True, "ok"

@@ -28,9 +28,9 @@ class Outcome:
 
 
 class Reloads:
-    def __init__(self, daemon: Daemon, rounds: SchedulerLoop) -> None:
+    def __init__(self, daemon: Daemon, scheduler_loop: SchedulerLoop) -> None:
         self._daemon = daemon
-        self._rounds = rounds
+        self._scheduler_loop = scheduler_loop
         self._asked = asyncio.Event()
         self._next: asyncio.Future[Outcome] | None = None
 
@@ -48,7 +48,7 @@ class Reloads:
         while True:
             await asyncio.sleep(_RECHECK)
             if "scheduler" in self._daemon.troubles:
-                scheduler = self._daemon.site.scheduler
+                scheduler = self._daemon.loaded.scheduler
                 # A check that fails in any way leaves the trouble standing, and is tried again.
                 with contextlib.suppress(Exception):
                     findings = set(await in_thread(scheduler.check)).difference(scheduler.caveats())
@@ -66,12 +66,12 @@ class Reloads:
             self._daemon.wake()
 
     async def _reload(self) -> Outcome:
-        daemon, path = self._daemon, self._daemon.site.path
+        daemon, path = self._daemon, self._daemon.loaded.path
         try:
-            site, outdated = await in_thread(partial(_load, daemon.site))
-            caveats = [f"{caveat.summary}; {caveat.fix}" for caveat in site.scheduler.caveats()]
-            async with self._rounds.under_way:
-                await daemon.move_to(site)
+            loaded, outdated = await in_thread(partial(_load, daemon.loaded))
+            caveats = [f"{caveat.summary}; {caveat.fix}" for caveat in loaded.scheduler.caveats()]
+            async with self._scheduler_loop.under_way:
+                await daemon.move_to(loaded)
         except (Exception, SystemExit) as error:
             # A plugin can fail in any way, and so can we. The last good config still works.
             if not isinstance(error, Problem):
@@ -91,23 +91,23 @@ class Reloads:
 
 def _load(old: LoadedConfig) -> tuple[LoadedConfig, str | None]:
     """Return the new site, and what to say if the scheduler's files no longer fit it."""
-    site = LoadedConfig.load(old.path)
-    site.scheduler.require_commands()
+    loaded = LoadedConfig.load(old.path)
+    loaded.scheduler.require_commands()
     for key in ("id", "state_dir", "socket"):
-        if getattr(site.config, key) != getattr(old.config, key):
-            raise BadInput(f"{site.path}: {key} cannot change while the daemon runs; put it back, or restart")
-    return site, _outdated(old, site) if _lines_differ(old, site) else None
+        if getattr(loaded.config, key) != getattr(old.config, key):
+            raise BadInput(f"{loaded.path}: {key} cannot change while the daemon runs; put it back, or restart")
+    return loaded, _outdated(old, loaded) if _lines_differ(old, loaded) else None
 
 
-def _outdated(old: LoadedConfig, site: LoadedConfig) -> str:
+def _outdated(old: LoadedConfig, loaded: LoadedConfig) -> str:
     words = "the reload changed the pools' names, sizes or timers, and the scheduler still has the old ones"
-    if obstacle := site.scheduler.render_obstacle():
+    if obstacle := loaded.scheduler.render_obstacle():
         return f"{words}. But {obstacle.summary}; {obstacle.fix}"
-    if any(name not in site.spec.pool_of for name in old.spec.names):
+    if any(name not in loaded.spec.pool_of for name in old.spec.names):
         words += ". A node's jobs may be lost when the scheduler forgets it, so wait until the removed nodes have none"
     return f"{words}. Run `nodeward render --write`, then restart the scheduler"
 
 
 def _lines_differ(old: LoadedConfig, new: LoadedConfig) -> bool:
-    before, after = ([file for file in site.scheduler.render() if not file.program] for site in (old, new))
+    before, after = ([file for file in loaded.scheduler.render() if not file.program] for loaded in (old, new))
     return before != after

@@ -32,11 +32,11 @@ class SchedulerLoop:
             daemon.woken.clear()
             async with self.under_way:
                 seen, decision, took = await self.one()
-            daemon.pulse = LoopProgress("between two readings", self._longest_rest(took))
+            daemon.progress = LoopProgress("between two readings", self._longest_rest(took))
             if decision and isinstance(seen, Snapshot):
                 await self._rest(decision, daemon.snapshot or seen, took)
             else:
-                await asyncio.sleep(min(1.0, daemon.site.scheduler.settings.poll))
+                await asyncio.sleep(min(1.0, daemon.loaded.scheduler.settings.poll))
 
     async def one(self) -> tuple[Snapshot | Unknown, Decision | None, float]:
         """Returns what was seen, what was decided, and how long the reading took."""
@@ -44,7 +44,7 @@ class SchedulerLoop:
         listings, began = daemon.take_listings(), daemon.clock.monotonic()
         seen = await self._read()
         took = daemon.clock.monotonic() - began
-        daemon.pulse = LoopProgress("deciding and saving")
+        daemon.progress = LoopProgress("deciding and saving")
         decision = await daemon.make_pass(Look(began, seen, listings))
         daemon.gates.review(seen if decision else Unknown("the pass failed"), began)
         daemon.read_from = began
@@ -53,16 +53,16 @@ class SchedulerLoop:
         return seen, decision, took
 
     def _longest_rest(self, took: float) -> float:
-        settings = self._daemon.site.scheduler.settings
+        settings = self._daemon.loaded.scheduler.settings
         return max(settings.poll, settings.busy_poll, _SHARE * took)
 
     async def _read(self) -> Snapshot | Unknown:
-        self._daemon.pulse = LoopProgress(
-            "reading the scheduler", COMMANDS_IN_A_CALL * self._daemon.site.scheduler.settings.timeout
+        self._daemon.progress = LoopProgress(
+            "reading the scheduler", COMMANDS_IN_A_CALL * self._daemon.loaded.scheduler.settings.timeout
         )
-        site = self._daemon.site
+        loaded = self._daemon.loaded
         try:
-            return await in_thread(partial(site.scheduler.read, focus_of(self._daemon.state, site.spec)))
+            return await in_thread(partial(loaded.scheduler.read, focus_of(self._daemon.state, loaded.spec)))
         except SchedulerError as error:
             return Unknown(str(error))
         except Exception as error:
@@ -73,11 +73,11 @@ class SchedulerLoop:
     async def _send(self, orders: Orders, seen: Snapshot) -> None:
         refusal = None
         if orders:
-            self._daemon.pulse = LoopProgress(
-                "giving orders", commands_for(orders) * self._daemon.site.scheduler.settings.timeout
+            self._daemon.progress = LoopProgress(
+                "giving orders", commands_for(orders) * self._daemon.loaded.scheduler.settings.timeout
             )
             try:
-                await in_thread(partial(self._daemon.site.scheduler.apply, orders, seen))
+                await in_thread(partial(self._daemon.loaded.scheduler.apply, orders, seen))
             except SchedulerError as error:
                 refusal = str(error)
                 log.debug("the scheduler refused a change: %s", refusal)
@@ -88,7 +88,7 @@ class SchedulerLoop:
             self._daemon.tell_next_pass(OrdersSent(refusal))
 
     async def _rest(self, decision: Decision, seen: Snapshot, took: float) -> None:
-        settings = self._daemon.site.scheduler.settings
+        settings = self._daemon.loaded.scheduler.settings
         repeated, self._last_orders = decision.orders == self._last_orders, decision.orders
         if decision.orders:
             # Orders that had no effect are not sent again at full speed.

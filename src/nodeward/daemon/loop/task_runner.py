@@ -32,15 +32,15 @@ class TaskRunner:
         self._tasks: set[asyncio.Task[None]] = set()
         self._saved = asyncio.Event()
 
-    def start(self, site: LoadedConfig, chore: Task) -> None:
+    def start(self, loaded: LoadedConfig, chore: Task) -> None:
         # Each machine's evidence is reported apart, so that none waits for another's console.
         each = chore.errand is TaskKind.EVIDENCE
         for part in [Task(chore.errand, (m,), chore.awaited) for m in chore.machines] if each else [chore]:
-            task = asyncio.create_task(self._do(site, part))
+            task = asyncio.create_task(self._do(loaded, part))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    async def keep_tidy(self, site: Callable[[], LoadedConfig]) -> None:
+    async def keep_tidy(self, loaded: Callable[[], LoadedConfig]) -> None:
         offset = time.time() - time.monotonic()
         while True:
             self._saved.clear()
@@ -48,33 +48,33 @@ class TaskRunner:
             # A clock that steps forward must not age the evidence.
             now = min(time.time(), began + offset)
             try:
-                await in_thread(partial(Folder(site().config).prune, now))
+                await in_thread(partial(Folder(loaded().config).prune, now))
             except OSError as error:
                 log.warning("old evidence could not be removed: %s", error)
             await asyncio.sleep(max(1.0, 10 * (time.monotonic() - began)))
-            await until(self._saved, min(_TIDY_EVERY, site().config.evidence.max_age))
+            await until(self._saved, min(_TIDY_EVERY, loaded().config.evidence.max_age))
 
-    async def _do(self, site: LoadedConfig, chore: Task) -> None:
+    async def _do(self, loaded: LoadedConfig, chore: Task) -> None:
         if chore.errand is TaskKind.EVIDENCE:
-            complaint = await self._collector.collect(site, chore.machines[0])
+            complaint = await self._collector.collect(loaded, chore.machines[0])
             self._saved.set()
         else:
             facts = [{"node": m.node, "instance": m.instance, "address": m.address} for m in chore.machines]
-            complaint = await in_thread(partial(_command, site, chore.machines[0].pool, chore.errand, facts))
+            complaint = await in_thread(partial(_command, loaded, chore.machines[0].pool, chore.errand, facts))
         if chore.awaited:
             self._tell(TaskDone(chore.errand, tuple(machine.id for machine in chore.machines), complaint))
 
 
-def before_launch(site: LoadedConfig, request: LaunchRequest) -> None:
+def before_launch(loaded: LoadedConfig, request: LaunchRequest) -> None:
     facts: list[dict[str, str | None]] = [{"node": name, "instance": None, "address": None} for name in request.nodes]
-    if complaint := _command(site, request.offering.pool, TaskKind.BEFORE_LAUNCH, facts):
+    if complaint := _command(loaded, request.offering.pool, TaskKind.BEFORE_LAUNCH, facts):
         raise ProviderError(ErrorClass.TRANSIENT, f"before_launch: {complaint}")
 
 
 def _command(
-    site: LoadedConfig, pool_name: str, errand: TaskKind, machines: Sequence[dict[str, str | None]]
+    loaded: LoadedConfig, pool_name: str, errand: TaskKind, machines: Sequence[dict[str, str | None]]
 ) -> str | None:
-    pool = site.spec.pools.get(pool_name)
+    pool = loaded.spec.pools.get(pool_name)
     if pool is None or errand not in pool.commands:
         return None
     nodes = hostlist.fold(machine["node"] or "" for machine in machines)

@@ -10,16 +10,16 @@ from nodeward.daemon.loaded_config import LoadedConfig
 log = logging.getLogger("nodeward")
 
 
-async def listen(site: LoadedConfig) -> asyncio.Server | None:
+async def listen(loaded: LoadedConfig) -> asyncio.Server | None:
     """Send the two paths to whoever connects. It reads nothing, so it opens no way past the socket's permissions."""
-    answer = site.config.model_dump_json(include=set(Whereabouts.model_fields)).encode()
+    answer = loaded.config.model_dump_json(include=set(Whereabouts.model_fields)).encode()
 
     def tell(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.write(answer)
         writer.close()
 
     try:
-        return await asyncio.start_unix_server(tell, file.locator_address(site.path))
+        return await asyncio.start_unix_server(tell, file.locator_address(loaded.path))
     except OSError as error:
-        log.warning("commands can find this daemon only by `socket` and `state_dir` in %s: %s", site.path, error)
+        log.warning("commands can find this daemon only by `socket` and `state_dir` in %s: %s", loaded.path, error)
         return None

@@ -25,17 +25,17 @@ Beside = Callable[[Daemon], Coroutine[None, None, None]]
 """Work from a layer above, which runs for as long as the daemon does."""
 
 
-def serve(site: LoadedConfig, beside: Beside, *, dry: bool = False) -> None:
-    site.scheduler.require_commands()
-    lock = FolderLock(site.config.state_dir)
-    path = site.config.state_dir / STATE_FILE
-    asyncio.run(_serve(site, Store(dry_run.scratch_copy(path) if dry else path), lock, beside, dry))
+def serve(loaded: LoadedConfig, beside: Beside, *, dry: bool = False) -> None:
+    loaded.scheduler.require_commands()
+    lock = FolderLock(loaded.config.state_dir)
+    path = loaded.config.state_dir / STATE_FILE
+    asyncio.run(_serve(loaded, Store(dry_run.scratch_copy(path) if dry else path), lock, beside, dry))
 
 
-async def _serve(site: LoadedConfig, store: Store, lock: FolderLock, beside: Beside, dry: bool) -> None:
-    daemon = Daemon(site, store, lock, dry=dry)
-    rounds = SchedulerLoop(daemon)
-    reloads = Reloads(daemon, rounds)
+async def _serve(loaded: LoadedConfig, store: Store, lock: FolderLock, beside: Beside, dry: bool) -> None:
+    daemon = Daemon(loaded, store, lock, dry=dry)
+    scheduler_loop = SchedulerLoop(daemon)
+    reloads = Reloads(daemon, scheduler_loop)
     systemd, stop = Systemd(), asyncio.Event()
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGHUP, reloads.ask)
@@ -46,23 +46,32 @@ async def _serve(site: LoadedConfig, store: Store, lock: FolderLock, beside: Bes
         log.info("this is a dry run: nothing is launched, ended or changed")
     else:
         await agents.listen()
-    listener = Listener(site.config.socket_path, Api(daemon, reloads).application())
+    listener = Listener(loaded.config.socket_path, Api(daemon, reloads).application())
     await listener.start()
-    whereabouts = await locator.listen(site)
+    whereabouts = await locator.listen(loaded)
     log.info(
         "watching %d nodes of %s, with %d machines",
-        len(site.spec.names),
-        site.config.cluster,
+        len(loaded.spec.names),
+        loaded.config.cluster,
         len(daemon.state.machines),
     )
-    for caveat in site.scheduler.caveats():
+    for caveat in loaded.scheduler.caveats():
         log.warning("%s; %s", caveat.summary, caveat.fix)
     interpreter.tune()
     systemd.tell("READY=1")
     watchdog = systemd.keep_feeding(partial(health.verdict, daemon))
     outward = [] if dry else [agents.run(), AlertSender(daemon).run()]
-    collecting = interpreter.keep_collecting(rounds.under_way)
-    works = (daemon.run(), rounds.run(), reloads.run(), stop.wait(), listener.run(), watchdog, collecting, *outward)
+    collecting = interpreter.keep_collecting(scheduler_loop.under_way)
+    works = (
+        daemon.run(),
+        scheduler_loop.run(),
+        reloads.run(),
+        stop.wait(),
+        listener.run(),
+        watchdog,
+        collecting,
+        *outward,
+    )
     tasks = [asyncio.create_task(work) for work in (*works, beside(daemon))]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -18,7 +18,7 @@ from nodeward.core.model.machine import Phase
 from nodeward.core.rules import budgets, supply
 from nodeward.daemon.loop import health
 from nodeward.daemon.loop.daemon import Daemon
-from nodeward.daemon.reports import status as report
+from nodeward.daemon.reports import status
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _VERSION = version("nodeward")
@@ -40,7 +40,7 @@ class _Snapshot(Collector):
 
     def collect(self) -> Iterable[Metric]:
         daemon = self._daemon
-        draft = Draft(daemon.state, daemon.site.spec, time.time())
+        draft = Draft(daemon.state, daemon.loaded.spec, time.time())
         return [*_daemon(daemon, draft), *_pools(daemon, draft), *_offerings(draft), *_budgets(draft), *_counts(daemon)]
 
 
@@ -60,7 +60,7 @@ def _counter(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
 
 def _daemon(daemon: Daemon, draft: Draft) -> Iterator[Metric]:
     snapshot = daemon.snapshot
-    about = (daemon.site.config.cluster, _VERSION)
+    about = (daemon.loaded.config.cluster, _VERSION)
     yield _gauge("info", "Always 1.", "cluster version", {about: 1})
     yield _gauge("healthy", "1 while the loop turns.", "", {(): health.verdict(daemon)[0]})
     yield _gauge("dry_run", "1 in a dry run.", "", {(): daemon.dry_run is not None})
@@ -82,7 +82,7 @@ def _pools(daemon: Daemon, draft: Draft) -> Iterator[Metric]:
     }
     machines |= Counter((machine.pool, machine.phase) for machine in draft.machines.values())
     yield _gauge("machines", "Machines that may be billed.", "pool phase", machines)
-    waiting = report.waiting_by_pool(draft, snapshot) if snapshot else Counter()
+    waiting = status.waiting_by_pool(draft, snapshot) if snapshot else Counter()
     owners = (draft.spec.pool_of.get(name) for name, record in draft.nodes.items() if record.drain or record.closed)
     closed = Counter(pool.name for pool in owners if pool)
 
@@ -121,13 +121,13 @@ def _budgets(draft: Draft) -> Iterator[Metric]:
 
 
 def _counts(daemon: Daemon) -> Iterator[Metric]:
-    tally = daemon.tally
+    counters = daemon.counters
     # A series that is born at 1 shows no increase, so each starts at 0.
-    pools = ("", *daemon.site.spec.pools)
+    pools = ("", *daemon.loaded.spec.pools)
     events: dict[tuple[str, ...], float] = {(pool, kind): 0 for pool in pools for kind in (*Phase, *EventKind)}
-    events.update(dict(tally.events).items())
+    events.update(dict(counters.events).items())
     yield _counter("events", "Events since the daemon started.", "pool kind", events)
-    yield _counter("passes", "Decisions made and committed.", "", {(): tally.passes})
-    yield _counter("pass_seconds", "Time that those took.", "", {(): tally.pass_seconds})
-    yield _counter("alert_delivery_failures", "Tries to deliver an alert that failed.", "", {(): tally.failed_sends})
-    yield _counter("alerts_dropped", "Alert messages that were given up.", "", {(): tally.dropped_alerts})
+    yield _counter("passes", "Decisions made and committed.", "", {(): counters.passes})
+    yield _counter("pass_seconds", "Time that those took.", "", {(): counters.pass_seconds})
+    yield _counter("alert_delivery_failures", "Tries to deliver an alert that failed.", "", {(): counters.failed_sends})
+    yield _counter("alerts_dropped", "Alert messages that were given up.", "", {(): counters.dropped_alerts})

@@ -14,17 +14,17 @@ from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.reports.status import Json, reason_of, stamp
 
 
-def plan(site: LoadedConfig, state: State, snapshot: Snapshot, now: float, unrecorded: Iterable[str] = ()) -> Json:
+def plan(loaded: LoadedConfig, state: State, snapshot: Snapshot, now: float, unrecorded: Iterable[str] = ()) -> Json:
     """A stop or pause is named, and the plan is what would happen without it.
 
     `unrecorded` has the pool of each machine that the state lacks.
     """
     if snapshot.hosts is None:
         raise BadInput("Slurm chooses the nodes for its jobs itself, so there is no plan; see `nodeward status`")
-    draft = Draft(state, site.spec, now)
+    draft = Draft(state, loaded.spec, now)
     draft.billed.update(unrecorded)
     made = planning.look(draft, snapshot, ignore_switches=True)
-    switches = ((name, supply.switched_off(draft, pool)) for name, pool in site.spec.pools.items())
+    switches = ((name, supply.switched_off(draft, pool)) for name, pool in loaded.spec.pools.items())
     return {
         "read_at": stamp(snapshot.at),
         "launches": _launches(made),
@@ -33,12 +33,14 @@ def plan(site: LoadedConfig, state: State, snapshot: Snapshot, now: float, unrec
     }
 
 
-def without_daemon(site: LoadedConfig) -> Json:
+def without_daemon(loaded: LoadedConfig) -> Json:
     """From the scheduler alone. Each of our hosts that it lists counts as a machine."""
-    snapshot, now = site.scheduler.read(Focus()), time.time()
-    listed = [site.spec.pool_of[name].name for name in snapshot.hosts or () if name in site.spec.pool_of]
-    state = State(Fleet("", now, site.config.id), providers=dict.fromkeys(site.providers, ProviderState(surveyed=True)))
-    return plan(site, state, hosts.interpret(Draft(state, site.spec, now), snapshot), now, listed)
+    snapshot, now = loaded.scheduler.read(Focus()), time.time()
+    listed = [loaded.spec.pool_of[name].name for name in snapshot.hosts or () if name in loaded.spec.pool_of]
+    state = State(
+        Fleet("", now, loaded.config.id), providers=dict.fromkeys(loaded.providers, ProviderState(surveyed=True))
+    )
+    return plan(loaded, state, hosts.interpret(Draft(state, loaded.spec, now), snapshot), now, listed)
 
 
 def _launches(made: Plan) -> list[Json]:

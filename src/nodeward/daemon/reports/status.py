@@ -24,7 +24,7 @@ def stamp(moment: float) -> str:
 
 
 def status(
-    site: LoadedConfig,
+    loaded: LoadedConfig,
     state: State,
     snapshot: Snapshot | None,
     troubles: Mapping[str, str],
@@ -33,19 +33,19 @@ def status(
     brief: bool = False,
 ) -> Json:
     """A brief one leaves the machines out, since they are nearly all of the work."""
-    draft = Draft(state, site.spec, now)
+    draft = Draft(state, loaded.spec, now)
     blind = state.fleet.blind
     problems = [{"cause": f"daemon-{kind}", "text": text, "since": None} for kind, text in troubles.items()]
     alerts = {**state.alerts, **({"scheduler:read": blind} if blind else {})}
     problems += [{**reason_of(alert.reason), "since": stamp(alert.since)} for alert in alerts.values()]
     waiting_jobs = waiting_by_pool(draft, snapshot) if snapshot else Counter()
     return {
-        "cluster": site.config.cluster,
+        "cluster": loaded.config.cluster,
         "pid": os.getpid(),
         "read_at": stamp(snapshot.at) if snapshot else None,
-        "max": site.spec.max,
+        "max": loaded.spec.max,
         "problems": problems,
-        "pools": [_pool(draft, pool, waiting_jobs[pool.name]) for pool in site.spec.pools.values()],
+        "pools": [_pool(draft, pool, waiting_jobs[pool.name]) for pool in loaded.spec.pools.values()],
         "machines": None if brief else [machine_of(machine) for machine in state.machines.values()],
         "holds": [_hold(name, record.hold) for name, record in state.nodes.items() if record.hold],
         "replacing": [name for name, record in state.nodes.items() if record.renewal],

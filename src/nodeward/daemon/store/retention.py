@@ -9,8 +9,7 @@ from pathlib import Path
 from nodeward.config import own_files
 from nodeward.config.schema import HistoryTable
 from nodeward.core.problem import BadInput, Problem
-from nodeward.daemon.store import migrations as schema
-from nodeward.daemon.store import usage as ledger
+from nodeward.daemon.store import migrations, usage
 
 _BATCH = 20_000
 """Events removed in one transaction, which a pass may have to wait for."""
@@ -30,7 +29,7 @@ def prune(connection: sqlite3.Connection, limits: HistoryTable, now: float) -> b
         more = first_kept == oldest + _BATCH
     if not more:
         _prune_machines(connection, limits, now)
-        ledger.coarsen(connection, now, limits.costs)
+        usage.coarsen(connection, now, limits.costs)
     return more
 
 
@@ -62,7 +61,7 @@ def is_state(path: Path) -> bool:
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
             empty = not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
-            return empty or connection.execute("PRAGMA application_id").fetchone()[0] == schema.APPLICATION_ID
+            return empty or connection.execute("PRAGMA application_id").fetchone()[0] == migrations.APPLICATION_ID
     except sqlite3.Error:
         return False
 
@@ -71,7 +70,7 @@ def _is_backup_of(source: Path, path: Path) -> bool:
     """Return whether the file is an earlier backup of the same cluster, or is empty, as `mktemp` leaves one."""
     header = own_files.head(path)
     # A state file that a daemon has opened has a write-ahead log, and its header says so. A backup has none.
-    backup = header[18:20] == b"\x01\x01" and header[68:72] == schema.APPLICATION_ID.to_bytes(4)
+    backup = header[18:20] == b"\x01\x01" and header[68:72] == migrations.APPLICATION_ID.to_bytes(4)
     return not header or (backup and len({_cluster_id(source), _cluster_id(path)} - {None}) < 2)
 
 

@@ -18,10 +18,7 @@ from nodeward.core.model.reasons import one_line
 from nodeward.core.model.state import SINGLES, TABLES, Change, Fleet, State, changes
 from nodeward.core.problem import Problem
 from nodeward.daemon.meter import Meter
-from nodeward.daemon.store import copy_marker as stamp
-from nodeward.daemon.store import migrations as schema
-from nodeward.daemon.store import retention as history
-from nodeward.daemon.store import usage as ledger
+from nodeward.daemon.store import copy_marker, migrations, retention, usage
 
 STATE_FILE = "state.db"
 _CODECS: dict[str, TypeAdapter[Any]] = {name: TypeAdapter(kind) for name, kind in {**SINGLES, **TABLES}.items()}
@@ -35,7 +32,7 @@ class StoreError(Problem):
 class Store:
     """Used by one thread at a time, except `reader` and `events`."""
 
-    def __init__(self, path: Path, steps: Sequence[schema.Step] = schema.STEPS) -> None:
+    def __init__(self, path: Path, steps: Sequence[migrations.Step] = migrations.STEPS) -> None:
         self.path = path
         self._steps = steps
         self._complete = True
@@ -45,7 +42,7 @@ class Store:
             if self._restored():
                 self._drop_log()
             self._open()
-            self.is_copy = stamp.shows_copy(path, self._last_event())
+            self.is_copy = copy_marker.shows_copy(path, self._last_event())
             """Whether the file was put here by a copy, and so may be older than the cluster."""
 
     def close(self) -> None:
@@ -94,21 +91,21 @@ class Store:
                     self._connection.execute("DELETE FROM records")
                 self._write(pending, decision)
                 if meter:
-                    ledger.write(self._connection, meter.unsaved, meter.until)
+                    usage.write(self._connection, meter.unsaved, meter.until)
             self._complete = True
             if decision.events or whole:
-                stamp.write(self.path, self._last_event())
+                copy_marker.write(self.path, self._last_event())
 
     def meter(self, now: float) -> Meter:
         with self._explained():
-            until = ledger.metered_until(self._connection) or now
+            until = usage.metered_until(self._connection) or now
         return Meter(until, until)
 
     def prune(self, limits: HistoryTable, now: float) -> bool:
         """Returns whether there is more to remove."""
         with self._explained(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
-            return history.prune(self._connection, limits, now)
+            return retention.prune(self._connection, limits, now)
 
     @contextmanager
     def reader(self) -> Iterator[sqlite3.Connection]:
@@ -155,10 +152,10 @@ class Store:
             self._verify(connection)
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
-            if schema.version_of(connection) < len(self._steps):
+            if migrations.version_of(connection) < len(self._steps):
                 self._upgrade(connection)
             # The log exists from the first read on.
-            schema.version_of(connection)
+            migrations.version_of(connection)
             self._opened = {path: path.stat() for path in (self.path, self._log) if path.exists()}
         except BaseException:
             connection.close()
@@ -167,7 +164,7 @@ class Store:
 
     def _upgrade(self, connection: sqlite3.Connection) -> None:
         try:
-            schema.upgrade(connection, self._steps)
+            migrations.upgrade(connection, self._steps)
         except sqlite3.Error as error:
             if _code(error) not in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
                 raise
@@ -181,9 +178,9 @@ class Store:
         if verdict != "ok":
             raise self._damaged(" ".join(verdict.split()))
         has_tables = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
-        if has_tables and connection.execute("PRAGMA application_id").fetchone()[0] != schema.APPLICATION_ID:
+        if has_tables and connection.execute("PRAGMA application_id").fetchone()[0] != migrations.APPLICATION_ID:
             raise StoreError(f"{self.path} is another program's database; move it away, or change state_dir")
-        version = schema.version_of(connection)
+        version = migrations.version_of(connection)
         if version > len(self._steps):
             raise StoreError(
                 f"{self.path} is in format {version}, from a newer nodeward, and this one reads up to format "
