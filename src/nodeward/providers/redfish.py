@@ -13,10 +13,10 @@ from pydantic import Field, StrictBool, model_validator
 
 from nodeward.config.values import FullPath
 from nodeward.plugin import ErrorClass, ProviderError
-from nodeward.providers import https
 from nodeward.providers.bmc.protocol import Bmc, Power, Switch
 from nodeward.providers.bmc.provider import BmcProvider
 from nodeward.providers.bmc.settings import BmcTable, Override, Template, filled, host_and_port
+from nodeward.providers.common import https
 
 _SYSTEMS = "/redfish/v1/Systems"
 _PORTS = {"https": 443, "http": 80}

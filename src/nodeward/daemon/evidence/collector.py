@@ -19,6 +19,7 @@ from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.process.threads import in_thread
 from nodeward.daemon.reports.status import stamp
 from nodeward.daemon.store.sqlite import Store
+from nodeward.providers.common.rate_limit import Rate, TokenBucket
 
 log = logging.getLogger("nodeward")
 _AT_ONCE = 8
@@ -29,35 +30,18 @@ _EVENTS, _VIEW, _AGENT_LOG, _CONSOLE = "timeline.txt", "scheduler.txt", "agent.l
 _BATCH = 50
 _VIEWS_IN_A_BURST = 3
 """The scheduler is asked this often with no wait, and from then on twice in each `evidence.timeout`."""
-_CONSOLES_IN_A_BURST = 64
-_CONSOLE_EVERY = 1.0
-"""A provider is asked for one console in this many seconds, once its burst is spent."""
+_CONSOLE_RATE = Rate(burst=64, per_second=1.0)
+"""How fast each provider is asked for consoles."""
 _NOT_READ = "nodeward did not read this console, because many machines failed at once. See another machine's.\n"
 
 Read = Callable[[LoadedConfig, Machine], str | None]
 Save = Callable[[LoadedConfig, list[Machine]], None]
 
 
-class _TokenBucket:
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._tokens = float(size)
-        self._at = time.monotonic()
-
-    def take(self, interval: float) -> float:
-        """Takes a token and returns 0, or returns the seconds until there is one. One is added in each `interval`."""
-        now = time.monotonic()
-        self._tokens, self._at = min(self._size, self._tokens + (now - self._at) / interval), now
-        if self._tokens < 1:
-            return (1 - self._tokens) * interval
-        self._tokens -= 1
-        return 0.0
-
-
 class _Batches:
     """Saves one file for many machines at a time: those that were added while the last batch was being saved."""
 
-    def __init__(self, name: str, save: Save, *, size: float = _BATCH, pace: _TokenBucket | None = None) -> None:
+    def __init__(self, name: str, save: Save, *, size: float = _BATCH, pace: TokenBucket | None = None) -> None:
         self._save = save
         self._size = size
         self._pace = pace
@@ -78,7 +62,7 @@ class _Batches:
 
     async def _run(self, loaded: LoadedConfig, machines: list[Machine]) -> str | None:
         async with self._turn:
-            while self._pace and (wait := self._pace.take(loaded.config.evidence.timeout / 2)):
+            if self._pace and (wait := self._pace.take(Rate(_VIEWS_IN_A_BURST, 2 / loaded.config.evidence.timeout))):
                 await asyncio.sleep(wait)
             if self._last and self._last[0] is machines:
                 self._last = None
@@ -121,11 +105,11 @@ class Collector:
         self._store = store
         self._timelines = _Batches(_EVENTS, partial(_write_each, _EVENTS, self._timeline))
         self._agent_logs = _Batches(_AGENT_LOG, partial(_write_each, _AGENT_LOG, _agent_log))
-        self._views = _Batches(_VIEW, _write_views, size=math.inf, pace=_TokenBucket(_VIEWS_IN_A_BURST))
+        self._views = _Batches(_VIEW, _write_views, size=math.inf, pace=TokenBucket(time.monotonic))
         self._unread = _Batches(_CONSOLE, partial(_write_each, _CONSOLE, lambda *_: _NOT_READ, keep_first=True))
         # These three are by provider.
         self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_AT_ONCE))
-        self._budgets: dict[str, _TokenBucket] = defaultdict(lambda: _TokenBucket(_CONSOLES_IN_A_BURST))
+        self._budgets: dict[str, TokenBucket] = defaultdict(lambda: TokenBucket(time.monotonic))
         self._consoles: dict[str, _Source] = defaultdict(lambda: _Source(_CONSOLE))
         self._console_reads: dict[str, asyncio.Task[str | None]] = {}
 
@@ -151,7 +135,7 @@ class Collector:
         provider, deadline = loaded.providers[machine.provider], time.monotonic() + loaded.config.evidence.timeout
         # A held machine stays for a person to look at. Any other is ended at the deadline, and its console with it.
         held = machine.phase is Phase.HELD
-        if held or not self._budgets[machine.provider].take(_CONSOLE_EVERY):
+        if held or not self._budgets[machine.provider].take(_CONSOLE_RATE, max_wait=0):
             async with self._turns[machine.provider]:
                 if held or time.monotonic() < deadline:
                     save = partial(_write_each, _CONSOLE, lambda *_: provider.console(instance), loaded, [machine])

@@ -15,6 +15,7 @@ from nodeward.core.ports.inputs import CallFailed, EndAccepted, Input, Launched,
 from nodeward.daemon.process.clock import Clock
 from nodeward.daemon.process.threads import in_thread, until
 from nodeward.plugin import Provider, ProviderError
+from nodeward.providers.common.rate_limit import Rate, TokenBucket
 
 Result = TypeVar("Result")
 Hear = Callable[[Sequence[Message]], Awaitable[Sequence[str]]]
@@ -54,7 +55,7 @@ class ProviderWorker:
         self._slots = asyncio.Semaphore(provider.traits.calls_at_once)
         self._one_launch = asyncio.Lock()
         self._next_launch = 0.0
-        self._next_turn = 0.0
+        self._bucket = TokenBucket(self._clock.monotonic)
         self._endings: dict[str, asyncio.Task[None]] = {}
         """Queued or under way, by instance."""
         self._tasks: set[asyncio.Task[None]] = set()
@@ -151,10 +152,8 @@ class ProviderWorker:
         self._tell(CallFailed(call.provider, instances, failure) if failure else EndAccepted(call.provider, instances))
 
     async def _turn(self) -> None:
-        """A token bucket, kept as the time at which it will be full again."""
-        traits, now = self.provider.traits, self._clock.monotonic()
-        self._next_turn = max(self._next_turn, now) + 1 / traits.calls_per_second
-        await asyncio.sleep(max(0.0, self._next_turn - now - traits.call_burst / traits.calls_per_second))
+        traits = self.provider.traits
+        await asyncio.sleep(self._bucket.take(Rate(traits.call_burst, traits.calls_per_second)))
 
     async def _guarded(self, work: Callable[[], Result]) -> Result | Failure:
         limit = self.provider.traits.call_timeout

@@ -8,15 +8,15 @@ from typing import Any
 from nodeward.core.model.reasons import one_line
 from nodeward.plugin import ErrorClass, ProviderError
 from nodeward.providers.aws.errors import CREDENTIALS, Refused
-from nodeward.providers.aws.pacing import Bucket
 from nodeward.providers.aws.settings import AwsTable
+from nodeward.providers.common.rate_limit import ApiLimit, Rate
 
 Json = dict[str, Any]
 _CONNECT_TIMEOUT = 5
 _READ_TIMEOUT = 45
 """Above SQS's longest poll, and long enough for a launch of hundreds."""
-_BUCKETS = {"RunInstances": (5, 2.0), "TerminateInstances": (100, 5.0), "CreateTags": (100, 10.0)}
-_READS, _CHANGES = (50, 10.0), (50, 5.0)
+_RATES = {"RunInstances": Rate(5, 2.0), "TerminateInstances": Rate(100, 5.0), "CreateTags": Rate(100, 10.0)}
+_READS, _CHANGES = Rate(50, 10.0), Rate(50, 5.0)
 """EC2's documented burst and refill for each action. Auto Scaling publishes none, and is given the same."""
 
 
@@ -30,7 +30,7 @@ class Account:
         self._lock = threading.Lock()
         self._session: Any = None
         self._clients: dict[str, Any] = {}
-        self._buckets: dict[str, Bucket] = {}
+        self._limits: dict[str, ApiLimit] = {}
 
     def call(self, action: str, **arguments: Any) -> Json:
         """Sends one request, once. `action` is spelt as in an IAM policy."""
@@ -84,8 +84,8 @@ class Account:
 
     def _pace(self, service: str, operation: str) -> None:
         if service != "sqs":
-            rate = _BUCKETS.get(operation, _READS if operation.startswith(("Describe", "Get")) else _CHANGES)
-            self._buckets.setdefault(operation, Bucket(f"{operation} calls", *rate)).take()
+            rate = _RATES.get(operation, _READS if operation.startswith(("Describe", "Get")) else _CHANGES)
+            self._limits.setdefault(operation, ApiLimit(f"AWS's limit on {operation} calls", rate)).take()
 
     def _forget_credentials(self) -> None:
         """A session reads its files once, so renewed credentials would need a restart."""

@@ -22,9 +22,9 @@ from nodeward.providers.aws import listing
 from nodeward.providers.aws.account import Json
 from nodeward.providers.aws.base import AwsProvider
 from nodeward.providers.aws.group import Group, Member
-from nodeward.providers.aws.pacing import Kept
 from nodeward.providers.aws.scaling import Scaling
 from nodeward.providers.aws.settings import AsgOptions, AsgTable
+from nodeward.providers.common.cache import Cache
 
 
 class AsgProvider(AwsProvider):
@@ -40,7 +40,7 @@ class AsgProvider(AwsProvider):
         self._scaling = Scaling(self.account, settings, cluster_id)
         self._groups: dict[str, Group] = {}
         """As of the last listing."""
-        self._unlisted = Kept[Group](settings.poll, settings.poll)
+        self._unlisted = Cache[Group](settings.poll, settings.poll)
         self._homes: dict[str, str] = {}
         """The group of each instance that was there at the last listing."""
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from nodeward.plugin import ErrorClass, ProviderError, Shape
 from nodeward.providers.aws.account import Account, Json
-from nodeward.providers.aws.pacing import Kept
 from nodeward.providers.aws.settings import AwsTable
+from nodeward.providers.common.cache import Cache
 
 _POLLS_KEPT = 3
 """So that a site with a template for each of several pools still makes few calls while idle."""
@@ -31,11 +31,11 @@ class Template:
 class Catalogue:
     def __init__(self, account: Account, settings: AwsTable) -> None:
         self._account, self._region = account, settings.region
-        self._templates = Kept[Template](_POLLS_KEPT * settings.poll, settings.poll)
-        self._types = Kept[Shape](math.inf, settings.poll)
+        self._templates = Cache[Template](_POLLS_KEPT * settings.poll, settings.poll)
+        self._types = Cache[Shape](math.inf, settings.poll)
 
-    def template(self, name: str, version: str, *, however_old: bool = False) -> Template:
-        return self._templates.get((name, version), lambda: self._template(name, version), however_old=however_old)
+    def template(self, name: str, version: str, *, allow_stale: bool = False) -> Template:
+        return self._templates.get((name, version), lambda: self._template(name, version), allow_stale=allow_stale)
 
     def shape(self, kind: str, template: Json) -> Shape:
         shape = self._types.get(kind, lambda: self._shape(kind))

@@ -21,8 +21,8 @@ from nodeward.providers.aws.account import Json, chunks
 from nodeward.providers.aws.base import AwsProvider
 from nodeward.providers.aws.catalogue import Template
 from nodeward.providers.aws.errors import Refused
-from nodeward.providers.aws.pacing import Bucket
 from nodeward.providers.aws.settings import Ec2Options, Ec2Table
+from nodeward.providers.common.rate_limit import ApiLimit, Rate
 
 _BATCH = 500
 """Half of a bucket, so that a wave beyond the first thousand need not wait for a full one."""
@@ -37,8 +37,8 @@ class Ec2Provider(AwsProvider):
     def __init__(self, settings: Ec2Table, cluster_id: str) -> None:
         super().__init__(settings, cluster_id)
         self.traits = replace(self.traits, repeatable_launch=True, max_batch=_BATCH)
-        self._launches = Bucket("launched instances", 1000, 2)
-        self._endings = Bucket("terminated instances", 1000, 20)
+        self._launches = ApiLimit("AWS's limit on launched instances", Rate(1000, 2))
+        self._endings = ApiLimit("AWS's limit on terminated instances", Rate(1000, 20))
         self._lock = threading.Lock()
         self._sent: dict[str, Template] = {}
         """By token."""
@@ -49,7 +49,7 @@ class Ec2Provider(AwsProvider):
     def launch(self, request: LaunchRequest) -> LaunchResult:
         token, count = request.labels.token, len(request.nodes)
         # The version that the core last saw as the recipe, so that a newer one does not slip past the canary.
-        template = self._sent.get(token) or self._template(request.offering, however_old=True)
+        template = self._sent.get(token) or self._template(request.offering, allow_stale=True)
         arguments = run_instances.arguments(request, template)
         charged = 0 if token in self._sent else count
         self._launches.take(charged)
@@ -102,10 +102,10 @@ class Ec2Provider(AwsProvider):
         template = self._template(offering)
         return self._catalogue.shape(run_instances.type_of(offering, template), template.data)
 
-    def _template(self, offering: Offering, *, however_old: bool = False) -> Template:
+    def _template(self, offering: Offering, *, allow_stale: bool = False) -> Template:
         name = offering.option("launch_template") or self.settings.launch_template
         version = self.settings.launch_template_version if name == self.settings.launch_template else "$Default"
-        return self._catalogue.template(name, version, however_old=however_old)
+        return self._catalogue.template(name, version, allow_stale=allow_stale)
 
     def _is_ours(self, described: Json) -> bool:
         """A group may hand the cluster's tag down to its instances, which are the `asg` provider's."""

@@ -4,7 +4,7 @@ import base64
 import gzip
 
 from nodeward.plugin import ErrorClass, ProviderError
-from nodeward.providers import cloud_init
+from nodeward.providers.common import cloud_init
 
 LIMIT = 16 * 1024
 

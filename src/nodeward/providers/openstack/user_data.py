@@ -5,7 +5,7 @@ import gzip
 from pathlib import Path
 
 from nodeward.plugin import ErrorClass, ProviderError
-from nodeward.providers import cloud_init
+from nodeward.providers.common import cloud_init
 
 _LIMIT = 65535
 """Nova's, in base64 characters."""

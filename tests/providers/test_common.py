@@ -1,0 +1,49 @@
+"""The rate limiter and the archive of user data, which several providers share."""
+
+import email
+
+import pytest
+
+from nodeward.plugin import ProviderError
+from nodeward.providers.common import cloud_init
+from nodeward.providers.common.rate_limit import ApiLimit, Rate, TokenBucket
+
+RATE = Rate(burst=2, per_second=0.5)
+AGENT = b"#!/bin/sh\nagent\n"
+
+
+def test_a_burst_goes_at_once_and_later_calls_queue():
+    bucket = TokenBucket(lambda: 100.0)
+    assert [bucket.take(RATE) for _ in range(4)] == [0, 0, 2, 4]
+
+
+def test_a_long_rest_earns_only_one_burst():
+    bucket = TokenBucket(iter([0.0, 0.0, 500.0, 500.0, 500.0]).__next__)
+    assert [bucket.take(RATE) for _ in range(5)] == [0, 0, 0, 0, 2]
+
+
+def test_a_caller_that_will_not_wait_takes_nothing():
+    bucket = TokenBucket(lambda: 100.0)
+    assert [bucket.take(RATE, max_wait=0) for _ in range(4)] == [0, 0, 2, 2]
+    bucket.give_back(RATE, 1)
+    assert bucket.take(RATE, max_wait=0) == 0
+
+
+def test_a_long_wait_for_a_clouds_limit_is_reported_as_throttling():
+    with pytest.raises(ProviderError, match=r"keeping to the limit: 2 at once, then 0\.5 a second") as raised:
+        ApiLimit("the limit", RATE).take(100)
+    assert raised.value.failure.kind == "throttled"
+
+
+@pytest.mark.parametrize("site", [b"#!/bin/sh\r\ntr -d '\r'\r\n", b"#!/bin/sh\nFrom here\n", b"#cloud-config\n#\xff"])
+def test_a_sites_script_keeps_every_byte(site):
+    parts = email.message_from_bytes(cloud_init.joined(site, AGENT)).get_payload()
+    assert [part.get_payload(decode=True) for part in parts] == [site, AGENT]
+
+
+@pytest.mark.parametrize("boundary", [b"b", b"misspelt"])
+def test_a_sites_archive_keeps_every_byte_of_its_body(boundary):
+    body = "--b\r\nContent-Type: text/x-shellscript\r\n\r\n#!/bin/sh\r\necho größer\r\n--b--\r\n".encode()
+    site = b'Content-Type: multipart/mixed; boundary="%s"\r\n\r\n%s' % (boundary, body)
+    assert body in cloud_init.joined(site, AGENT)
+    assert cloud_init.joined(site, AGENT) == cloud_init.joined(site, AGENT)
