@@ -1,6 +1,7 @@
 """The hosts file and the known_hosts file."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from nodeward.core.model.machine import Phase
 from nodeward.core.model.state import ProviderState
@@ -43,8 +44,9 @@ def test_no_name_is_removed_until_every_provider_has_been_listed(bench):
 
 
 def test_a_file_that_cannot_be_replaced_is_written_in_place(bench):
-    # Its name leaves no room for a draft's.
-    hosts = bench.path / ("h" * 255)
+    # Its path is as long as Linux allows, which leaves no room for a draft's longer name.
+    hosts = Path((str(bench.path) + f"/{'d' * 99}" * 41)[:4093], "h")
+    hosts.parent.mkdir(parents=True)
     hosts.write_text(f"10.0.0.2 login\n{BEGIN}127.0.0.200 cpu-200\n{END}")
     inode = hosts.stat().st_ino
     survey(bench)

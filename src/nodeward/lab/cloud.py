@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from nodeward.config import hostlist
+from nodeward.config.own_files import atomic_write
 from nodeward.core.model.instances import ErrorClass, Failure, Instance, InstanceState, Labels, LaunchRequest
 from nodeward.core.problem import BadInput
 from nodeward.lab import agent_setup, stacks
@@ -237,6 +238,5 @@ class Cloud:
             for key, guest in self._guests.items()
         ]
         self._publish_names()
-        draft = self._layout.machines.with_suffix(".new")
-        draft.write_text(json.dumps(rows))
-        draft.replace(self._layout.machines)
+        with atomic_write(self._layout.machines, sync=False) as file:
+            file.write(json.dumps(rows).encode())

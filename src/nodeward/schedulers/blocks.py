@@ -1,12 +1,12 @@
 """A block of our own lines, one for each node, in a file that is otherwise the site's."""
 
-import contextlib
 import os
 import stat
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from nodeward.config.own_files import atomic_write
 from nodeward.core.problem import Problem
 
 Lines = Mapping[str, str | None]
@@ -46,17 +46,10 @@ def _update(path: Path, label: str, lines: Lines, name_in: Callable[[str], str],
 
 
 def _write(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        with draft.open("xb") as file:
-            file.write(data)
-            file.flush()
-            was = path.stat() if path.exists() else None
-            if was:
-                os.fchown(file.fileno(), was.st_uid, was.st_gid)
-            os.fchmod(file.fileno(), stat.S_IMODE(was.st_mode) if was else 0o644)
-            os.fsync(file.fileno())
-        draft.replace(path)
+        old = path.stat() if path.exists() else None
+        with atomic_write(path, stat.S_IMODE(old.st_mode) if old else 0o644, owner=old) as draft:
+            draft.write(data)
     except OSError:
         if not path.exists():
             raise
@@ -66,6 +59,3 @@ def _write(path: Path, data: bytes) -> None:
             os.posix_fallocate(file.fileno(), 0, len(data))
             file.write(data)
             file.truncate()
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()

@@ -6,11 +6,11 @@ import hmac
 import os
 import secrets
 import ssl
-import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from nodeward.config.own_files import atomic_write
 from nodeward.config.schema import Config
 from nodeward.core.problem import Problem
 
@@ -113,13 +113,9 @@ def _create(path: Path, text: str) -> None:
             path.parent.parent.chmod(0o711)
         path.parent.mkdir(mode=0o700, exist_ok=True)
         _inherit_owner(path.parent)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
-        draft.write(text + "\n")
-        draft.flush()
-        os.fsync(draft.fileno())
-        _inherit_owner(Path(draft.name))
-        with contextlib.suppress(FileExistsError):
-            os.link(draft.name, path)
+    owner = path.parent.stat() if os.geteuid() == 0 else None
+    with contextlib.suppress(FileExistsError), atomic_write(path, 0o600, owner=owner, publish=os.link) as file:
+        file.write(f"{text}\n".encode())
 
 
 def _inherit_owner(path: Path) -> None:

@@ -1,11 +1,11 @@
 """The last that each agent sent of its logs."""
 
 import contextlib
-import os
 import re
-import tempfile
 from collections.abc import Collection
 from pathlib import Path
+
+from nodeward.config.own_files import atomic_write
 
 MAX_LOG = 64 * 1024
 KEPT = 3600.0
@@ -24,13 +24,8 @@ class Logs:
     def save(self, machine: str, text: str) -> None:
         """Without control characters, since an operator will print it."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        handle, name = tempfile.mkstemp(dir=self._folder)
-        try:
-            with os.fdopen(handle, "wb") as draft:
-                draft.write(_CONTROL.sub(" ", text).encode()[-MAX_LOG:])
-            Path(name).replace(self._path(machine))
-        finally:
-            Path(name).unlink(missing_ok=True)
+        with atomic_write(self._path(machine), 0o600, sync=False) as file:
+            file.write(_CONTROL.sub(" ", text).encode()[-MAX_LOG:])
 
     def prune(self, live: Collection[str], now: float) -> None:
         gone = (path for path in self._folder.glob("*.log") if path.name.removesuffix(".log") not in live)
