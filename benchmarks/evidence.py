@@ -11,7 +11,7 @@ from benchmarks.figures import Table
 from nodeward.core.problem import Problem
 from nodeward.daemon.evidence.folder import Folder
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.sqlite import SqliteStore
 from nodeward.lab.layout import Options
 from tests.daemon import wave
 from tests.daemon.records import machine
@@ -46,7 +46,9 @@ def _measure(config: Path, passes: int) -> tuple[int, int, float, float, int]:
     sys.addaudithook(lambda event, facts: commands.append(facts) if event == "subprocess.Popen" else None)
     began = time.process_time()
     with tempfile.TemporaryDirectory() as folder:
-        took = wave.fail(loaded, Store(Path(folder, "state.db")), machines, passes=passes, every=0.25, console=consoles)
+        took = wave.fail(
+            loaded, SqliteStore(Path(folder, "state.db")), machines, passes=passes, every=0.25, console=consoles
+        )
     cpu = time.process_time() - began
     saved = ((m.node, Folder(loaded.config).read(m.node, m.id)["files"].get("scheduler.txt", "")) for m in machines)
     views = sum(view.startswith(f"NodeName={node} ") for node, view in saved)

@@ -12,7 +12,7 @@ import pytest
 from nodeward.core.model.events import Event, EventKind
 from nodeward.core.model.state import changes
 from nodeward.daemon.meter import Heading, Use, millis
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.sqlite import SqliteStore
 from tests.cli.support import NODEWARD, new_folder
 from tests.daemon.records import REASON, with_machines
 from tests.waiting import eventually
@@ -38,7 +38,7 @@ def site():
         # A daemon that cannot read its scheduler leaves the machine as it is.
         folder.program("bin/squeue", "exit 1")
         folder.state_file.parent.mkdir()
-        with closing(Store(folder.state_file)) as store:
+        with closing(SqliteStore(folder.state_file)) as store:
             store.commit(SimpleNamespace(state=state, changes=changes(None, state), events=events, gone=[]), meter)
         with subprocess.Popen([*NODEWARD, "run", "--config", folder.config]) as daemon:
             try:

@@ -17,9 +17,8 @@ from nodeward.daemon.alerts import saved
 from nodeward.daemon.api.listener import Listener
 from nodeward.daemon.evidence.folder import Folder
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.daemon.loop import dry_run
-from nodeward.daemon.store import retention
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.files import back_up, dry_run_copy
+from nodeward.daemon.store.sqlite import SqliteStore
 from nodeward.lab.lab import Lab
 from nodeward.replay import plot
 from nodeward.replay.run import Outcome
@@ -114,7 +113,7 @@ def test_slurms_main_file_is_the_sites_even_if_it_begins_with_our_header(folder)
 
 def state_of(folder, cluster_id):
     folder.mkdir()
-    with closing(Store(folder / "state.db")) as store:
+    with closing(SqliteStore(folder / "state.db")) as store:
         state = store.load(cluster_id, 0.0)
         commit(store, state, state)
     return store.path
@@ -123,18 +122,18 @@ def state_of(folder, cluster_id):
 def test_a_backup_replaces_only_an_empty_file_or_a_backup_of_the_same_cluster(tmp_path):
     ours, other = state_of(tmp_path / "ours", "a"), state_of(tmp_path / "other", "b")
     twin, text, draft = state_of(tmp_path / "twin", "a"), theirs(tmp_path / "text"), theirs(tmp_path / ".ours.db.new")
-    retention.back_up(other, tmp_path / "other.db")
+    back_up(other, tmp_path / "other.db")
     with closing(sqlite3.connect(tmp_path / "accounts.db")) as database:
         database.execute("CREATE TABLE accounts (name)")
     (tmp_path / "link").symlink_to(text)
     for target in (text, tmp_path / "link", tmp_path / "accounts.db", tmp_path / "other.db", twin):
         before = target.read_bytes()
         with pytest.raises(Problem, match="name a new file"):
-            retention.back_up(ours, target)
+            back_up(ours, target)
         assert target.read_bytes() == before
     (tmp_path / "ours.db").touch()
     for _ in range(2):
-        retention.back_up(ours, tmp_path / "ours.db")
+        back_up(ours, tmp_path / "ours.db")
     assert (tmp_path / "ours.db").stat().st_size and draft.read_text() == THEIRS
 
 
@@ -159,7 +158,7 @@ def test_a_plot_replaces_only_an_earlier_plot(tmp_path, name):
         ("shapes.json", lambda folder: test_shapes.resolve(folder, "small")),
         ("alerts.json", lambda folder: saved.write(folder, b"{}")),
         ("web.token", token.keep),
-        ("dry-run.db", lambda folder: dry_run.scratch_copy(folder / "state.db")),
+        ("dry-run.db", lambda folder: dry_run_copy(folder / "state.db")),
     ],
 )
 def test_the_state_folder_may_hold_other_files_of_our_names(tmp_path, name, write):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nodeward.daemon.store.sqlite import Store, StoreError
+from nodeward.daemon.store.sqlite import SqliteStore, StoreError
 from tests.cli.support import CLUSTER_ID
 from tests.daemon.records import commit, with_machines
 
@@ -19,7 +19,7 @@ def fill(path):
 
 
 def saved(path):
-    with closing(Store(path)) as store:
+    with closing(SqliteStore(path)) as store:
         return store.load(CLUSTER_ID, 0)
 
 
@@ -27,7 +27,7 @@ def main(disk):
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk], check=True)
     path, filler = disk / "state.db", disk / "filler"
     few, many = with_machines(2), with_machines(50)
-    store = Store(path)
+    store = SqliteStore(path)
     commit(store, None, few)
 
     fill(filler)
@@ -51,7 +51,7 @@ def main(disk):
 
     fill(filler)
     with pytest.raises(StoreError, match="the disk is full"):
-        Store(path)
+        SqliteStore(path)
     filler.unlink()
     assert saved(path) == many
     print("nothing was lost")

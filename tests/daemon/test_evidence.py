@@ -13,7 +13,7 @@ from nodeward.config import file
 from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.evidence.collector import Collector
 from nodeward.daemon.evidence.folder import Folder
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.sqlite import SqliteStore
 from tests.daemon.records import machine
 
 MEGABYTE = 1024 * 1024
@@ -73,7 +73,7 @@ def test_a_source_that_hangs_or_fails_costs_only_its_own_file(tmp_path):
             "odd": SimpleNamespace(console=lambda instance: 1 / 0),
         },
     )
-    collector = Collector(Store(tmp_path / "state.db"))
+    collector = Collector(SqliteStore(tmp_path / "state.db"))
 
     async def twice():
         return [await collector.collect(loaded, replace(machine(), provider=name)) for name in ("lab", "odd")]

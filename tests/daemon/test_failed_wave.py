@@ -9,7 +9,7 @@ import pytest
 from nodeward.core.model.machine import Phase
 from nodeward.daemon.evidence.folder import Folder
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.sqlite import SqliteStore
 from tests.cli.support import pool
 from tests.daemon import wave
 from tests.daemon.records import machine
@@ -64,7 +64,7 @@ def test_a_wave_over_twenty_passes_takes_a_few_commands_and_each_node_gets_its_o
 ):
     loaded, commands, job = make(folder, request)
     machines, began = [machine(number) for number in range(1, SIZE + 1)], time.monotonic()
-    store, consoles = Store(folder.path / "events.db"), wave.Consoles()
+    store, consoles = SqliteStore(folder.path / "events.db"), wave.Consoles()
     wave.fail(loaded, store, machines, passes=20, every=0.02, console=consoles)
     took = time.monotonic() - began
     assert commands() <= each_time * (3 + took / 2.5)
@@ -81,6 +81,6 @@ def test_only_a_held_machines_console_is_still_read_once_the_ending_has_stopped_
     loaded = SimpleNamespace(config=config(tmp_path, 'timeout = "0.5s"'), scheduler=scheduler)
     machines = [*map(machine, range(1, 60)), replace(machine(60), phase=Phase.HELD)]
     consoles = wave.Consoles(takes=0.3)
-    wave.fail(loaded, Store(tmp_path / "events.db"), machines, passes=1, every=0, console=consoles)
+    wave.fail(loaded, SqliteStore(tmp_path / "events.db"), machines, passes=1, every=0, console=consoles)
     assert "i-60" in consoles.asked and len(consoles.asked) < 50
     assert "many machines failed at once" in Folder(loaded.config).read("cpu-59", None)["files"]["console.txt"]

@@ -15,7 +15,7 @@ from nodeward.cli.client import Client
 from nodeward.core.problem import Problem
 from nodeward.daemon.api.access import Caller
 from nodeward.daemon.store.lock import FolderLock
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.sqlite import SqliteStore
 from tests.cli.support import CLUSTER_ID, NODEWARD, PROVIDER, pool, refusal
 from tests.daemon.records import commit, with_machines
 from tests.slurm import squeue
@@ -57,7 +57,7 @@ def start(folder):
 @pytest.fixture
 def live_machine(folder):
     folder.state_file.parent.mkdir()
-    with closing(Store(folder.state_file)) as store:
+    with closing(SqliteStore(folder.state_file)) as store:
         commit(store, None, with_machines(1))
 
 

@@ -7,18 +7,18 @@ import pytest
 
 from nodeward.core.model.events import Event, EventKind
 from nodeward.daemon.store import copy_marker
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.sqlite import SqliteStore
 from tests.daemon.records import REASON, commit, with_machines
 from tests.waiting import eventually
 
 
 def add_event(folder):
-    with closing(Store(folder / "state.db")) as store:
+    with closing(SqliteStore(folder / "state.db")) as store:
         commit(store, None, with_machines(1), [Event(1.0, EventKind.ALERT, REASON)])
 
 
 def is_copy(folder):
-    with closing(Store(folder / "state.db")) as store:
+    with closing(SqliteStore(folder / "state.db")) as store:
         return store.is_copy
 
 

@@ -9,31 +9,30 @@ from pathlib import Path
 
 import pytest
 
-from nodeward.core.model.events import Event, EventKind
 from nodeward.core.model.state import SINGLES, TABLES
 from nodeward.daemon.store import migrations
-from nodeward.daemon.store.sqlite import Store, StoreError
+from nodeward.daemon.store.sqlite import SqliteStore, StoreError
 from tests.cli.support import CLUSTER_ID
-from tests.daemon.records import REASON, commit, machine, with_everything, with_machines
+from tests.daemon.records import commit, machine, with_everything, with_machines
 
 
 @pytest.fixture
 def path(tmp_path):
     """A closed file that holds a record of every kind."""
     path = tmp_path / "state.db"
-    with closing(Store(path)) as store:
+    with closing(SqliteStore(path)) as store:
         commit(store, None, with_everything())
     return path
 
 
 @pytest.fixture
 def store(path):
-    with closing(Store(path)) as store:
+    with closing(SqliteStore(path)) as store:
         yield store
 
 
 def saved(path, steps=migrations.STEPS):
-    with closing(Store(path, steps)) as store:
+    with closing(SqliteStore(path, steps)) as store:
         return store.load(CLUSTER_ID, 0)
 
 
@@ -50,7 +49,7 @@ def test_every_kind_of_record_comes_back_as_it_was(path):
 
 def test_a_new_file_is_private_and_keeps_its_epoch_from_the_first_commit(tmp_path):
     path = tmp_path / "new.db"
-    with closing(Store(path)) as store:
+    with closing(SqliteStore(path)) as store:
         state = store.load(CLUSTER_ID, 5)
         commit(store, state, state)
     assert saved(path) == state
@@ -69,19 +68,6 @@ def test_only_changes_are_written(path, store):
     assert saved(path) == new
 
 
-def test_events_are_found_by_subject_and_time_and_the_newest_are_kept(store):
-    state = with_everything()
-    events = [Event(at, EventKind.ALERT, REASON, "cpu", (f"cpu-{at}", "cpu-9"), job=str(at)) for at in (1, 2, 3)]
-    commit(store, state, state, events)
-
-    def times(limit=9, **query):
-        return [event["at"] for event in store.events(limit=limit, **query)]
-
-    assert times(limit=2) == times(since=2) == times(after=1) == [2, 3]
-    assert times(about={"node": "cpu-2"}) == times(about={"job": "2", "pool": "cpu"}) == [2]
-    assert times(about={"node": "cpu-9"}) == [1, 2, 3]
-
-
 def test_a_step_upgrades_an_older_file_once(path):
     steps = (*migrations.STEPS, ("CREATE TABLE extra (a)", "DELETE FROM records WHERE kind = 'jobs'"))
     assert saved(path, steps) == saved(path, steps) == replace(with_everything(), jobs={})
@@ -91,7 +77,7 @@ def test_a_step_upgrades_an_older_file_once(path):
 def test_a_step_that_fails_leaves_the_file_untouched(path):
     before = path.read_bytes()
     with pytest.raises(StoreError, match=r"cannot be upgraded .* and is unchanged"):
-        Store(path, (*migrations.STEPS, ("DELETE FROM records",), ("SELECT * FROM nowhere",)))
+        SqliteStore(path, (*migrations.STEPS, ("DELETE FROM records",), ("SELECT * FROM nowhere",)))
     assert path.read_bytes() == before
 
 
@@ -141,7 +127,7 @@ def test_files_deleted_while_open_are_written_again_whole(path, store, tmp_path_
 def test_an_old_copy_put_in_the_files_place_is_brought_up_to_date(path):
     backup = shutil.copy(path, path.with_name("backup"))
     state = with_machines(200)
-    with closing(Store(path)) as store:
+    with closing(SqliteStore(path)) as store:
         commit(store, with_everything(), state)
         backup.replace(path)
         commit(store, state, state)

@@ -14,14 +14,14 @@ from nodeward.config.schema import HistoryTable
 from nodeward.core.model.events import Event, EventKind
 from nodeward.core.model.state import Fleet, State
 from nodeward.core.ports.snapshot import JobView, Snapshot, Stage
-from nodeward.core.problem import BadInput
+from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon import meter
 from nodeward.daemon.loop import daemon
 from nodeward.daemon.meter import Heading, Meter, Use
 from nodeward.daemon.reports import cost, periods
-from nodeward.daemon.store import retention
-from nodeward.daemon.store import usage as ledger
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store import retention, usage
+from nodeward.daemon.store.files import back_up, read_only
+from nodeward.daemon.store.sqlite import SqliteStore
 from nodeward.sim.chaos import Chaos
 from tests.daemon.records import REASON, commit, machine
 
@@ -30,7 +30,7 @@ DAY = 86400.0
 
 @pytest.fixture
 def db(tmp_path):
-    with closing(Store(tmp_path / "state.db")) as store:
+    with closing(SqliteStore(tmp_path / "state.db")) as store:
         store.close()
     with closing(sqlite3.connect(tmp_path / "state.db", isolation_level=None)) as connection:
         connection.execute("PRAGMA synchronous = OFF")
@@ -46,10 +46,10 @@ def test_through_faults_and_crashes_the_five_uses_add_up_to_every_machines_life(
         decision = decide(state, view, now)
         if random.random() < 0.05:
             # A crash loses what was not saved.
-            kept.update(meter=Meter(*[ledger.metered_until(db) or chaos.began] * 2), snapshot=None)
+            kept.update(meter=Meter(*[usage.metered_until(db) or chaos.began] * 2), snapshot=None)
         after = kept["meter"].after(state, kept["snapshot"], decision, now)
         if after.due(decision):
-            ledger.write(db, after.unsaved, after.until)
+            usage.write(db, after.unsaved, after.until)
             after = after.saved()
         kept.update(meter=after, snapshot=decision.last_pass.snapshot if decision.last_pass else kept["snapshot"])
         lives.update({m.id: now - m.launched_at for m in [*decision.gone, *state.machines.values()] if m.launched_at})
@@ -61,7 +61,8 @@ def test_through_faults_and_crashes_the_five_uses_add_up_to_every_machines_life(
         monkeypatch.setattr(chaos.world, fault, lambda *_, **__: None)
     chaos.run()
     unsaved = kept["meter"].unsaved + meter.still_booting(chaos.world.daemon.state.machines, kept["meter"].until)
-    total = cost.cost(ledger.totals(db, unsaved, 0, chaos.world.now), ["pool"])["total"]
+    rows = [*usage.read(db, 0, chaos.world.now), *unsaved.items()]
+    total = cost.cost(meter.totals(rows, 0, chaos.world.now), ["pool"])["total"]
     assert sum(total[f"{use}_ms"] for use in Use) == total["machine_ms"] == round(1000 * sum(lives.values()))
     assert total["job_ms"] and total["idle_ms"] and total["boot_ms"]
 
@@ -99,25 +100,25 @@ def test_a_machine_with_no_price_is_not_free():
 
 def test_periods_that_adjoin_add_up_and_merging_old_rows_loses_nothing(db):
     random, now = Random(1), 200 * DAY
-    usage = Counter()
+    spent = Counter()
     for _ in range(300):
         start = random.randrange(int(now * 1000) - 10**10)
-        usage[start, start + random.choice([700, 95_000, 10**7]), Heading("p", 1.0, Use.IDLE)] = random.randrange(10**6)
+        spent[start, start + random.choice([700, 95_000, 10**7]), Heading("p", 1.0, Use.IDLE)] = random.randrange(10**6)
     for minute in range(600):
-        usage[minute * 60_000, (minute + 1) * 60_000, Heading("p", 1.0, Use.JOB)] = 60_000
-    ledger.write(db, usage, now)
+        spent[minute * 60_000, (minute + 1) * 60_000, Heading("p", 1.0, Use.JOB)] = 60_000
+    usage.write(db, spent, now)
     rows = db.execute("SELECT count(*) FROM usage").fetchone()[0]
     for _ in range(2):
         cuts = [0, *sorted(random.uniform(0, now) for _ in range(20)), now]
-        parts = [ledger.totals(db, Counter(), a, b).total() for a, b in pairwise(cuts)]
-        assert sum(parts) == usage.total()
-        ledger.coarsen(db, now, keep=1000 * DAY)
+        parts = [meter.totals(usage.read(db, a, b), a, b).total() for a, b in pairwise(cuts)]
+        assert sum(parts) == spent.total()
+        usage.coarsen(db, now, keep=1000 * DAY)
     assert db.execute("SELECT count(*) FROM usage").fetchone()[0] < rows - 600
 
 
 def test_old_and_surplus_events_are_pruned_and_the_file_stops_growing(tmp_path):
     path, limits, sizes = tmp_path / "state.db", HistoryTable(max_events=1000, events="1d"), []
-    with closing(Store(path)) as store:
+    with closing(SqliteStore(path)) as store:
         state = store.load("c", 0.0)
         for turn in range(6):
             commit(
@@ -128,7 +129,7 @@ def test_old_and_surplus_events_are_pruned_and_the_file_stops_growing(tmp_path):
             )
             while store.prune(limits, turn):
                 pass
-            with store.reader() as reader:
+            with read_only(path) as reader:
                 sizes.append(reader.execute("PRAGMA page_count").fetchone()[0])
                 assert reader.execute("SELECT count(*) FROM event_nodes").fetchone()[0] == 1000
         assert len(store.events(limit=5000)) == 1000 and sizes[-1] <= 1.1 * sizes[1]
@@ -151,41 +152,41 @@ def test_gone_machines_are_pruned_by_age_and_number_without_reading_those_that_s
 
 def test_a_backup_follows_a_link_and_replaces_nothing_but_a_file(tmp_path):
     (tmp_path / "state").mkdir()
-    with closing(Store(tmp_path / "state/state.db")) as store:
+    with closing(SqliteStore(tmp_path / "state/state.db")) as store:
         os.mkfifo(tmp_path / "pipe")
         with pytest.raises(BadInput, match="not a regular file"):
-            retention.back_up(store.path, tmp_path / "pipe")
+            back_up(store.path, tmp_path / "pipe")
         (tmp_path / "link").symlink_to(tmp_path / "elsewhere.db")
-        retention.back_up(store.path, tmp_path / "link")
+        back_up(store.path, tmp_path / "link")
     assert (tmp_path / "link").is_symlink() and (tmp_path / "elsewhere.db").stat().st_size
 
 
 def test_a_backup_put_in_place_after_a_crash_does_not_take_on_the_old_files_log(tmp_path):
     (tmp_path / "state").mkdir()
     path, log = tmp_path / "state/state.db", tmp_path / "state/state.db-wal"
-    with closing(Store(path)) as store:
+    with closing(SqliteStore(path)) as store:
         state = store.load("c", 0.0)
         commit(store, state, state, events=[Event(1, EventKind.ALERT, REASON)])
-        retention.back_up(path, tmp_path / "backup.db")
+        back_up(path, tmp_path / "backup.db")
         store._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         commit(store, state, state, events=[Event(2, EventKind.ALERT, REASON)] * 500)
         left = log.read_bytes()
     log.write_bytes(left)
     (tmp_path / "backup.db").replace(path)
-    with closing(Store(path)) as store:
+    with closing(SqliteStore(path)) as store:
         assert len(store.events(limit=1000)) == 1
 
 
 def test_a_backup_that_fails_leaves_the_last_one(tmp_path):
     (tmp_path / "state").mkdir()
     (tmp_path / "state/state.db").write_text("not a database, and long enough to be looked at" * 9)
-    with closing(Store(tmp_path / "earlier.db")) as earlier:
-        retention.back_up(earlier.path, tmp_path / "state/backup.db")
+    with closing(SqliteStore(tmp_path / "earlier.db")) as earlier:
+        back_up(earlier.path, tmp_path / "state/backup.db")
     earlier.path.unlink()
     last = (tmp_path / "state/backup.db").rename(tmp_path / "backup.db").read_bytes()
     before = sorted(path.name for path in tmp_path.iterdir())
-    with pytest.raises(retention.Problem, match="cannot copy"):
-        retention.back_up(tmp_path / "state/state.db", tmp_path / "backup.db")
+    with pytest.raises(Problem, match="cannot copy"):
+        back_up(tmp_path / "state/state.db", tmp_path / "backup.db")
     assert sorted(path.name for path in tmp_path.iterdir()) == before
     assert (tmp_path / "backup.db").read_bytes() == last
 

@@ -14,7 +14,7 @@ from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.loop.scheduler_loop import SchedulerLoop
 from nodeward.daemon.store.lock import FolderLock
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.sqlite import SqliteStore
 from tests.waiting import finishing_threads
 
 SECRET = "T0-B0-s3cr3t"
@@ -73,7 +73,7 @@ def daemon_in(folder):
     """Its loop has not been started."""
     loaded = LoadedConfig.load(folder.config)
     lock = FolderLock(loaded.config.state_dir)
-    with contextlib.closing(Store(folder.state_file)) as store:
+    with contextlib.closing(SqliteStore(folder.state_file)) as store:
         try:
             with finishing_threads():
                 yield Daemon(loaded, store, lock)

@@ -7,8 +7,8 @@ import pytest
 
 from nodeward.core.model.state import Switches
 from nodeward.core.restore import restored
-from nodeward.daemon.store import retention
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.files import back_up
+from nodeward.daemon.store.sqlite import SqliteStore
 from tests.cli.support import CLUSTER_ID
 from tests.daemon.records import commit, with_machines
 from tests.service.support import daemon_in, soon, working
@@ -21,9 +21,9 @@ def backup_state():
 
 def test_a_restored_backup_repeats_no_token_forces_nothing_and_is_rebuilt_only_once(folder):
     folder.state_file.parent.mkdir()
-    with closing(Store(folder.state_file)) as store:
+    with closing(SqliteStore(folder.state_file)) as store:
         commit(store, None, backup_state())
-    retention.back_up(folder.state_file, folder.path / "backup.db")
+    back_up(folder.state_file, folder.path / "backup.db")
     shutil.copy(folder.path / "backup.db", folder.state_file)
 
     async def one_pass(daemon):
@@ -32,7 +32,7 @@ def test_a_restored_backup_repeats_no_token_forces_nothing_and_is_rebuilt_only_o
 
     with daemon_in(folder) as daemon:
         asyncio.run(one_pass(daemon))
-    with closing(Store(folder.state_file)) as store:
+    with closing(SqliteStore(folder.state_file)) as store:
         saved = store.load(CLUSTER_ID, 0.0)
     assert saved.fleet.epoch == daemon.state.fleet.epoch != backup_state().fleet.epoch
     assert (saved.machines, saved.fleet.backed_up_at, saved.fleet.switches) == ({}, None, Switches(stopped=True))

@@ -18,7 +18,7 @@ from nodeward.core.ports.snapshot import RESTING, JobView, NodeView, Power, Snap
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.store.lock import FolderLock
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.sqlite import SqliteStore
 from nodeward.web import service, token
 from nodeward.web.cache import Cached
 from nodeward.web.census import Count
@@ -34,7 +34,7 @@ def large_daemon(folder):
     folder.write(top=f"[web]\nport = {free_port()}", pools=pool(nodes="cpu-[1-9700]") + pool("gpu", "gpu-[1-300]"))
     loaded, now, dice = LoadedConfig.load(folder.config), time.time(), random.Random(1)
     lock = FolderLock(loaded.config.state_dir)
-    daemon = Daemon(loaded, Store(folder.state_file), lock)
+    daemon = Daemon(loaded, SqliteStore(folder.state_file), lock)
     nodes, machines, jobs = dict.fromkeys(loaded.spec.names, RESTING), {}, {}
     for group in loaded.spec.pools.values():
         for name in group.nodes[: len(group.nodes) * 9 // 10]:

@@ -1,7 +1,7 @@
 """Sorts each machine's time, from its launch until it is gone, by what it was spent on."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -34,10 +34,29 @@ class Heading(NamedTuple):
 
 Usage = Counter[tuple[int, int, Heading]]
 """Machine milliseconds, by when they began and ended and by heading. Whole numbers add up exactly."""
+UsageRow = tuple[tuple[int, int, Heading], int]
 
 
 def millis(moment: float) -> int:
     return round(moment * 1000)
+
+
+def share_within(first: int, last: int, time: int, start: int, end: int) -> int:
+    """Return the part of a row's time that falls in a period. The parts in periods that adjoin add up exactly."""
+
+    def until(moment: int) -> int:
+        return time * (min(max(moment, first), last) - first) // (last - first)
+
+    return until(end) - until(start) if last > first else 0
+
+
+def totals(rows: Iterable[UsageRow], since: float, until: float) -> Counter[Heading]:
+    """Return the milliseconds of these rows that fall in a period, by heading."""
+    start, end = millis(since), millis(until)
+    found: Counter[Heading] = Counter()
+    for (first, last, heading), time in rows:
+        found[heading] += share_within(first, last, time, start, end)
+    return +found
 
 
 def between(before: State, snapshot: Snapshot | None, since: float, decision: Decision, now: float) -> Usage:

@@ -11,7 +11,6 @@ from nodeward.config.agent import AgentTable, PoolAgentTable
 from nodeward.config.pools import PoolTable
 from nodeward.config.schema import Config
 from nodeward.core.decide import Decision, LastPass
-from nodeward.core.model.events import Event
 from nodeward.core.model.instances import LaunchRequest
 from nodeward.core.model.spec import Spec
 from nodeward.core.model.state import State
@@ -54,12 +53,12 @@ class SimDaemon:
     ) -> None:
         self.call_time = 0.0
         """How long each launch, naming and ending takes."""
-        self.events: list[Event] = []
+        self.store = MemoryStore(self._keep)
+        self.events = self.store.history
         self.event_times: list[float] = []
         """When each event happened by the world's time, which does not step."""
         self.programs = Programs()
         self.clock = SimClock(now)
-        self.store = MemoryStore(self._keep)
         self.agents: dict[str, SimAgent] = {}
         """By instance."""
         self.alive = False
@@ -174,7 +173,6 @@ class SimDaemon:
                 self._advance(0)
 
     def _keep(self, decision: Decision) -> None:
-        self.events += decision.events
         self.event_times += [self.clock.true()] * len(decision.events)
         note_explanations(self._record, decision)
         self._record.alerts += [(self.clock.true(), e.reason.cause) for e in decision.events if e.kind == "alert"]

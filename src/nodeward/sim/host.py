@@ -1,21 +1,22 @@
 """What the daemon's host gives it, simulated: its clocks, its state file, its lock and the site's own programs."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 from nodeward.config.schema import HistoryTable
 from nodeward.core.decide import Decision
+from nodeward.core.model.events import Event
 from nodeward.core.model.spec import TaskKind
 from nodeward.core.model.state import SINGLES, TABLES, Fleet, State, changes
 from nodeward.core.ports.actions import Task
 from nodeward.core.ports.inputs import Input, TaskDone
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.loop.task_runner import TaskRunner
-from nodeward.daemon.meter import Meter
+from nodeward.daemon.meter import Meter, UsageRow
 from nodeward.daemon.process.clock import Clock
-from nodeward.daemon.store.lock import FolderLock
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.protocol import ReadUsage, Store
 
 Disk = dict[tuple[str, str], Any]
 """A state file's records, by table and key."""
@@ -42,12 +43,14 @@ class SimClock(Clock):
         self._booted_at = self.true()
 
 
-class MemoryStore(Store):
-    """Keeps what is committed and nothing else, so that a restart finds only that."""
+class MemoryStore:
+    """A `Store` that keeps what is committed and nothing else, so that a restart finds only that. It prunes nothing."""
 
     def __init__(self, committed: Callable[[Decision], None]) -> None:
         self.disk: Disk = {}
+        self.history: list[Event] = []
         self.is_copy = False
+        self._usage: list[UsageRow] = []
         self._committed = committed
         self._epochs = 0
 
@@ -73,6 +76,8 @@ class MemoryStore(Store):
                 del self.disk[change.table, change.key]
             else:
                 self.disk[change.table, change.key] = change.record
+        self.history += decision.events
+        self._usage += meter.unsaved.items() if meter else ()
         self.is_copy = False
         self._committed(decision)
 
@@ -82,15 +87,27 @@ class MemoryStore(Store):
     def prune(self, limits: HistoryTable, now: float) -> bool:
         return False
 
+    def events(
+        self, *, limit: int, since: float = 0, after: int = 0, about: dict[str, str] | None = None
+    ) -> list[dict[str, Any]]:
+        rows = [_row(number, event) for number, event in enumerate(self.history, 1)]
+        for key, name in (about or {}).items():
+            rows = [row for row in rows if (name in row["nodes"] if key == "node" else row[key] == name)]
+        return [row for row in rows[::-1] if row["at"] >= since and row["id"] > after][:limit][::-1]
 
-class NoLock(FolderLock):
-    """A story runs one daemon at a time, and has no folder to lock."""
+    def usage_snapshot(self) -> AbstractContextManager[ReadUsage]:
+        rows = list(self._usage)
+        return nullcontext(lambda since, until: rows)
 
-    def __init__(self) -> None:
-        pass
 
+def _row(number: int, event: Event) -> dict[str, Any]:
+    row = {"id": number, "at": event.at, "kind": event.kind, "cause": event.reason.cause, "text": event.reason.text}
+    return row | {"pool": event.pool, "nodes": list(event.nodes), "machine": event.machine, "job": event.job}
+
+
+class NoLock:
     def keep(self) -> None:
-        pass
+        """Do nothing, since a story runs one daemon at a time."""
 
 
 @dataclass

@@ -20,7 +20,7 @@ from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.reports import cost, status
 from nodeward.daemon.reports import why as why_report
 from nodeward.daemon.reports.status import Json
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.protocol import Store
 from nodeward.web import census
 
 _JOBS = 50

@@ -18,7 +18,7 @@ from nodeward.daemon.evidence.folder import Folder
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.process.threads import in_thread
 from nodeward.daemon.reports.status import stamp
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.protocol import Store
 from nodeward.providers.common.rate_limit import Rate, TokenBucket
 
 log = logging.getLogger("nodeward")

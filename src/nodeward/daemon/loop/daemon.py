@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from nodeward.core.decide import Decision, LastPass, decide
@@ -29,12 +30,10 @@ from nodeward.daemon.loop.progress import LoopProgress
 from nodeward.daemon.loop.prolog_gates import Gates
 from nodeward.daemon.loop.provider_worker import ProviderWorker
 from nodeward.daemon.loop.task_runner import TaskRunner, before_launch
-from nodeward.daemon.meter import Heading, Meter, still_booting
+from nodeward.daemon.meter import Heading, Meter, still_booting, totals
 from nodeward.daemon.process.clock import Clock
 from nodeward.daemon.process.threads import in_thread
-from nodeward.daemon.store import usage
-from nodeward.daemon.store.lock import FolderLock
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.protocol import Lock, Store
 
 log = logging.getLogger("nodeward")
 _PRUNE_EVERY = 600.0
@@ -59,7 +58,7 @@ class Daemon:
         self,
         loaded: LoadedConfig,
         store: Store,
-        lock: FolderLock,
+        lock: Lock,
         *,
         dry: bool = False,
         clock: Clock | None = None,
@@ -298,15 +297,13 @@ class Daemon:
         return decision, meter.after(before, self.snapshot, decision, now)
 
     async def usage(self, since: float, until: float) -> Counter[Heading]:
-        """Machine time in a period, up to the last pass."""
-
-        with self.store.reader() as connection:
+        """Return the machine time in a period, up to the last pass."""
+        with contextlib.ExitStack() as stack:
+            # The saved and the unsaved time are taken between the same two passes, so none is counted twice.
             async with self._one_pass:
-                # The first read fixes what this connection sees, so no later commit is counted twice.
-                connection.execute("BEGIN")
-                usage.metered_until(connection)
+                read = stack.enter_context(self.store.usage_snapshot())
                 unsaved = self._meter.unsaved + still_booting(self.state.machines, self._meter.until)
-            return await asyncio.to_thread(usage.totals, connection, unsaved, since, until)
+            return await asyncio.to_thread(lambda: totals(chain(read(since, until), unsaved.items()), since, until))
 
     async def _keep_pruning(self) -> None:
         offset = self.clock.wall() - self.clock.monotonic()

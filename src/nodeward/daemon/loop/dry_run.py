@@ -1,11 +1,8 @@
 """`run --dry-run`: every pass is decided, and what it would do becomes an event instead."""
 
-import sqlite3
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
-from nodeward.config import own_files
 from nodeward.core.decide import Decision
 from nodeward.core.model.events import Event, EventKind
 from nodeward.core.model.machine import Phase
@@ -13,10 +10,7 @@ from nodeward.core.model.reasons import Cause, Reason
 from nodeward.core.model.spec import Spec
 from nodeward.core.model.state import State, changes
 from nodeward.core.ports.actions import EndCall, LaunchCall, NodeAction, Orders
-from nodeward.core.problem import Problem
-from nodeward.daemon.store import retention
 
-_FILE = "dry-run.db"
 _DEEDS = {
     NodeAction.SETTLE: "finish its power-down",
     NodeAction.DOWN: "take it out of service, requeueing any job",
@@ -39,21 +33,6 @@ _REPEAT_AFTER = 600.0
 
 Wish = tuple[Reason, str | None, str | None]
 """What would be done, to which node or job."""
-
-
-def scratch_copy(real: Path) -> Path:
-    """The real state file is only read."""
-    copy = real.with_name(_FILE)
-    own_files.require_own(copy, retention.is_state, "move it away, since a dry run keeps its state there")
-    try:
-        for suffix in ("", "-wal", "-shm"):
-            Path(f"{copy}{suffix}").unlink(missing_ok=True)
-        copy.touch(mode=0o600)
-        if real.exists():
-            retention.copy(real, copy)
-    except (OSError, sqlite3.Error) as error:
-        raise Problem(f"cannot copy {real} to {copy} for the dry run: {error}") from None
-    return copy
 
 
 class DryRun:

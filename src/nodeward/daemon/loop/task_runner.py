@@ -16,7 +16,7 @@ from nodeward.daemon.evidence.collector import Collector
 from nodeward.daemon.evidence.folder import Folder
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.process.threads import in_thread, until
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.protocol import Store
 from nodeward.plugin import ProviderError
 
 log = logging.getLogger("nodeward")

@@ -11,14 +11,16 @@ from nodeward.daemon.alerts.sender import AlertSender
 from nodeward.daemon.api.listener import Listener
 from nodeward.daemon.api.routes import Api
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.daemon.loop import dry_run, health
+from nodeward.daemon.loop import health
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.loop.reload import Reloads
 from nodeward.daemon.loop.scheduler_loop import SchedulerLoop
 from nodeward.daemon.process import interpreter, locator
 from nodeward.daemon.process.systemd import Systemd
+from nodeward.daemon.store import files
 from nodeward.daemon.store.lock import FolderLock
-from nodeward.daemon.store.sqlite import STATE_FILE, Store
+from nodeward.daemon.store.protocol import Lock, Store
+from nodeward.daemon.store.sqlite import SqliteStore
 
 log = logging.getLogger("nodeward")
 Beside = Callable[[Daemon], Coroutine[None, None, None]]
@@ -28,11 +30,11 @@ Beside = Callable[[Daemon], Coroutine[None, None, None]]
 def serve(loaded: LoadedConfig, beside: Beside, *, dry: bool = False) -> None:
     loaded.scheduler.require_commands()
     lock = FolderLock(loaded.config.state_dir)
-    path = loaded.config.state_dir / STATE_FILE
-    asyncio.run(_serve(loaded, Store(dry_run.scratch_copy(path) if dry else path), lock, beside, dry))
+    path = loaded.config.state_dir / files.STATE_FILE
+    asyncio.run(_serve(loaded, SqliteStore(files.dry_run_copy(path) if dry else path), lock, beside, dry))
 
 
-async def _serve(loaded: LoadedConfig, store: Store, lock: FolderLock, beside: Beside, dry: bool) -> None:
+async def _serve(loaded: LoadedConfig, store: Store, lock: Lock, beside: Beside, dry: bool) -> None:
     daemon = Daemon(loaded, store, lock, dry=dry)
     scheduler_loop = SchedulerLoop(daemon)
     reloads = Reloads(daemon, scheduler_loop)

@@ -11,7 +11,7 @@ from nodeward.core.model.reasons import Cause, Reason, one_line
 from nodeward.core.ports.snapshot import JobView, Snapshot
 from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.reports.status import Json, reason_of, stamp
-from nodeward.daemon.store.sqlite import Store
+from nodeward.daemon.store.protocol import Store
 
 _HISTORY = {"node": 200, "job": 50, "pool": 10}
 _SERVER = re.compile(r"(?<=[\d\]])\.[A-Za-z].*")

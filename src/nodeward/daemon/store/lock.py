@@ -1,4 +1,4 @@
-"""One daemon for each state folder."""
+"""The lock that allows only one daemon in each state folder."""
 
 import fcntl
 import os
@@ -8,14 +8,14 @@ from nodeward.core.problem import Problem
 
 
 class FolderLock:
-    """The lock is on the folder itself, so deleting the files inside does not release it."""
+    """A `Lock` on the folder itself, so that deleting the files inside does not release it."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._descriptor = self._take()
 
     def keep(self) -> None:
-        """Takes the lock again if the whole folder was deleted."""
+        """Take the lock again if the whole folder was deleted."""
         if not (self._folder.exists() and os.path.samestat(self._folder.stat(), os.fstat(self._descriptor))):
             old, self._descriptor = self._descriptor, self._take()
             os.close(old)

@@ -1,11 +1,12 @@
-"""The state file."""
+"""The store in a SQLite file, which is called the state file."""
 
 import json
 import os
 import secrets
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,9 @@ from nodeward.core.model.reasons import one_line
 from nodeward.core.model.state import SINGLES, TABLES, Change, Fleet, State, changes
 from nodeward.core.problem import Problem
 from nodeward.daemon.meter import Meter
-from nodeward.daemon.store import copy_marker, migrations, retention, usage
+from nodeward.daemon.store import copy_marker, files, migrations, retention, usage
+from nodeward.daemon.store.protocol import ReadUsage
 
-STATE_FILE = "state.db"
 _CODECS: dict[str, TypeAdapter[Any]] = {name: TypeAdapter(kind) for name, kind in {**SINGLES, **TABLES}.items()}
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
@@ -29,8 +30,8 @@ class StoreError(Problem):
     pass
 
 
-class Store:
-    """Used by one thread at a time, except `reader` and `events`."""
+class SqliteStore:
+    """A `Store` for one daemon. It writes the state again from memory if the file is deleted or a write fails."""
 
     def __init__(self, path: Path, steps: Sequence[migrations.Step] = migrations.STEPS) -> None:
         self.path = path
@@ -38,12 +39,11 @@ class Store:
         self._complete = True
         self._log = Path(f"{path}-wal")
         self._opened: dict[Path, os.stat_result] = {}
-        with self._explained():
+        with self._translate_errors():
             if self._restored():
                 self._drop_log()
             self._open()
             self.is_copy = copy_marker.shows_copy(path, self._last_event())
-            """Whether the file was put here by a copy, and so may be older than the cluster."""
 
     def close(self) -> None:
         self._connection.close()
@@ -51,7 +51,7 @@ class Store:
     def load(self, cluster_id: str, now: float) -> State:
         singles: dict[str, Any] = {}
         tables: dict[str, Any] = {name: {} for name in TABLES}
-        with self._explained():
+        with self._translate_errors():
             for kind, key, body in self._records():
                 try:
                     record = _CODECS[kind].validate_json(body)
@@ -72,14 +72,12 @@ class Store:
         return State(**singles, **tables)
 
     def new_epoch(self) -> str:
-        """Return a prefix for machine ids and launch tokens that no copy of this file has used."""
         return secrets.token_hex(4)
 
     def commit(self, decision: Decision, meter: Meter | None = None) -> None:
-        """All or nothing, and on the disk when this returns."""
-        with self._explained():
+        with self._translate_errors():
             if not self._opened or any(map(self._replaced, self._opened)):
-                self._start_again()
+                self._reopen()
             pending = decision.changes if self._complete else changes(None, decision.state)
             if not (pending or decision.events or decision.gone or meter):
                 return
@@ -97,27 +95,18 @@ class Store:
                 copy_marker.write(self.path, self._last_event())
 
     def meter(self, now: float) -> Meter:
-        with self._explained():
+        with self._translate_errors():
             until = usage.metered_until(self._connection) or now
         return Meter(until, until)
 
     def prune(self, limits: HistoryTable, now: float) -> bool:
-        """Returns whether there is more to remove."""
-        with self._explained(), self._connection:
+        with self._translate_errors(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             return retention.prune(self._connection, limits, now)
-
-    @contextmanager
-    def reader(self) -> Iterator[sqlite3.Connection]:
-        """A connection of its own, for any thread."""
-        address = f"{self.path.as_uri()}?mode=ro"
-        with self._explained(), closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as connection:
-            yield connection
 
     def events(
         self, *, limit: int, since: float = 0, after: int = 0, about: dict[str, str] | None = None
     ) -> list[dict[str, Any]]:
-        """The newest that match, oldest first. `about` may hold a pool, node, machine or job."""
         tests = {
             "pool": "pool = ?",
             "job": "job = ?",
@@ -126,11 +115,19 @@ class Store:
         }
         about = about or {}
         where = " AND ".join(["at >= ?", "id > ?", *(tests[key] for key in about)])
-        with self.reader() as reader:
+        with self._translate_errors(), files.read_only(self.path) as reader:
             reader.row_factory = sqlite3.Row
             query = f"SELECT * FROM events WHERE {where} ORDER BY id DESC LIMIT ?"
             rows = reader.execute(query, [since, after, *about.values(), limit]).fetchall()
         return [{**dict(row), "nodes": json.loads(row["nodes"])} for row in reversed(rows)]
+
+    @contextmanager
+    def usage_snapshot(self) -> Iterator[ReadUsage]:
+        with self._translate_errors(), files.read_only(self.path) as reader:
+            # The first read of a transaction fixes what it sees.
+            reader.execute("BEGIN")
+            usage.metered_until(reader)
+            yield partial(usage.read, reader)
 
     def _last_event(self) -> int:
         row = self._connection.execute("SELECT seq FROM sqlite_sequence WHERE name = 'events'").fetchone()
@@ -193,8 +190,8 @@ class Store:
         except FileNotFoundError:
             return True
 
-    def _start_again(self) -> None:
-        """The file or its log was deleted or replaced under us. All but the history is still in memory."""
+    def _reopen(self) -> None:
+        """Open the file anew, after it or its log was deleted or replaced. All but the history is still in memory."""
         moved = bool(self._opened) and self._replaced(self.path)
         # Once closed, the old file's inode number may be given to the new one.
         self._opened = {}
@@ -205,14 +202,14 @@ class Store:
         self._open()
 
     def _restored(self) -> bool:
-        """A backup's header says that it has no log, so one that lies beside it is an earlier file's."""
+        """Return whether a backup lies beside an earlier file's log. A backup's header says that it has no log."""
         if not (self.path.exists() and self._log.exists()):
             return False
         with self.path.open("rb") as file:
             return file.read(20)[18:] == b"\x01\x01"
 
     def _drop_log(self) -> None:
-        """SQLite would play the old file's log onto whatever has taken its place."""
+        """Delete the old file's log, which SQLite would play onto the file that has taken its place."""
         for suffix in ("-wal", "-shm"):
             Path(f"{self.path}{suffix}").unlink(missing_ok=True)
 
@@ -234,19 +231,19 @@ class Store:
         )
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
             if _code(error) in _DAMAGED:
                 raise self._damaged(str(error)) from None
-            words = getattr(error, "strerror", None) or str(error)
+            message = getattr(error, "strerror", None) or str(error)
             if _full(self.path.parent):
                 fix = "the disk is full; free some space on it"
             else:
                 fix = "see that the disk has room, and that the daemon's user may write to the folder"
             raise StoreError(
-                f"cannot write {self.path} ({words}): {fix}. Until then nothing is launched or ended"
+                f"cannot write {self.path} ({message}): {fix}. Until then nothing is launched or ended"
             ) from None
 
 
@@ -255,7 +252,7 @@ def _code(error: Exception) -> int:
 
 
 def _encoded(kind: str, record: object) -> str:
-    """pydantic's own writer turns an infinite time into null, which could not be read back."""
+    """Return a record as JSON. pydantic's own writer turns an infinite time into null, which cannot be read back."""
     return json.dumps(_CODECS[kind].dump_python(record, mode="json"), separators=(",", ":"))
 
 

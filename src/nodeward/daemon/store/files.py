@@ -1,0 +1,97 @@
+"""SQLite state files as files: how to read one that is in use, back it up, or copy it for a dry run."""
+
+import sqlite3
+import time
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from nodeward.config import own_files
+from nodeward.core.problem import BadInput, Problem
+from nodeward.daemon.store import migrations
+
+STATE_FILE = "state.db"
+_DRY_RUN_FILE = "dry-run.db"
+
+
+def read_only(path: Path) -> closing[sqlite3.Connection]:
+    """Open a connection that cannot write, for any thread to use within a `with` block."""
+    return closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, check_same_thread=False))
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Write a whole and consistent copy into one file. The source is only read."""
+    with read_only(source) as reader, closing(sqlite3.connect(target)) as writer:
+        reader.backup(writer)
+        writer.execute("PRAGMA journal_mode = DELETE")
+
+
+def _mark_as_backup(path: Path) -> None:
+    query = "UPDATE records SET body = json_set(body, '$.backed_up_at', ?) WHERE kind = 'fleet'"
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute(query, (time.time(),))
+
+
+def _is_state(path: Path) -> bool:
+    """Return whether the file is a database of nodeward's, or one that holds nothing yet."""
+    try:
+        with read_only(path) as connection:
+            empty = not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
+            return empty or connection.execute("PRAGMA application_id").fetchone()[0] == migrations.APPLICATION_ID
+    except sqlite3.Error:
+        return False
+
+
+def _is_backup_of(source: Path, path: Path) -> bool:
+    """Return whether the file is an earlier backup of the same cluster, or is empty, as `mktemp` leaves one."""
+    header = own_files.head(path)
+    # A state file that a daemon has opened has a write-ahead log, and its header says so. A backup has none.
+    backup = header[18:20] == b"\x01\x01" and header[68:72] == migrations.APPLICATION_ID.to_bytes(4)
+    return not header or (backup and len({_cluster_id(source), _cluster_id(path)} - {None}) < 2)
+
+
+def _cluster_id(path: Path) -> str | None:
+    query = "SELECT (SELECT json_extract(body, '$.cluster_id') FROM records WHERE kind = 'fleet')"
+    try:
+        with read_only(path) as connection:
+            return connection.execute(query).fetchone()[0] or None
+    except sqlite3.Error:
+        return None
+
+
+def back_up(source: Path, target: Path) -> None:
+    """Write a backup of the state file. It is renamed into place, so a failure leaves an earlier backup as it was."""
+    if not source.exists():
+        raise Problem(f"there is no state at {source} yet; the daemon makes it when it first runs")
+    if target.is_dir():
+        raise BadInput(f"{target} is a folder; name the file to write, such as {target / 'nodeward.db'}")
+    if target.exists() and not target.is_file():
+        raise BadInput(f"{target} is not a regular file; name a file to write")
+    target = target.resolve()
+    if target.parent == source.resolve().parent:
+        raise BadInput(f"{target} is in the state folder; choose a place that would outlive it")
+    fix = "name a new file, or an earlier backup of this cluster"
+    try:
+        with own_files.replacing(target, partial(_is_backup_of, source), fix, 0o600) as draft:
+            _copy(source, draft)
+            _mark_as_backup(draft)
+    except (OSError, sqlite3.Error) as error:
+        message = getattr(error, "strerror", None) or error
+        raise Problem(
+            f"cannot copy {source} to {target}: {message}; run this as the daemon's user, into a folder with room"
+        ) from None
+
+
+def dry_run_copy(real: Path) -> Path:
+    """Copy the state file for a dry run, and return the copy's path. The real file is only read."""
+    copy = real.with_name(_DRY_RUN_FILE)
+    own_files.require_own(copy, _is_state, "move it away, since a dry run keeps its state there")
+    try:
+        for suffix in ("", "-wal", "-shm"):
+            Path(f"{copy}{suffix}").unlink(missing_ok=True)
+        copy.touch(mode=0o600)
+        if real.exists():
+            _copy(real, copy)
+    except (OSError, sqlite3.Error) as error:
+        raise Problem(f"cannot copy {real} to {copy} for the dry run: {error}") from None
+    return copy

@@ -1,0 +1,56 @@
+"""What the daemon needs of a store, whichever database is behind it."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from nodeward.config.schema import HistoryTable
+from nodeward.core.decide import Decision
+from nodeward.core.model.state import State
+from nodeward.daemon.meter import Meter, UsageRow
+
+ReadUsage = Callable[[float, float], Iterable[UsageRow]]
+"""Returns at least the saved rows that overlap the period between two times."""
+
+
+class Store(Protocol):
+    """The state, the events and the machine time. Any method may block, and raises a Problem if the database fails.
+
+    Any thread may call `events` and `usage_snapshot` at any time. The other methods are called one at a time.
+    """
+
+    is_copy: bool
+    """Whether the data was restored from a copy, and so may be older than the cluster."""
+
+    def load(self, cluster_id: str, now: float) -> State:
+        """Return the state as it was last committed, or an empty state if the store is new."""
+
+    def new_epoch(self) -> str:
+        """Return a prefix for machine ids and launch tokens that no copy of this store has used."""
+
+    def meter(self, now: float) -> Meter:
+        """Return the meter with which the daemon goes on counting machine time after a start."""
+
+    def commit(self, decision: Decision, meter: Meter | None = None) -> None:
+        """Save a pass's changes and events, and the meter's unsaved time, durably and in one transaction.
+
+        The daemon acts on a decision only after this returns. So a store that daemons share refuses a deposed one here.
+        """
+
+    def prune(self, limits: HistoryTable, now: float) -> bool:
+        """Remove one batch of old history, and return whether there is more to remove."""
+
+    def events(
+        self, *, limit: int, since: float = 0, after: int = 0, about: dict[str, str] | None = None
+    ) -> list[dict[str, Any]]:
+        """Return the newest events that match, oldest first. `about` may name a pool, node, machine or job."""
+
+    def usage_snapshot(self) -> AbstractContextManager[ReadUsage]:
+        """Give a reader of the machine time that was saved when the block was entered. Later commits do not show."""
+
+
+class Lock(Protocol):
+    """The right to be the only daemon that uses a store."""
+
+    def keep(self) -> None:
+        """Confirm the right before a pass. Raise a Problem if another daemon has taken it."""
