@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from nodeward.cli.init import Kind, init
+from nodeward.cli.setup.init import Kind, init
 from nodeward.config import file
 from nodeward.core.model.spec import Shape
 from nodeward.core.problem import BadInput, Problem

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from nodeward.cli import locate
-from nodeward.cli.client import Client
+from nodeward.cli.client import Client, socket_path, whereabouts
 from nodeward.config import file
 from nodeward.core.problem import BadInput
 from tests.cli.support import NODEWARD, new_folder, pool, refusal
@@ -72,14 +71,14 @@ def test_the_state_is_found_from_the_lines_that_can_be_read(folder, how):
     folder.state_file.parent.mkdir()
     folder.state_file.touch()
     folder.config.write_text(LEGIBLE[how](folder.config.read_text()))
-    assert locate.whereabouts(folder.config).socket_path == folder.socket
+    assert whereabouts(folder.config).socket_path == folder.socket
 
 
 def test_the_default_place_is_not_guessed_for_a_file_whose_own_place_is_illegible(folder):
     folder.edit(f'"{folder.path}/state"', "state")
     assert file.salvage(folder.config) is None
     with pytest.raises(BadInput, match="not valid TOML"):
-        locate.socket_path(folder.config)
+        socket_path(folder.config)
 
 
 @pytest.mark.parametrize("how", [*LEGIBLE, *LOST, "deleted"])
@@ -88,7 +87,7 @@ def test_a_running_daemon_is_reached_whatever_became_of_its_config(running, how)
         running.config.unlink()
     else:
         running.config.write_text((LEGIBLE | LOST)[how](running.config.read_text()))
-    assert locate.socket_path(running.config) == running.socket
+    assert socket_path(running.config) == running.socket
     assert Client.of(running.config).get("/v1/status")["cluster"] == "test"
 
 
@@ -112,7 +111,7 @@ def test_another_user_who_takes_the_locators_name_is_not_believed(folder):
     command = [sys.executable, "-c", script, str(uid), file.locator_address(folder.config)[1:]]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as other:
         other.stdout.readline()
-        found = locate.whereabouts(folder.config).state_dir
+        found = whereabouts(folder.config).state_dir
     assert found == (Path("/theirs") if uid == os.geteuid() else folder.path / "state")
 
 

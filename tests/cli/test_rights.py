@@ -3,7 +3,7 @@ import pwd
 
 import pytest
 
-from nodeward.cli import rights
+from nodeward.cli.setup import permissions
 
 NOBODY = pwd.getpwnam("nobody")
 ROOT = os.geteuid() == 0
@@ -71,15 +71,15 @@ def test_a_users_own_read_only_file_is_kept_by_renaming_if_its_folder_is_open(ho
     user = NOBODY if ROOT else None
     if ROOT:
         os.chown(hosts, NOBODY.pw_uid, NOBODY.pw_gid)
-    assert not rights.may_keep(hosts, user)
+    assert not permissions.may_keep(hosts, user)
     hosts.parent.chmod(0o777)
-    assert rights.may_keep(hosts, user)
+    assert permissions.may_keep(hosts, user)
 
 
 def test_a_link_is_followed_and_a_folder_is_no_host_file(folder):
     link = folder.path / "link"
     link.symlink_to(folder.path / "missing/hosts")
-    assert not rights.may_keep(link, None)
+    assert not permissions.may_keep(link, None)
     (folder.path / "missing").mkdir()
-    assert rights.may_keep(link, None)
-    assert not rights.may_keep(folder.path, None)
+    assert permissions.may_keep(link, None)
+    assert not permissions.may_keep(folder.path, None)

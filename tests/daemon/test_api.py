@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from nodeward.cli import why as why_command
 from nodeward.cli.client import Client
+from nodeward.cli.report.history import why
 from nodeward.core.model.reasons import Cause
 from nodeward.core.ports.snapshot import JobView, Stage
 from nodeward.core.problem import BadInput
@@ -81,7 +81,7 @@ def test_only_an_operator_who_has_waited_long_causes_a_reading(folder, monkeypat
         submit(daemon, HELD)
         for route in ("/v1/status", "/v1/why"):
             await asyncio.to_thread(Client(folder.socket).get, route, subject="cpu")
-        asking = asyncio.create_task(asyncio.to_thread(why_command.why, "7", folder.config))
+        asking = asyncio.create_task(asyncio.to_thread(why, "7", folder.config))
         await soon(lambda: len(tries) > 3)
         assert any("RequestHandler" in caller for caller in wakes) == operator
         await scheduler_loop.one()

@@ -9,7 +9,7 @@ from random import Random
 
 import pytest
 
-from nodeward.cli.cost import as_text
+from nodeward.cli.report.cost import as_text
 from nodeward.config.schema import HistoryTable
 from nodeward.core.model.events import Event, EventKind
 from nodeward.core.model.state import Fleet, State

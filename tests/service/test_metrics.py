@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from nodeward.cli.service import alert_rules
+from nodeward.cli.setup.render import alert_rules
 from nodeward.core.model.calendar import month_start
 from nodeward.core.model.reasons import Cause
 from nodeward.core.model.state import Spend, Trouble

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from nodeward.cli import service
+from nodeward.cli.setup.render import systemd_unit
 from nodeward.daemon.loaded_config import LoadedConfig
 from tests.cli.support import refusal
 
@@ -18,7 +18,7 @@ AGENT = '[agent]\naddress = "controller"\nport = 817\nhosts_file = "/etc/site/ho
 def test_the_unit_leaves_open_what_the_config_needs(folder):
     folder.write(top=AGENT)
     folder.state_file.parent.mkdir()
-    lines = service.unit(LoadedConfig.load(folder.config)).splitlines()
+    lines = systemd_unit(LoadedConfig.load(folder.config)).splitlines()
     needed = {
         f"User={pwd.getpwuid(os.geteuid()).pw_name}",
         "ReadWritePaths=-/etc/site",
@@ -32,7 +32,7 @@ def test_the_unit_leaves_open_what_the_config_needs(folder):
 
 def test_on_openpbs_the_unit_allows_setuid_programs(folder):
     folder.config.write_text('cluster = "c"\nid = "0123456789"\n[scheduler]\nkind = "openpbs"\nuser = "scaler"\n')
-    lines = service.unit(LoadedConfig.load(folder.config)).splitlines()
+    lines = systemd_unit(LoadedConfig.load(folder.config)).splitlines()
     assert {"User=scaler", "StateDirectory=nodeward", "ProtectSystem=full", "[Install]"} <= set(lines)
     assert not [line for line in lines if line.startswith(("NoNew", "Restrict", "SystemCall", "Capability"))]
 
@@ -42,7 +42,7 @@ def test_on_torque_the_unit_shares_tmp_with_trqauthd(folder, monkeypatch, kind, 
     folder.config.write_text(f'cluster = "c"\nid = "0123456789"\n[scheduler]\nkind = "{kind}"\n')
     monkeypatch.setattr(sys, "executable", "/opt/nodeward/bin/python")
     loaded = replace(LoadedConfig.load(folder.config), path=Path("/etc/nodeward/nodeward.toml"))
-    assert ("PrivateTmp=yes" in service.unit(loaded).splitlines()) == private
+    assert ("PrivateTmp=yes" in systemd_unit(loaded).splitlines()) == private
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")

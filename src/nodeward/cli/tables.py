@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -15,8 +15,11 @@ from nodeward.core.model.reasons import Cause, span
 _COUNTED = ("ready", "booting", "draining", "held", "ending")
 
 
-def moment(stamp: str) -> datetime:
-    return datetime.fromisoformat(stamp).astimezone()
+def print_wide(drawing: RenderableType, columns: int) -> None:
+    """Print in at least this many columns, so that a narrow terminal or a pipe cuts no figure short."""
+    console = Console(soft_wrap=True)
+    console.width = max(console.width, columns)
+    console.print(drawing)
 
 
 def _from_now(stamp: str) -> float:

@@ -1,9 +1,9 @@
-"""`nodeward status --watch`: the terminal's version of the page."""
+"""`nodeward status`."""
 
 import json
 import time
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 from rich.console import Console, Group, RenderableType
@@ -12,12 +12,32 @@ from rich.text import Text
 
 from nodeward.cli import tables
 from nodeward.cli.client import Client
+from nodeward.cli.options import ConfigOption, JsonOption, print_json
 from nodeward.core.problem import Problem
 
-_EVERY = 2.0
+_WATCH_EVERY = 2.0
 
 
-def follow(client: Client, *, nodes: bool, as_json: bool) -> NoReturn:
+def status(
+    nodes: Annotated[bool, typer.Option("--nodes", help="List every machine too.")] = False,
+    watching: Annotated[bool, typer.Option("--watch", help="Keep it up to date, until Ctrl-C.")] = False,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the pools now, and anything that needs a person. Exits with 1 if something does."""
+    if watching:
+        _watch(Client.of(config), nodes=nodes, as_json=as_json)
+    now = Client.of(config).get("/v1/status", brief=None if nodes or as_json else "yes")
+    if as_json:
+        print_json(now)
+    else:
+        tables.print_wide(tables.overview(now), 100)
+        if nodes:
+            print("", *tables.machines(now), sep="\n")
+    raise typer.Exit(1 if now["problems"] else 0)
+
+
+def _watch(client: Client, *, nodes: bool, as_json: bool) -> NoReturn:
     """On a terminal it redraws the screen. Elsewhere it prints the status whenever that has changed."""
     console = Console(highlight=False)
     try:
@@ -45,7 +65,7 @@ def _readings(client: Client) -> Iterator[Any]:
         except Problem as error:
             status = {"error": str(error)}
         yield status
-        time.sleep(_EVERY)
+        time.sleep(_WATCH_EVERY)
 
 
 def _changes(client: Client) -> Iterator[Any]:

@@ -20,10 +20,10 @@ Files = Annotated[
 def doctor(files: Files = None, as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Say what is wrong with a cluster, why, and how to fix it. Changes nothing."""
     # Its patterns take a while to compile, which no other command should pay for.
-    from nodeward.cli import examination
+    from nodeward.cli.report import live_cluster
     from nodeward.doctor import examine
 
-    report = examine.files(files) if files else examination.cluster(config)
+    report = examine.files(files) if files else live_cluster.cluster(config)
     if as_json:
         print_json(report.as_json())
     else:

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from nodeward.cli import starter
 from nodeward.cli.options import ConfigOption
+from nodeward.cli.setup import first_config
 from nodeward.config import file
 from nodeward.core.model.reasons import one_line
 from nodeward.core.problem import BadInput, Problem
@@ -38,7 +38,7 @@ def init(
     if not stdout and os.path.lexists(path):
         raise _exists(path)
     kind, survey = _survey(scheduler)
-    text = starter.text(kind, survey)
+    text = first_config.text(kind, survey)
     if stdout:
         print(text, end="")
     else:

@@ -1,19 +1,28 @@
-"""`nodeward render`."""
+"""`nodeward render`: the files for the scheduler, the node agent, systemd and Prometheus."""
 
 import sys
+from collections.abc import Iterator
 from enum import StrEnum
+from importlib import resources
+from pathlib import Path
+from string import Template
 from typing import Annotated
 
 import typer
 
-from nodeward.cli import service
 from nodeward.cli.options import ConfigOption, JsonOption, print_json
+from nodeward.cli.setup import permissions
 from nodeward.config import file
 from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.agents import boot
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.schedulers import rendered
+
+_SHARE = resources.files("nodeward") / "share"
+_NO_SETUID = "# From here on"
+_FIRST_FREE_PORT = 1024
+_MADE_BY_SYSTEMD = {Path("/var/lib/nodeward"): "State", Path("/run/nodeward"): "Runtime"}
 
 
 class AgentForm(StrEnum):
@@ -35,7 +44,7 @@ def render(
     if systemd or rules:
         if (systemd and rules) or agent or write or as_json:
             raise BadInput("--systemd and --alert-rules each print one file; give one alone, and save what is printed")
-        print(service.alert_rules() if rules else service.unit(LoadedConfig.load(file.locate(config))), end="")
+        print(alert_rules() if rules else systemd_unit(LoadedConfig.load(file.locate(config))), end="")
         return
     if agent and write:
         raise BadInput("the agent's files belong on the nodes, not here; leave out --write, and save what is printed")
@@ -78,3 +87,50 @@ def _render_agent(loaded: LoadedConfig, form: AgentForm, as_json: bool) -> None:
         print_json({"files": [{"path": str(f.path), "mode": f"{f.mode:o}", "text": f.text} for f in files]})
     else:
         print("\n".join(f"# ==> {f.path} (mode {f.mode:o}) <==\n{f.text}" for f in files), end="")
+
+
+def alert_rules() -> str:
+    return (_SHARE / "alert-rules.yml").read_text(encoding="utf-8")
+
+
+def systemd_unit(loaded: LoadedConfig) -> str:
+    user = permissions.daemons_user(loaded)
+    run, reload = (_unit_command(loaded, name) for name in ("run", "reload"))
+    template = Template((_SHARE / "nodeward.service").read_text(encoding="utf-8"))
+    text = template.substitute(user=user, command=run, reload=reload, site="\n".join(_unit_sandbox(loaded)))
+    if loaded.config.scheduler["kind"] == "openpbs" and user != "root":
+        rest = text[text.index("[Install]") :]
+        return (
+            f"{text[: text.index(_NO_SETUID)]}# No more than that: OpenPBS's commands run the setuid pbs_iff.\n\n{rest}"
+        )
+    return text
+
+
+def _unit_command(loaded: LoadedConfig, name: str) -> str:
+    # -P, so that nothing is imported from the working folder.
+    words = (sys.executable, "-P", "-m", "nodeward", name, "--config", str(loaded.path.absolute()))
+    return " ".join(_unit_quoted(word).replace("$", "$$") for word in words)
+
+
+def _unit_sandbox(loaded: LoadedConfig) -> Iterator[str]:
+    config, agent = loaded.config, loaded.config.agent
+    # A file's folder, since the file is replaced by renaming.
+    folders = {path.resolve().parent for path in (*permissions.host_files(loaded).values(), config.socket_path)}
+    folders |= {path for path in (config.state_dir, config.evidence.dir, agent.keys_dir if agent else None) if path}
+    for folder in sorted(folders):
+        if kind := _MADE_BY_SYSTEMD.get(folder):
+            yield f"{kind}Directory=nodeward\n{kind}DirectoryMode=0711"
+        else:
+            yield f"ReadWritePaths={_unit_quoted(f'-{folder}')}"
+    used = (*folders, loaded.path.absolute(), Path(sys.executable))
+    # Torque's commands reach trqauthd at /tmp/trqauthd-unix.
+    torque = config.scheduler["kind"] == "torque"
+    if not torque and not any(path.is_relative_to(shared) for path in used for shared in ("/tmp", "/var/tmp")):
+        yield "PrivateTmp=yes"
+    if any(table and table.port < _FIRST_FREE_PORT for table in (agent, config.web)):
+        yield "AmbientCapabilities=CAP_NET_BIND_SERVICE"
+
+
+def _unit_quoted(word: str) -> str:
+    escaped = word.replace("%", "%%").replace("\\", "\\\\").replace('"', '\\"')
+    return f'"{escaped}"' if set(word) & set(" \t'\"\\;") else escaped

@@ -1,37 +1,17 @@
-"""Commands that report: status, events and logs."""
+"""Commands that say what has happened and why: `events`, `logs` and `why`."""
 
 import re
+import sys
 import time
+from datetime import datetime
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 
-from nodeward.cli import tables, watch
 from nodeward.cli.client import Client
 from nodeward.cli.options import ConfigOption, JsonOption, print_json, seconds
-from nodeward.daemon.loop.event_log import subject
-
-
-def status(
-    nodes: Annotated[bool, typer.Option("--nodes", help="List every machine too.")] = False,
-    watching: Annotated[bool, typer.Option("--watch", help="Keep it up to date, until Ctrl-C.")] = False,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Show the pools now, and anything that needs a person. Exits with 1 if something does."""
-    if watching:
-        watch.follow(Client.of(config), nodes=nodes, as_json=as_json)
-    now = Client.of(config).get("/v1/status", brief=None if nodes or as_json else "yes")
-    if as_json:
-        print_json(now)
-    else:
-        console = Console(soft_wrap=True)
-        console.width = max(console.width, 100)
-        console.print(tables.overview(now))
-        if nodes:
-            print("", *tables.machines(now), sep="\n")
-    raise typer.Exit(1 if now["problems"] else 0)
+from nodeward.core.model.reasons import one_line
+from nodeward.daemon.loop import event_log
 
 
 def events(
@@ -51,7 +31,7 @@ def events(
     if as_json:
         print_json(found)
     else:
-        print("\n".join(map(event_line, found)) or "No events.")
+        print("\n".join(map(_event_line, found)) or "No events.")
 
 
 def logs(
@@ -67,17 +47,38 @@ def logs(
         return
     print(f"{saved['node']}, machine {saved['machine']}, saved in {saved['folder']}")
     for name, text in saved["files"].items():
-        print(f"\n==> {name} <==\n{_harmless(text)}")
+        print(f"\n==> {name} <==\n{_without_escapes(text)}")
     if saved["others"]:
         print(f"\nOther machines of this node, for --machine: {', '.join(saved['others'])}")
 
 
-def _harmless(text: str) -> str:
+def why(
+    subject: Annotated[str, typer.Argument(help="A job's id, a node or a pool.")],
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say why a job waits, what a pool is doing, or all that has happened to a node."""
+    client = Client.of(config)
+    answer = client.get("/v1/why", subject=subject)
+    if "asked_at" in answer:
+        print("Waiting for the daemon's next reading of the scheduler, since the job may be new.", file=sys.stderr)
+    while "asked_at" in answer:
+        answer = client.get("/v1/why", subject=subject, asked_at=answer["asked_at"])
+    if as_json:
+        print_json(answer)
+        return
+    print(";\n  ".join(one_line(reason["text"]) for reason in answer["reasons"]))
+    if answer["events"]:
+        print("", *map(_event_line, answer["events"]), sep="\n")
+
+
+def _without_escapes(text: str) -> str:
     """A console is full of escape sequences, and none may reach the terminal."""
     plain = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text).replace("\r\n", "\n").rstrip()
     return "".join(c if c.isprintable() or c in "\n\t" else " " for c in plain)
 
 
-def event_line(event: Any) -> str:
-    about = subject(event["nodes"], event["job"], event["pool"])
-    return f"{tables.moment(event['at']):%Y-%m-%d %H:%M:%S}  {about} {event['kind']}: {event['text']}"
+def _event_line(event: Any) -> str:
+    about = event_log.subject(event["nodes"], event["job"], event["pool"])
+    at = datetime.fromisoformat(event["at"]).astimezone()
+    return f"{at:%Y-%m-%d %H:%M:%S}  {about} {event['kind']}: {event['text']}"

@@ -4,16 +4,21 @@ import math
 import os
 import re
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
 
-from nodeward.cli import replay_output
 from nodeward.cli.options import JsonOption, print_json, seconds
+from nodeward.cli.tables import print_wide
 from nodeward.config import file
-from nodeward.core.model.reasons import one_line
+from nodeward.core.model.reasons import one_line, span
 from nodeward.core.problem import BadInput
 from nodeward.replay import advice, clusters, plot, report, source, workload
 from nodeward.replay.cloud import Conditions
@@ -59,14 +64,14 @@ def replay(
     arrivals = workload.arrivals(trace, cluster)
     setting = report.setting(trace, arrivals, cluster, conditions)
     if not as_json:
-        replay_output.show_setting(setting, trace.account())
+        _show_setting(setting, trace.account())
     own = [math.ceil(pool.idle) for pool in cluster.spec.pools.values()]
     idle_times = sorted(map(float, {advice.USUAL, *(asked or (*advice.IDLE_TIMES, *own))}))
-    with replay_output.progress(len(idle_times)) as tell:
+    with _progress(len(idle_times)) as tell:
         outcomes = sweep(cluster.spec, arrivals, conditions, idle_times, tell)
     advised = advice.advise(outcomes, conditions.boot)
     found = setting | report.findings(outcomes, advised)
-    (print_json if as_json else replay_output.show_findings)(found)
+    (print_json if as_json else _show_findings)(found)
     if picture:
         title = f"{one_line(path.name)}: {len(arrivals):,} jobs, boots of {conditions.boot} s"
         plot.draw(picture, outcomes, advised, cluster.spec.currency, title)
@@ -111,3 +116,89 @@ def _share(flag: str, text: str) -> float:
     if not 0 <= share <= _MOST_FAILURES:
         raise BadInput(f"{flag}: {text!r} is not a share from 0 to {_MOST_FAILURES:.0%}; write it like 2% or 0.02")
     return share
+
+
+@contextmanager
+def _progress(count: int) -> Iterator[Callable[[float], None]]:
+    """On stderr: a bar on a terminal, and else a line for each tenth."""
+    label = f"Replaying {count} idle time{'s' * (count > 1)}"
+    if sys.stderr.isatty():
+        # With no thread of its own, since the workers are forked.
+        with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+            task = bar.add_task(label, total=1)
+            yield lambda share: bar.update(task, completed=share, refresh=True)
+        return
+    told: set[int] = set()
+
+    def tell(share: float) -> None:
+        if (tenth := int(share * 10)) not in told:
+            told.add(tenth)
+            print(f"{label}: {tenth * 10}%", file=sys.stderr)
+
+    tell(0)
+    yield tell
+    tell(1)
+
+
+def _show_setting(found: Any, left_out: list[str]) -> None:
+    print(f"{found['jobs']:,} job{'s' * (found['jobs'] > 1)} over {span(found['seconds'])}.")
+    print(*left_out, *found["notes"], sep="\n")
+    for pool in found["pools"]:
+        gpus = f" and {pool['gpus']} GPUs" if pool["gpus"] else ""
+        print(f"Pool {pool['name']}: up to {pool['max']:,} nodes of {pool['cpus']} CPUs{gpus}.")
+    print(
+        f"A boot takes {span(found['boot_seconds'])}. {100 * found['launch_failures']:g}% of launches are refused, "
+        f"and {100 * found['boot_failures']:g}% of machines never join (seed {found['seed']})."
+    )
+    print(found["policy"], end="\n\n", flush=True)
+
+
+def _show_findings(found: Any) -> None:
+    print_wide(_table(found), 200)
+    print("", *_verdict(found), sep="\n")
+
+
+def _table(found: Any) -> Table:
+    headings = ("idle", f"estimate ({found['currency']})", "machine hours", "mean wait", "95% wait", "idle share")
+    table = Table(*headings, "launches", box=None, pad_edge=False)
+    for column in table.columns:
+        column.justify = "right"
+    for row in found["results"]:
+        table.add_row(
+            span(row["idle_seconds"]),
+            "no price" if row["cost"] is None else f"{row['cost']:,.2f}",
+            f"{row['machine_hours']:,.1f}",
+            _wait(row["mean_wait_seconds"]),
+            _wait(row["p95_wait_seconds"]),
+            f"{row['idle_share']:.1%}",
+            f"{row['launches']:,}",
+        )
+    return table
+
+
+def _wait(seconds: float | None) -> str:
+    return "-" if seconds is None else f"{seconds:.1f}s" if seconds < 60 else span(seconds)
+
+
+def _verdict(found: Any) -> Iterator[str]:
+    best = found["recommended"]
+    if best is None:
+        most = max(row["never_started"] for row in found["results"])
+        yield f"Jobs that never started: {most:,}. No idle time is recommended; raise the config's budgets or limits."
+        return
+    yield f'Recommended: idle = "{span(best["idle_seconds"])}". {_gain(best, found["currency"])}'
+    yield f"It is {best['rule']}."
+    if best["saved_cost"] is None:
+        yield "Machine hours stand in for cost, since not every machine has a `price` in a config."
+    else:
+        yield "Costs are estimates, from the prices in the config."
+
+
+def _gain(best: Any, currency: str) -> str:
+    if best["idle_seconds"] == advice.USUAL:
+        return "That is the usual default elsewhere too."
+    hours, cost, added = best["saved_machine_hours"], best["saved_cost"], best["added_wait_seconds"]
+    amount = f"{abs(hours):,.1f} machine hours" if cost is None else f"{abs(cost):,.2f} {currency}"
+    money = f"{'saves' if best['saved_share'] >= 0 else 'costs'} {amount} ({abs(best['saved_share']):.1%})"
+    wait = f"adds {_wait(added)} to" if added >= 0 else f"takes {_wait(-added)} off"
+    return f"Against {span(advice.USUAL)}, the usual default elsewhere, it {money} and {wait} the mean wait."

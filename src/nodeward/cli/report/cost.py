@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from nodeward.cli.client import Client
 from nodeward.cli.options import ConfigOption, JsonOption, print_json
+from nodeward.cli.tables import print_wide
 from nodeward.core.model.reasons import one_line, span
 from nodeward.core.problem import BadInput
 from nodeward.daemon.meter import Use
@@ -39,10 +39,8 @@ def cost(
     elif as_csv:
         csv.writer(sys.stdout).writerows(_csv_rows(report))
     else:
-        console = Console(soft_wrap=True)
-        console.width = max(console.width, 200)
         print(f"From {report['since']} to {report['until']}. Times are machine hours.")
-        console.print(_table(report))
+        print_wide(_table(report), 200)
         print(*_notes(report), sep="\n")
 
 

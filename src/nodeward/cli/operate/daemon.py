@@ -1,27 +1,52 @@
-"""The `nodeward web` command."""
+"""Commands for the daemon itself: `reload`, `backup` and `web`."""
 
 from pathlib import Path
+from typing import Annotated
 
-from nodeward.cli import locate
-from nodeward.cli.client import Client, NotRunning
+import typer
+
+from nodeward.cli.client import Client, NotRunning, whereabouts
 from nodeward.cli.options import ConfigOption, JsonOption, print_json
 from nodeward.config import file
 from nodeward.config.web import WebTable
 from nodeward.core.problem import BadInput, Problem
 from nodeward.web import token
 
+_RELOAD_TIMEOUT = 280.0
+"""A reload waits for the providers and for a reading that is under way. systemd gives up after 300 s."""
+
+
+def reload(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Have the daemon read its config again, and say whether it was accepted."""
+    outcome = Client.of(config, _RELOAD_TIMEOUT).post("/v1/reload")
+    if as_json:
+        print_json(outcome)
+        raise typer.Exit(0 if outcome["accepted"] else 1)
+    if not outcome["accepted"]:
+        raise Problem(outcome["error"])
+    print(f"The daemon accepted {outcome['config']}.", *(f"Note: {note}" for note in outcome["notes"]), sep="\n")
+
+
+def backup(target: Annotated[Path, typer.Argument(help="The file to write.")], config: ConfigOption = None) -> None:
+    """Copy the state to a file, whether or not the daemon is running."""
+    # Imported here so that `reload` and `web` do not load SQLite.
+    from nodeward.daemon.store.files import STATE_FILE, back_up
+
+    back_up(whereabouts(file.locate(config)).state_dir / STATE_FILE, target)
+    print(f"wrote {target}")
+
 
 def web(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Print the address of the daemon's page, with the token that shows jobs, events, logs and costs."""
     path = file.locate(config)
-    loaded = locate.whereabouts(path)
-    client = Client(loaded.socket_path)
-    table = _table(path, client)
+    paths = whereabouts(path)
+    client = Client(paths.socket_path)
+    table = _web_table(path, client)
     if table is None:
         raise Problem(f"the page is off; add a [web] table to {path}, and reload the daemon")
-    where = loaded.state_dir / token.FILE
+    where = paths.state_dir / token.FILE
     try:
-        secret = token.read(loaded.state_dir)
+        secret = token.read(paths.state_dir)
     except PermissionError:
         raise Problem(f"you may not read {where}; run this as root, or as the daemon's user") from None
     if secret is None:
@@ -34,7 +59,7 @@ def web(config: ConfigOption = None, as_json: JsonOption = False) -> None:
         print(address)
 
 
-def _table(path: Path, client: Client) -> WebTable | None:
+def _web_table(path: Path, client: Client) -> WebTable | None:
     """While the file is broken, the daemon says what its last good config had."""
     try:
         return file.read(path).web

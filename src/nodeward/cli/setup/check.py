@@ -6,8 +6,8 @@ from typing import Any
 
 import typer
 
-from nodeward.cli import rights
 from nodeward.cli.options import ConfigOption, JsonOption, print_json
+from nodeward.cli.setup import permissions
 from nodeward.config import file
 from nodeward.core.model.reasons import one_line
 from nodeward.core.problem import Problem
@@ -29,7 +29,7 @@ def check(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     findings = [
         *loaded.scheduler.check(),
         *_providers(loaded),
-        *rights.findings(loaded),
+        *permissions.findings(loaded),
         *_agent_files(loaded),
         *_agent_keys(loaded),
     ]

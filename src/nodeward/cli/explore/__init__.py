@@ -1,0 +1,1 @@
+"""Commands that try nodeward out, away from any real cluster: `demo`, `lab` and `replay`."""

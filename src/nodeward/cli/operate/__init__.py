@@ -1,0 +1,1 @@
+"""Commands that run the daemon and give it orders."""

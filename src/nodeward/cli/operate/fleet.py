@@ -1,0 +1,156 @@
+"""Commands that give the daemon an order about the fleet, a pool or some nodes."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nodeward.cli.client import Client
+from nodeward.cli.options import ConfigOption, seconds
+from nodeward.config import hostlist
+from nodeward.core.model.reasons import span
+from nodeward.core.ports.inputs import Verb
+from nodeward.core.problem import BadInput
+
+AnyPool = Annotated[str | None, typer.Argument(help="One pool; without it, the whole fleet.")]
+Launches = Annotated[bool, typer.Option("--launches", help="Only launches.")]
+Endings = Annotated[bool, typer.Option("--endings", help="Only endings.")]
+Nodes = Annotated[list[str], typer.Argument(metavar="NODES", help="Node names or host lists, such as 'cpu-[1-4]'.")]
+_LONGEST_REASON = 400
+
+
+def start(pool: AnyPool = None, config: ConfigOption = None) -> None:
+    """Let a stopped fleet or pool launch machines again."""
+    status = _send(config, Verb.START, pool=pool)
+    print(f"Started {_scope(pool)}.")
+    _print_pools_with(status, pool, "launches_paused", "Launches are still paused in {}; `nodeward resume` lifts that.")
+
+
+def stop(
+    pool: AnyPool = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="End busy machines too; their jobs are requeued or fail.")
+    ] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Launch nothing more, and end each machine when its jobs finish. The scheduler keeps running."""
+    status = _send(config, Verb.STOP, pool=pool, force=force)
+    machines = [machine for machine in status["machines"] if pool in (None, machine["pool"])]
+    when = "now, and their jobs are requeued or fail" if force else "as their jobs finish"
+    print(f"Stopped {_scope(pool)}. New jobs wait for `nodeward start`.")
+    if machines:
+        print(f"Machines still running: {len(machines)}. They end {when}.")
+    drained = {node["node"] for node in status["out_of_service"] if node["reason"]["cause"] == "person"}
+    if kept := [machine["node"] for machine in machines if machine["node"] in drained]:
+        print(f"Not {hostlist.fold(kept)}, which a person drained; resume or power down in the scheduler to let go.")
+    held = {hold["node"] for hold in status["holds"]}
+    if kept := [machine["node"] for machine in machines if machine["node"] in held]:
+        print(f"Not {hostlist.fold(kept)}, which is held; `nodeward release` lets go.")
+    _print_pools_with(
+        status, pool, "endings_paused", "Nothing ends in {} until `nodeward resume` lifts the pause on endings."
+    )
+
+
+def pause(
+    pool: AnyPool = None, launches: Launches = False, endings: Endings = False, config: ConfigOption = None
+) -> None:
+    """Pause launches, endings or both. Machines and jobs that are running go on."""
+    print(f"Paused {_switch(config, Verb.PAUSE, pool, launches, endings)} in {_scope(pool)}.")
+
+
+def resume(
+    pool: AnyPool = None, launches: Launches = False, endings: Endings = False, config: ConfigOption = None
+) -> None:
+    """Lift a pause."""
+    print(f"Resumed {_switch(config, Verb.RESUME, pool, launches, endings)} in {_scope(pool)}.")
+
+
+def retry(pool: Annotated[str, typer.Argument(help="The pool.")], config: ConfigOption = None) -> None:
+    """Close a pool's breakers and end its offerings' rests, without waiting for a probe."""
+    status = _send(config, Verb.RETRY, pool=pool)
+    print(f"Pool {pool} will try again as soon as there is work for it.")
+    _print_pools_with(status, pool, "stopped", "But {} is stopped; `nodeward start` lifts that.")
+    _print_pools_with(status, pool, "launches_paused", "But launches are paused in {}; `nodeward resume` lifts that.")
+
+
+def hold(
+    nodes: Nodes,
+    reason: Annotated[str, typer.Option(help="Why, as the scheduler will show it.")] = "held for a look",
+    duration: Annotated[str | None, typer.Option("--for", help="How long, such as 4h.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Take nodes out of service and keep their machines on. Running jobs finish."""
+    if not reason.strip() or len(reason) > _LONGEST_REASON:
+        raise BadInput(f"--reason must have 1 to {_LONGEST_REASON} characters")
+    lasts = None if duration is None else seconds("--for", duration)
+    if lasts == 0:
+        raise BadInput("--for must be more than 0s; leave it out to hold until `nodeward release`")
+    names = _expand(nodes)
+    status = _send(config, Verb.HOLD, nodes=names, words=reason.encode(errors="replace").decode(), duration=lasts)
+    print(f"Holding {hostlist.fold(names)} {f'for {span(lasts)}' if lasts else 'until `nodeward release`'}.")
+    if late := {m["node"] for m in status["machines"] if m["phase"] == "ending"}.intersection(names):
+        print(f"Too late for the machines of {hostlist.fold(late)}, which were already ending.")
+
+
+def release(nodes: Nodes, config: ConfigOption = None) -> None:
+    """Lift a hold. A healthy machine goes back to work, and one that failed is ended."""
+    names = _expand(nodes)
+    held = {hold["node"] for hold in Client.of(config).get("/v1/status")["holds"]}
+    _send(config, Verb.RELEASE, nodes=names)
+    _print_nodes([name for name in names if name in held], "Released {}.")
+    _print_nodes([name for name in names if name not in held], "Not held: {}.")
+
+
+def replace(
+    nodes: Nodes,
+    batch: Annotated[int, typer.Option(min=1, help="How many of each pool at a time.")] = 3,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Call off what is left of a replacement.")] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Drain nodes and give them new machines, a few at a time. No job is killed."""
+    names = _expand(nodes)
+    replacing = set(_send(config, Verb.REPLACE, nodes=names, batch=batch, cancel=cancel)["replacing"])
+    if cancel:
+        _print_nodes(names, "No longer replacing {}.")
+        return
+    _print_nodes(
+        [name for name in names if name in replacing], f"Replacing {{}}, {batch} at a time, as their jobs finish."
+    )
+    _print_nodes(
+        [name for name in names if name not in replacing], "Nothing to replace in {}: their next machines are new."
+    )
+
+
+def _send(config: Path | None, verb: Verb, **details: object) -> Any:
+    """Give the daemon a command, and return its status afterwards."""
+    return Client.of(config).post("/v1/command", verb=verb, user="", **details)
+
+
+def _switch(config: Path | None, verb: Verb, pool: str | None, launches: bool, endings: bool) -> str:
+    which = {"launches": launches or not endings, "endings": endings or not launches}
+    _send(config, verb, pool=pool, **which)
+    return " and ".join(name for name, chosen in which.items() if chosen)
+
+
+def _scope(pool: str | None) -> str:
+    return f"pool {pool}" if pool else "the fleet"
+
+
+def _print_pools_with(status: Any, pool: str | None, switch: str, sentence: str) -> None:
+    if names := [row["name"] for row in status["pools"] if row[switch] and pool in (None, row["name"])]:
+        print(sentence.format(", ".join(names)))
+
+
+def _expand(host_lists: list[str]) -> list[str]:
+    try:
+        names = hostlist.expand(",".join(host_lists))
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    if not names:
+        raise BadInput("name at least one node")
+    return list(names)
+
+
+def _print_nodes(names: list[str], sentence: str) -> None:
+    if names:
+        print(sentence.format(hostlist.fold(names)))

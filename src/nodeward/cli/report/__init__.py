@@ -1,0 +1,1 @@
+"""Commands that report on a cluster and change nothing."""

@@ -1,0 +1,1 @@
+"""Commands that bring a cluster under nodeward: `init`, `check`, `render` and `test`."""
