@@ -1,6 +1,5 @@
 """Finds and reads the config file, however an editor saved it."""
 
-import codecs
 import difflib
 import hashlib
 import os
@@ -11,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from nodeward.config import encoding
 from nodeward.config.explain import checked
 from nodeward.config.schema import Config, Whereabouts
 from nodeward.core.problem import BadInput
@@ -119,11 +119,7 @@ def _bytes(path: Path) -> bytes:
 
 
 def _text(data: bytes) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    text = data.decode(encoding.detect(data, otherwise="cp1252"), errors="replace")
     if "\0" in text:
         raise BadInput("not a text file; save it as UTF-8")
     return re.sub(r"\r+\n?", "\n", text).translate(_ODD_SPACES)

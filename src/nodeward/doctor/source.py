@@ -1,12 +1,12 @@
 """Turns a stream of bytes, gzipped or not, into blocks of whole lines."""
 
-import codecs
 import gzip
 import io
 import zlib
 from collections.abc import Iterator
 from typing import IO
 
+from nodeward.config import encoding
 from nodeward.core.problem import BadInput
 from nodeward.doctor import limits
 
@@ -45,10 +45,9 @@ def _as_text(stream: IO[bytes], name: str) -> io.TextIOWrapper:
         whole = _Rejoined(head, unpacked)
     else:
         whole = _Rejoined(head, stream)
-    wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not wide:
+    if (codec := encoding.of_log(head)) != "utf_16":
         _require_text(head, name)
-    return io.TextIOWrapper(io.BufferedReader(whole), "utf-16" if wide else "utf-8-sig", errors="replace")
+    return io.TextIOWrapper(io.BufferedReader(whole), codec, errors="replace")
 
 
 def _require_text(head: bytes, name: str) -> None:

@@ -1,6 +1,5 @@
 """Opens a trace, and tells its format by its content."""
 
-import codecs
 import gzip
 import io
 import sys
@@ -10,6 +9,7 @@ from datetime import tzinfo
 from itertools import islice
 from pathlib import Path
 
+from nodeward.config import encoding
 from nodeward.core.problem import BadInput
 from nodeward.replay import sacct, swf
 from nodeward.replay.trace import Flaw, Trace
@@ -78,8 +78,7 @@ def _unpacked(data: bytes) -> tuple[bytes, bool]:
 
 
 def _lines(data: bytes) -> Iterator[tuple[int, str]]:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = io.TextIOWrapper(io.BytesIO(data), "utf-16" if wide else "utf-8-sig", errors="replace")
+    text = io.TextIOWrapper(io.BytesIO(data), encoding.of_log(data), errors="replace")
     for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), start=1):
         if len(line) > MAX_LINE:
             raise BadInput(f"line {number} is over the limit of {MAX_LINE // 1024**2} MB; is this a trace?")
