@@ -11,7 +11,7 @@ import pytest
 
 from nodeward.config import file
 from nodeward.core.problem import BadInput
-from nodeward.doctor import source as log_source
+from nodeward.doctor.inputs import decoding
 from nodeward.replay import source as trace_source
 
 UNICODE = {
@@ -35,7 +35,7 @@ class Pipe(io.BytesIO):
 
 
 def log(data):
-    return "".join(log_source.blocks(Pipe(data), "-"))
+    return "".join(decoding.blocks(Pipe(data), "-"))
 
 
 @pytest.fixture

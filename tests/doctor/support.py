@@ -1,8 +1,9 @@
 import io
 from pathlib import Path
 
-from nodeward.doctor import findings, reading
+from nodeward.doctor import examine
 from nodeward.doctor.evidence import Evidence
+from nodeward.doctor.inputs import reading
 
 AT = "[2025-06-02T10:00:00.123] "
 SAMPLES = Path(__file__).parents[1] / "slurm/samples"
@@ -15,8 +16,8 @@ def log(*lines):
 def diagnose(text, name="-"):
     evidence = Evidence()
     assert reading.read(evidence, io.BytesIO(text.encode()), name), "not recognised"
-    findings.check_config(evidence)
-    return findings.conclude(evidence)
+    examine.check_config(evidence)
+    return examine.conclude(evidence)
 
 
 def named(found):

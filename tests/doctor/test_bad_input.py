@@ -9,8 +9,9 @@ import sys
 import pytest
 
 from nodeward.core.problem import BadInput
-from nodeward.doctor import examine, limits, reading
+from nodeward.doctor import examine, limits
 from nodeward.doctor.evidence import Evidence
+from nodeward.doctor.inputs import reading
 from tests.doctor.support import SAMPLES, causes, commands, diagnose, log
 from tests.doctor.test_config import HEAD, MEASURED, POWER
 from tests.doctor.test_forms import FORMS, STORY

@@ -2,8 +2,10 @@ import subprocess
 
 import pytest
 
-from nodeward.doctor import examine, gres_checks, reading
+from nodeward.doctor import examine
+from nodeward.doctor.checks import gres as gres_checks
 from nodeward.doctor.evidence import Evidence
+from nodeward.doctor.inputs import reading
 from tests.doctor.support import causes, commands, named
 from tests.shared import shared
 

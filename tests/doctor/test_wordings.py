@@ -7,7 +7,7 @@ import pytest
 
 from nodeward.doctor import messages
 from nodeward.doctor.advice import ADVICE
-from nodeward.doctor.reasons import diagnose
+from nodeward.schedulers.slurm.parse.reasons import diagnose
 from tests.doctor.support import AT, causes
 
 LINES = [line for line in Path(__file__).with_name("wordings.txt").read_text().splitlines() if line[0] != "#"]

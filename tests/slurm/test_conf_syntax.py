@@ -2,18 +2,18 @@
 
 import pytest
 
-from nodeward.doctor import conf_files
 from nodeward.doctor.evidence import Evidence
-from nodeward.schedulers.slurm import site_files
+from nodeward.doctor.inputs import reading
+from nodeward.schedulers.slurm.parse import conf_file
 
 
 def as_check_reads(path):
-    return {key: value for line in site_files.read(path).lines for key, value in line.values.items()}
+    return {key: value for line in conf_file.read(path).lines for key, value in line.values.items()}
 
 
 def as_doctor_reads(path):
     evidence = Evidence()
-    conf_files.read(evidence, path)
+    reading.ConfLoader(evidence).read(path)
     return {key: evidence.conf.get(key) for key in evidence.conf.settings}
 
 

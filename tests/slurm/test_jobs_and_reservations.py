@@ -2,7 +2,7 @@ import pytest
 
 from nodeward.core.ports.snapshot import JobView, Reservation, Stage
 from nodeward.schedulers.scheduler import SchedulerError
-from nodeward.schedulers.slurm import jobs, reservations
+from nodeward.schedulers.slurm.parse import jobs, scontrol
 from tests.cli.support import SAMPLES
 from tests.slurm.squeue import job
 
@@ -94,19 +94,19 @@ def test_a_reason_that_quotes_a_users_lines_neither_blinds_us_nor_passes_for_a_j
 
 
 def test_captured_reservations_give_their_nodes_times_and_purpose():
-    (course, work), _ = reservations.parse(RESERVATIONS)
+    (course, work), _ = scontrol.reservations(RESERVATIONS)
     assert course == Reservation("course", frozenset({"cpu-5", "cpu-6"}), 1798280501, 1798284101)
     assert (work.name, len(work.nodes), work.maintenance) == ("power work", 12, True)
 
 
 def test_a_reservation_may_have_no_nodes_and_no_flags():
     bare = RESERVATIONS.replace("Nodes=cpu-[5-6]", "Nodes=(null)").replace("Flags=SPEC_NODES", "Flags=")
-    assert reservations.parse(bare)[0][0] == Reservation("course", frozenset(), 1798280501, 1798284101)
+    assert scontrol.reservations(bare)[0][0] == Reservation("course", frozenset(), 1798280501, 1798284101)
 
 
 def test_nothing_queued_and_nothing_reserved_are_no_errors():
     assert parse([]) == {}
-    assert reservations.parse((SAMPLES / "22.05/no-reservations.txt").read_text()) == ((), [])
+    assert scontrol.reservations((SAMPLES / "22.05/no-reservations.txt").read_text()) == ((), [])
 
 
 @pytest.mark.parametrize(
@@ -114,4 +114,4 @@ def test_nothing_queued_and_nothing_reserved_are_no_errors():
 )
 def test_a_partial_list_of_reservations_is_an_error(text):
     with pytest.raises(SchedulerError):
-        reservations.parse(text)
+        scontrol.reservations(text)

@@ -3,8 +3,8 @@ import pytest
 from nodeward.core.ports.snapshot import RESTING, DrainedBy, Power, ReasonTag, SchedulerFault, Service
 from nodeward.schedulers.notes import MARKS
 from nodeward.schedulers.scheduler import SchedulerError
-from nodeward.schedulers.slurm.nodes import UNREADABLE, NodeParser
-from nodeward.schedulers.slurm.reasons import classify
+from nodeward.schedulers.slurm.parse.nodes import UNREADABLE, NodeParser
+from nodeward.schedulers.slurm.parse.reasons import classify
 from tests.cli.support import SAMPLES
 
 every_version = pytest.mark.parametrize("version", ["22.05", "24.11", "26.05"])

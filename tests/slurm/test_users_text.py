@@ -13,8 +13,8 @@ from nodeward.core.ports.snapshot import Focus, Stage
 from nodeward.core.rules import alerts
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.schedulers.scheduler import SchedulerError
-from nodeward.schedulers.slurm import reservations
-from nodeward.schedulers.slurm.nodes import NodeParser
+from nodeward.schedulers.slurm.parse import scontrol
+from nodeward.schedulers.slurm.parse.nodes import NodeParser
 from tests import hostile
 from tests.cli.support import SAMPLES, pool
 from tests.daemon.records import with_machines
@@ -71,14 +71,14 @@ def test_no_mcs_label_changes_a_node(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_no_name_of_a_reservation_hides_or_changes_another(seed):
-    (course, work), _ = reservations.parse(RESERVATIONS)
+    (course, work), _ = scontrol.reservations(RESERVATIONS)
     for name in hostile.texts(seed, 100, "\nReservationName=", " StartTime=1 EndTime=2 ", " Nodes=[", " Flags=MAINT"):
-        (first, second), _ = reservations.parse(RESERVATIONS.replace("course", name))
+        (first, second), _ = scontrol.reservations(RESERVATIONS.replace("course", name))
         assert (replace(first, name="course"), second) == (course, work)
 
 
 def test_a_reservation_that_cannot_be_read_is_named_and_the_others_are_kept():
-    (work,), (words,) = reservations.parse(RESERVATIONS.replace("cpu-[5-6]", "cpu-[5-"))
+    (work,), (words,) = scontrol.reservations(RESERVATIONS.replace("cpu-[5-6]", "cpu-[5-"))
     assert work.name == "power work" and "'course'" in words
 
 

@@ -7,13 +7,13 @@ from datetime import datetime, timedelta
 
 from nodeward.doctor import messages
 from nodeward.doctor.evidence import HOST, NO_YEAR, NOBODY, Evidence, Sighting, Sure, is_after
-from nodeward.doctor.pasted import MENTIONED
+from nodeward.doctor.inputs.pasted import MENTIONED
 from nodeward.doctor.report import brief
 
 Seen = dict[str, list[Sighting]]
 """By node."""
 
-_LAUNCH = ("quota", "no-capacity")
+LAUNCH = ("quota", "no-capacity")
 MUTE = (*messages.HANDSHAKE, "name-resolution", "gres-device-missing", "gres-config")
 """What keeps a slurmd from being heard."""
 _VAGUE = (messages.REFUSED, messages.DROPPED, "daemon-stopped", "controller-unreachable")
@@ -30,11 +30,11 @@ _CONSEQUENCES = {
     "controller-unreachable": (*messages.HANDSHAKE, "name-resolution", messages.REFUSED),
     "invalid-registration": (*REGISTRATION[:-1], "gres-config", "conf-mismatch"),
     "gres-count-low": ("gres-device-missing", "gres-config"),
-    "resume-timeout": (*_LAUNCH, *MUTE, "power-saving-off", messages.REFUSED),
+    "resume-timeout": (*LAUNCH, *MUTE, "power-saving-off", messages.REFUSED),
     "reboot-timeout": MUTE,
     "not-responding": (
         *MUTE,
-        *_LAUNCH,
+        *LAUNCH,
         "resume-timeout",
         "reboot-timeout",
         "unexpected-reboot",
@@ -202,7 +202,7 @@ def _fold(consequence: Case, causes: list[Case]) -> None:
             continue
         for case in unnamed if node else causes:
             close = _close(seen, spans[case.cause], window)
-            if close or (close is None and (alone or not node or case.cause in _LAUNCH)):
+            if close or (close is None and (alone or not node or case.cause in LAUNCH)):
                 case.guessed |= bool(node) and consequence.cause in (*SILENCE, "out-of-service")
                 case.addresses += consequence.addresses if not node else []
                 _move(consequence, node, case)

@@ -7,7 +7,8 @@ from datetime import datetime
 from enum import Enum, IntEnum, auto
 
 from nodeward.doctor import limits
-from nodeward.doctor.conf import Conf, Line
+from nodeward.doctor.conf import Conf
+from nodeward.schedulers.slurm.parse.conf_file import ConfLine
 
 NOBODY = ""
 """Stands for the node where the evidence names none."""
@@ -92,7 +93,7 @@ class Evidence:
     addresses: dict[str, str] = field(default_factory=dict)
     controllers: set[str] = field(default_factory=set)
     conf: Conf = field(default_factory=Conf)
-    hardware: dict[str, Line] = field(default_factory=dict)
+    hardware: dict[str, ConfLine] = field(default_factory=dict)
     """What `slurmd -C` printed, by host."""
     version: tuple[int, ...] = ()
     needs_restart: bool = False

@@ -13,8 +13,6 @@ QUOTED = 400
 """Characters of a line that are kept as evidence."""
 DOCUMENT = 32 << 20
 """Characters of JSON, or of a MIME mail, which are read whole."""
-INCLUDE_DEPTH = 16
-INCLUDES = 2000
 CONF_LINES = 200_000
 NAMES = hostlist.MAX_NAMES
 SIGHTINGS = 60_000

@@ -14,7 +14,7 @@ from nodeward.config import file
 from nodeward.core.model.reasons import one_line
 from nodeward.core.problem import BadInput, Problem
 from nodeward.schedulers import host_survey, presence
-from nodeward.schedulers.slurm import survey as slurm
+from nodeward.schedulers.slurm.setup import survey as slurm
 from nodeward.schedulers.survey import Survey
 
 

@@ -21,7 +21,6 @@ from nodeward.core.ports.snapshot import Snapshot
 from nodeward.core.problem import Problem
 from nodeward.core.restore import restored
 from nodeward.core.rules import reclaim
-from nodeward.daemon.diagnoses import diagnosed
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.loop import event_log
 from nodeward.daemon.loop.counters import Counters
@@ -286,8 +285,6 @@ class Daemon:
         return decision
 
     def _decide(self, view: PassInput, now: float) -> tuple[Decision, Meter]:
-        if isinstance(view.scheduler, Snapshot):
-            view = replace(view, scheduler=diagnosed(view.scheduler, view.spec))
         decision = decide(self.state, view, now)
         if self.dry_run:
             decision = self.dry_run.withhold(self.state, decision, view.spec, now)

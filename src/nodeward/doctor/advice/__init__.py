@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 
-from nodeward.doctor import messages
-from nodeward.doctor.advice import gpus, handshake, jobs, settings, silence, sizes
+from nodeward.core.ports.snapshot import ReasonTag
+from nodeward.doctor import cases, messages
+from nodeward.doctor.advice import gpus, handshake, jobs, silence, slurm_conf, steps
 from nodeward.doctor.advice.context import Advice, Context
+from nodeward.doctor.advice.steps import say
+from nodeward.doctor.report import brief
+from nodeward.schedulers.notes import MARKS
 
 # First what cuts nodes off or can spread to all of them, then what drains a node, then what only might.
 ADVICE: dict[str, Callable[[Context], Advice]] = {
@@ -15,7 +19,7 @@ ADVICE: dict[str, Callable[[Context], Advice]] = {
     "version-mismatch": handshake.version_mismatch,
     "name-resolution": silence.name_resolution,
     "controller-unreachable": silence.controller_unreachable,
-    "power-saving-off": settings.power_saving_off,
+    "power-saving-off": slurm_conf.power_saving_off,
     "quota": silence.quota,
     "no-capacity": silence.no_capacity,
     "gres-device-missing": gpus.device_missing,
@@ -25,10 +29,10 @@ ADVICE: dict[str, Callable[[Context], Advice]] = {
     "gres-type-mismatch": gpus.type_mismatch,
     "gres-cores": gpus.cores,
     "gres-unreadable": gpus.unreadable,
-    "low-memory": sizes.low_memory,
-    "low-cpus": sizes.low_cpus,
-    "low-tmp-disk": sizes.low_tmp_disk,
-    "node-description": sizes.node_description,
+    "low-memory": slurm_conf.low_memory,
+    "low-cpus": slurm_conf.low_cpus,
+    "low-tmp-disk": slurm_conf.low_tmp_disk,
+    "node-description": slurm_conf.node_description,
     "spool-full": jobs.spool_full,
     "controller-prolog-failed": jobs.controller_prolog_failed,
     "prolog-failed": jobs.prolog_failed,
@@ -44,10 +48,31 @@ ADVICE: dict[str, Callable[[Context], Advice]] = {
     "unexpected-reboot": silence.unexpected_reboot,
     "daemon-stopped": silence.daemon_stopped,
     messages.REFUSED: handshake.refused,
-    "invalid-registration": sizes.invalid_registration,
+    "invalid-registration": slurm_conf.invalid_registration,
     "out-of-service": silence.out_of_service,
-    "conf-error": settings.conf_error,
-    "conf-mismatch": settings.conf_mismatch,
-    "power-saving-trap": settings.conf_error,
+    "conf-error": slurm_conf.conf_error,
+    "conf-mismatch": slurm_conf.conf_mismatch,
+    "power-saving-trap": slurm_conf.conf_error,
     messages.DROPPED: handshake.dropped,
 }
+
+
+def advise(context: Context) -> Advice:
+    """Return the advice for a case. For nodes that nodeward took out, the fix goes through it and not scontrol."""
+    advice, shown = ADVICE[context.case.cause](context), context.evidence.shown
+    closed = {node: shown[node].reason for node in context.nodes if node in shown and shown[node].closed}
+    held = [node for node, reason in closed.items() if MARKS[ReasonTag.KEPT] in reason]
+    ours = [node for node, reason in closed.items() if MARKS[ReasonTag.OURS] in reason]
+    if not held and not ours:
+        return advice
+    summary = f"{advice.summary} nodeward has taken {brief([*held, *ours])} out of service for this."
+    if context.case.cause in cases.LAUNCH:
+        return Advice(summary, [*advice.fix, say("nodeward tries again by itself, or at `nodeward retry POOL`.")])
+    fix = [
+        *steps.each(held[:1], lambda node: f"nodeward logs {node}"),
+        say("If new machines would have the same fault, correct the image, or the pool in nodeward's config."),
+        *(f"nodeward release {names}" for names in steps.lists(held)),
+        *([say("nodeward puts the nodes back by itself; `nodeward why NODE` says when.")] if ours else []),
+    ]
+    others = len(held) + len(ours) < len(context.nodes)
+    return Advice(summary, [*(advice.fix if others else []), *fix], advice.sure)

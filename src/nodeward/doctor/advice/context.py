@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from nodeward.doctor import steps
+from nodeward.doctor.advice import steps
 from nodeward.doctor.cases import Case
 from nodeward.doctor.evidence import Evidence, Sure, Variant
 

@@ -2,11 +2,11 @@
 
 import re
 
-from nodeward.doctor import steps
+from nodeward.doctor.advice import steps
 from nodeward.doctor.advice.context import Advice, Context
+from nodeward.doctor.advice.steps import RECONFIGURE, RESTART, say
 from nodeward.doctor.evidence import Sure, Variant
 from nodeward.doctor.report import brief
-from nodeward.doctor.steps import RECONFIGURE, RESTART, say
 
 _AGREE = "Make Gres= in slurm.conf, gres.conf and the devices agree; `slurmd -G` on the node shows what it finds."
 

@@ -1,9 +1,10 @@
 """Daemons that refuse each other's messages."""
 
-from nodeward.doctor import messages, steps
+from nodeward.doctor import messages
+from nodeward.doctor.advice import steps
 from nodeward.doctor.advice.context import Advice, Context
+from nodeward.doctor.advice.steps import say
 from nodeward.doctor.evidence import NOBODY, Sure, Variant, moment
-from nodeward.doctor.steps import say
 
 _KEY = "/etc/munge/munge.key"
 _RELEASES = (

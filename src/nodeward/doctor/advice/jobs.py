@@ -1,8 +1,8 @@
 """Nodes that were drained over the start or the end of a job."""
 
-from nodeward.doctor import steps
+from nodeward.doctor.advice import steps
 from nodeward.doctor.advice.context import Advice, Context
-from nodeward.doctor.steps import RELEASE_HELD, say
+from nodeward.doctor.advice.steps import RELEASE_HELD, say
 
 _RELEASE = [say("Release the jobs that were held after a failed launch."), RELEASE_HELD]
 

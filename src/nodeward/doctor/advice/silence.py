@@ -2,10 +2,11 @@
 
 import shlex
 
-from nodeward.doctor import messages, steps
+from nodeward.doctor import messages
+from nodeward.doctor.advice import steps
 from nodeward.doctor.advice.context import Advice, Context
+from nodeward.doctor.advice.steps import say
 from nodeward.doctor.evidence import Sure, Variant
-from nodeward.doctor.steps import say
 
 _AGAIN = say("Give what you collected to `nodeward doctor`.")
 

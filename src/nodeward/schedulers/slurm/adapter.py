@@ -13,11 +13,11 @@ from nodeward.core.ports.snapshot import Focus, JobView, NodeView, Power, Snapsh
 from nodeward.schedulers import notes, rendered
 from nodeward.schedulers.commands import chunks
 from nodeward.schedulers.scheduler import Finding, RenderedFile, Scheduler, SchedulerError, Timers, TrialJob
-from nodeward.schedulers.slurm import check, jobs, render, reservations
-from nodeward.schedulers.slurm.commands import SlurmCommands
-from nodeward.schedulers.slurm.describe import describe
-from nodeward.schedulers.slurm.nodes import UNREADABLE, NodeList, NodeParser
+from nodeward.schedulers.slurm.commands import SlurmCommands, describe
+from nodeward.schedulers.slurm.parse import jobs, scontrol
+from nodeward.schedulers.slurm.parse.nodes import UNREADABLE, NodeList, NodeParser
 from nodeward.schedulers.slurm.settings import SlurmSettings, SlurmTable
+from nodeward.schedulers.slurm.setup import check, render
 from nodeward.schedulers.slurm.trial import SlurmTrialJob
 
 _STATES = {
@@ -86,14 +86,14 @@ class Slurm(Scheduler):
     def read(self, focus: Focus) -> Snapshot:
         at = time.time()
         # Nodes first: then a node that shows a job has that job in the list, unless it has since left.
-        shown, rows = self._show_nodes(), self._commands.queue(jobs.FIELDS)
+        shown, rows = self._commands.show("nodes"), self._commands.queue(jobs.FIELDS)
         # A job may have ended between the two commands, so the labels of the last reading count too.
         labels = jobs.labels(rows)
         self._labels = {name: {*labels.get(name, ()), *self._labels.get(name, ())} for name in {*labels, *self._labels}}
         listed = self._nodes(shown, focus.extra)
         self._labels = labels
         queue = jobs.parse(rows, self._pools_in(listed), at)
-        reserved, unread = reservations.parse(self._commands.run("scontrol", "-o", "show", "reservations"))
+        reserved, unread = scontrol.reservations(self._commands.run("scontrol", "-o", "show", "reservations"))
         # One that was unreadable only looked drained, so it has no drain to put back.
         drained, self._unreadable = focus.drained.difference(self._unreadable), listed.set_aside
         reopened = frozenset(name for name in drained if name in listed.nodes and listed.nodes[name].open)
@@ -137,7 +137,7 @@ class Slurm(Scheduler):
         if orders.nodes:
             # Look again: a job may have landed, or a person drained a node, while we were deciding.
             named = frozenset(name for order in orders.nodes for name in order.nodes)
-            now = self._nodes(self._show_nodes(), named).nodes
+            now = self._nodes(self._commands.show("nodes"), named).nodes
             for order in orders.nodes:
                 names = [name for name in order.nodes if name in now and _same(now[name], seen.nodes[name])]
                 if order.step is NodeAction.DOWN and self.settings.placeholder_address:
@@ -186,12 +186,9 @@ class Slurm(Scheduler):
         for chunk in chunks(names):
             yield [f"nodename={','.join(chunk)}", f"state={_STATES[order.step]}", *reason]
 
-    def _show_nodes(self) -> str:
-        return self._commands.run("scontrol", "--all", "-o", "show", "nodes")
-
     def _nodes(self, text: str, extra: frozenset[str]) -> NodeList:
         ours = self._spec.pool_of
-        return self._parser.parse(text, lambda name: name in ours or name in extra, self._labels)
+        return self._parser.parse(text, lambda name: name in ours or name in extra, self._labels, ours)
 
     def _pools_in(self, listed: NodeList) -> dict[str, frozenset[str]]:
         found: dict[str, set[str]] = {}
@@ -227,8 +224,7 @@ class Slurm(Scheduler):
             return
         config = self._commands.configuration()
         self._config_read_at = time.monotonic()
-        # scontrol compares the files that it has just read with those that slurmctld did.
-        self._drifted = config.get("hash_val", "").startswith("Different")
+        self._drifted = scontrol.has_drifted(config)
         values = (config.get(key, "").partition(" ")[0] for key in ("prologtimeout", "prologepilogtimeout"))
         limits = [int(value) for value in values if value.isdigit() and 0 < int(value) < _NO_TIMEOUT]
         # Half is left for the site's own prolog, which shares the limit.

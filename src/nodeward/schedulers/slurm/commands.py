@@ -1,17 +1,33 @@
 """Runs Slurm's own commands."""
 
 import os
+import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from nodeward.schedulers.commands import Commands
+from nodeward.core.model.reasons import one_line
+from nodeward.schedulers.commands import Commands, chunks
 from nodeward.schedulers.scheduler import SchedulerError
+from nodeward.schedulers.slurm.parse import scontrol
+from nodeward.schedulers.slurm.parse.conf_file import names
 from nodeward.schedulers.slurm.settings import SlurmTable
 
 _USERS_DEFAULTS = ("SQUEUE_", "SCONTROL_", "SINFO_", "SCANCEL_", "SBATCH_", "SLURM_CLUSTERS")
 """Variables that filter or reshape the output. A filtered job list would make busy nodes look idle."""
 _KEPT = ("SBATCH_ACCOUNT", "SBATCH_QOS", "SBATCH_WCKEY")
 """A site may refuse a job that lacks these."""
+_COLUMNS = {
+    "JobArrayID": "JOBID",
+    "Partition": "PARTITION",
+    "Name": "NAME",
+    "UserName": "USER",
+    "State": "STATE",
+    "TimeUsed": "TIME",
+    "TimeLimit": "TIME_LIMIT",
+    "NumNodes": "NODES",
+    "Reason": "REASON",
+    "NodeList": "NODELIST",
+}
 
 
 class SlurmCommands(Commands):
@@ -39,7 +55,37 @@ class SlurmCommands(Commands):
         return [record.split(between) for record in records]
 
     def configuration(self) -> dict[str, str]:
-        """What the running slurmctld was given, by lower-case key."""
-        text = self.run("scontrol", "show", "config")
-        pairs = (line.partition("=") for line in text.split("\n"))
-        return {key.strip().lower(): value.strip() for key, found, value in pairs if found}
+        return scontrol.configuration(self.run("scontrol", "show", "config"))
+
+    def show(self, what: str) -> str:
+        """Return all nodes or all partitions, hidden ones too, with one record on each line."""
+        return self.run("scontrol", "--all", "-o", "show", what)
+
+    def running(self) -> scontrol.Running:
+        return scontrol.Running.parse(self.configuration(), self.show("nodes"), self.show("partitions"))
+
+
+def describe(commands: SlurmCommands, nodes: Collection[str]) -> dict[str, str]:
+    """Describe nodes and their jobs for a person, with one `scontrol` and one `squeue` for all of them."""
+    records = _records(commands, nodes)
+    jobs: dict[str, list[str]] = {name: [] for name in nodes}
+    for row in commands.queue([*_COLUMNS]):
+        if held := jobs.keys() & names(row[-1]):
+            line = "  ".join(map(one_line, row))
+            for name in held:
+                jobs[name].append(line)
+    heading = "  ".join(_COLUMNS.values())
+    return {name: "\n".join([records[name] or f"Node {name} not found\n", heading, *jobs[name], ""]) for name in nodes}
+
+
+def _records(commands: SlurmCommands, nodes: Collection[str]) -> dict[str, str]:
+    records = dict.fromkeys(nodes, "")
+    for chunk in chunks(nodes):
+        # It exits 1 for a name that it does not know, and still shows the others.
+        reply = commands.attempt("scontrol", "--all", "--details", "show", "node", ",".join(chunk))
+        if reply.code and " not found" not in reply.out:
+            raise reply.refusal()
+        for record in re.split(r"(?m)^(?=NodeName=|Node \S+ not found)", reply.out):
+            if (name := record.removeprefix("NodeName=").partition(" ")[0]) in records:
+                records[name] += record.rstrip() + "\n"
+    return records

@@ -1,0 +1,1 @@
+"""Looks for faults in slurm.conf and gres.conf."""

@@ -1,0 +1,1 @@
+"""Reads logs, listings, config files, mails and the live cluster into the evidence."""

@@ -1,0 +1,289 @@
+"""Reads nodes from what scontrol and sinfo print, and what their states and reasons say is wrong with them."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from nodeward.doctor import limits, messages
+from nodeward.doctor.evidence import Evidence, Shown, Sighting, Sure, moment, quoted
+from nodeward.schedulers.notes import MARKS
+from nodeward.schedulers.slurm.parse import reasons, scontrol
+
+_WORDS = {
+    "DOWN": "down",
+    "DRAIN": "drain drng drained draining",
+    "FAIL": "fail failg failing",
+    "INVALID_REG": "inval invalid invalid_reg",
+    "NOT_RESPONDING": "not_responding no_respond",
+    "POWERED_DOWN": "powered_down power power_save",
+    "POWERING_DOWN": "powering_down pow_dn",
+    "POWERING_UP": "powering_up pow_up power_up",
+    "REBOOT": "boot reboot reboot_issued",
+    "FUTURE": "futr future",
+    "CLOUD": "cloud",
+    "UNKNOWN": "unk unknown",
+    "UP": "idle alloc allocated mix mixed comp completing resv reserved maint maintenance plnd planned block blocked "
+    "npc perfctrs power_down reboot_requested dynamic dynamic_norm dynamic_future external error",
+}
+_FLAGS = {word: flag for flag, words in _WORDS.items() for word in words.split()}
+_SUFFIXES = {"*": "NOT_RESPONDING", "~": "POWERED_DOWN", "#": "POWERING_UP", "%": "POWERING_DOWN", "^": "REBOOT"}
+_OTHERS = (
+    ("quota", re.compile(messages.QUOTA)),
+    ("no-capacity", re.compile(messages.CAPACITY)),
+    ("health-check-failed", re.compile(r"^NHC: ")),
+    # What nodeward's daemon writes. Its agent stops a bad machine before Slurm has seen it.
+    ("auth-key", re.compile(r"wrong munge key")),
+    ("clock-skew", re.compile(r"clock \d+s (?:ahead|behind)")),
+    ("low-memory", re.compile(r"\bmemory (\d{1,18}) < (\d{1,18})")),
+    ("low-cpus", re.compile(r"\bCPUs (\d{1,18}) < (\d{1,18})")),
+    ("gres-count-low", re.compile(r"\bGPUs (\d{1,18}) < (\d{1,18})")),
+    ("quota", re.compile(r"\(quota on ")),
+    ("no-capacity", re.compile(r"\(no capacity on ")),
+    ("resume-timeout", re.compile(r"never joined within")),
+)
+_NO_REASON = ("", "none", "(null)", "None")
+SHOWN_NODE = re.compile(r"\b(?:CPUAlloc|CPUTot|CPULoad|AllocMem|CfgTRES|SlurmdStartTime|Partitions)=|\bReason=\S")
+_NODE_COLUMNS = ("NODELIST", "HOSTNAMES", "NODEHOST", "NODE_ADDR")
+_HEADING = re.compile(r"[A-Z][A-Z_:/()]*")
+_TIME = r"\d{4}-\d\d-\d\d(?:T[\d:]*)?|Unknown"
+_REASON_FIRST = re.compile(rf"(?P<reason>\S.*?) ++\S++ ++(?P<time>{_TIME}) ++(?:(?P<state>\S++) ++)?(?P<nodes>\S++)")
+_FROM_THE_TIME = re.compile(rf"(?:{_TIME})(?: ++\S++)?")
+_HOST_LIST = re.compile(r"[A-Za-z][\w.-]*+(?>(?:[\w.,-]|\[[\d,-]++\])*)")
+_LONGEST_REASON = 600
+_VERBS = ("is", "was", "has", "had", "and", "keeps", "went", "goes", "shows", "says", "never", "does")
+
+
+def flags(state: str) -> frozenset[str]:
+    """Empty if this is not a node's state, in any of Slurm's spellings."""
+    words = [word for word in re.split(r"[+*~#%!$@^-]", state.lower()) if word]
+    if not words or words[0] not in _FLAGS:
+        return frozenset()
+    marks = (flag for mark, flag in _SUFFIXES.items() if mark in state)
+    return frozenset((*(_FLAGS.get(word, "UP") for word in words), *marks))
+
+
+def causes(reason: str) -> list[tuple[str, Sure, tuple[int, ...]]]:
+    """With how sure each is, and its figures. Reasons left by a cloud's scripts, by NHC or by nodeward count too."""
+    matches = {cause: match for cause, pattern in _OTHERS if (match := pattern.search(reason))}
+    found = [(cause, Sure.HIGH, tuple(map(int, match.groups()))) for cause, match in matches.items()]
+    known = [(diagnosis.cause, Sure.HIGH, diagnosis.figures) for diagnosis in reasons.diagnose_all(reason)]
+    if not known and not found and (maybe := reasons.might_be(reason)):
+        return [("gres-count-low" if "gres-count-low" in maybe else maybe[0], Sure.LOW, ())]
+    return [*found, *known]
+
+
+def is_a_persons(reason: str) -> bool:
+    """It may quote Slurm's words, but no program that doctor knows wrote it."""
+    return not reasons.is_slurms(reason) and not any(pattern.search(reason) for _, pattern in _OTHERS)
+
+
+def record(evidence: Evidence, names: Iterable[str], shown: Shown, line: str, *, has_reason: bool = True) -> None:
+    """`has_reason` is false for a listing that has no place for one."""
+    names = tuple(names)
+    reason = "" if shown.reason in _NO_REASON else shown.reason
+    shown = replace(shown, reason=reason)
+    for name in names:
+        old = evidence.shown.get(name)
+        if old is None and len(evidence.shown) >= limits.NAMES:
+            raise limits.too_many_nodes()
+        evidence.shown[name] = shown if old is None else _joined(old, shown)
+    # A healthy node may carry an old reason, so the flags decide.
+    found = causes(reason) if shown.closed else []
+    if shown.closed and reason and not found and "INVALID_REG" not in shown.flags:
+        evidence.theirs.update(names)
+        return
+    if shown.closed and ((found and is_a_persons(reason)) or any(mark in reason for mark in MARKS.values())):
+        evidence.theirs.update(names)
+        # Slurm says this only of a node that it has flagged or set DOWN.
+        if shown.flags and not shown.flags & {"NOT_RESPONDING", "DOWN"}:
+            found = [one for one in found if one[0] != "not-responding"]
+    place = evidence.next_place()
+    for cause, sure, figures in found or _from_flags(shown, has_reason):
+        seen = Sighting(cause, f"listing {sure}", quoted(line), sure, figures, place=place, closed=shown.closed)
+        evidence.see(replace(seen, first=shown.since, last=shown.since), names)
+
+
+def _from_flags(shown: Shown, has_reason: bool) -> list[tuple[str, Sure, tuple[int, ...]]]:
+    if "INVALID_REG" in shown.flags:
+        return [("invalid-registration", Sure.LOW, ())]
+    if "NOT_RESPONDING" in shown.flags and not shown.off and not shown.flags & {"POWERING_UP", "REBOOT"}:
+        return [("not-responding", Sure.MEDIUM, ())]
+    return [("out-of-service", Sure.LOW, ())] if shown.closed and not has_reason else []
+
+
+def _joined(old: Shown, new: Shown) -> Shown:
+    return Shown(new.flags or old.flags, new.reason or old.reason, new.since or old.since, new.started or old.started)
+
+
+def read_node(evidence: Evidence, text: str, asked_for: str = "") -> None:
+    """`asked_for` is the host list on the command line, for output from which the name was cut."""
+    text = " ".join(text.split())
+    values, reason = scontrol.fields(text), scontrol.pasted_reason(text)
+    names = limits.names(values.get("nodename", asked_for))
+    since = moment(reason[2] or "") if reason else None
+    started = moment(values.get("slurmdstarttime", ""))
+    shown = Shown(flags(values.get("state", "")), reason[1] if reason else "", since, started)
+    quote = " ".join(f"{key}={values[key.lower()]}" for key in ("NodeName", "State") if key.lower() in values)
+    record(evidence, names, shown, quote + (reason[0] if reason else ""), has_reason=bool(reason))
+    if len(names) == 1:
+        evidence.addresses.update({values[key]: names[0] for key in ("nodeaddr", "nodehostname") if key in values})
+
+
+def read_json(evidence: Evidence, text: str) -> bool:
+    """Whether it was a list of nodes."""
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    rows = document.get("nodes", document.get("sinfo")) if isinstance(document, dict) else None
+    if not isinstance(rows, list):
+        return False
+    return sum(_json_row(evidence, row) for row in rows if isinstance(row, dict)) > 0
+
+
+def _json_row(evidence: Evidence, row: dict[str, Any]) -> bool:
+    names = _strings(row.get("name")) or _strings(_inner(row.get("nodes"), "nodes"))
+    words = [*_strings(row.get("state") or _inner(row.get("node"), "state")), *_strings(row.get("state_flags"))]
+    state = "+".join(words).upper()
+    reason = " ".join(_strings(_inner(row.get("reason"), "description")))
+    listed = limits.names(",".join(names))
+    if not listed or not flags(state):
+        return False
+    record(evidence, listed, Shown(flags(state), reason), f"{names[0]}: State={state} Reason={reason}")
+    evidence.addresses.update(dict.fromkeys(_strings(row.get("address")), listed[0]))
+    return True
+
+
+def _inner(value: object, key: str) -> object:
+    return value.get(key) if isinstance(value, dict) else value
+
+
+def _strings(value: object) -> list[str]:
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str) and item]
+
+
+def is_heading(line: str) -> bool:
+    cells = _cells(line)
+    return bool(cells) and all(_HEADING.fullmatch(cell) for cell in cells)
+
+
+def starts_table(line: str) -> bool:
+    cells = _cells(line) if line.isupper() else []
+    return is_heading(line) and "JOBID" not in cells and bool({"REASON", "STATE", *_NODE_COLUMNS} & set(cells))
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip() for cell in line.strip(" |").split("|")] if "|" in line else line.split()
+
+
+class SinfoTable:
+    def __init__(self, evidence: Evidence, header: str) -> None:
+        self.rows = 0
+        self._evidence = evidence
+        self._columns = _cells(header)
+        self._last: tuple[str, dict[str, str]] | None = None
+        """Held back, because the next line may be the rest of its reason."""
+        self._start = ""
+        """A line that may be the first half of a row."""
+
+    def take(self, line: str) -> bool:
+        """Whether the line is part of the table."""
+        if not self.rows and is_heading(line) and not self._row(line):
+            self._columns += _cells(line)
+            return True
+        start, self._start = self._start, ""
+        for text in (line, f"{start} {line.strip()}", start + line.strip()) if start else (line,):
+            if row := self._row(text):
+                self.close()
+                self._last, self.rows = (text, row), self.rows + 1
+                return True
+        if self._last and self._columns[-1] == "REASON" and self._continues(line):
+            return True
+        if start and _FROM_THE_TIME.fullmatch(line.strip()):
+            self._start = f"{start} {line.strip()}"
+            return True
+        self._start = start or line
+        return not start
+
+    def fits(self, line: str) -> bool:
+        """For a row, or the second half of one, that starts with a time as a log's lines do."""
+        return "TIMESTAMP" in self._columns and bool(
+            self._row(f"{self._start} {line}") or (self._start and _FROM_THE_TIME.fullmatch(line))
+        )
+
+    def _continues(self, line: str) -> bool:
+        assert self._last
+        text, row = self._last
+        longer = f"{row['REASON']} {line.strip()}".strip()
+        better = len(longer) < _LONGEST_REASON and causes(longer) not in ([], causes(row["REASON"]))
+        if better and (not row["REASON"] or not causes(line.strip())):
+            self._last = f"{text} {line.strip()}", row | {"REASON": longer}
+            return True
+        return False
+
+    def close(self) -> str:
+        """Returns a line that was taken, and turned out to be no row."""
+        if self._last:
+            (text, row), self._last = self._last, None
+            shown = Shown(flags(row.get("STATE", "")), row.get("REASON", ""), moment(row.get("TIMESTAMP", "")))
+            record(self._evidence, limits.names(_nodes(row)), shown, text, has_reason="REASON" in row)
+        start, self._start = self._start, ""
+        return start
+
+    def _row(self, line: str) -> dict[str, str] | None:
+        columns, cells = self._columns, _cells(line)
+        if "REASON" in columns and "|" not in line and len(cells) >= len(columns) - (columns[-1] == "REASON"):
+            start = columns.index("REASON")
+            end = len(cells) - (len(columns) - start - 1)
+            cells = [*cells[:start], " ".join(cells[start:end]), *cells[end:]]
+        if len(cells) != len(columns):
+            return None
+        row = dict(zip(columns, cells, strict=True))
+        fits = (
+            _HOST_LIST.fullmatch(_nodes(row))
+            and ("STATE" not in row or flags(row["STATE"]))
+            and ("TIMESTAMP" not in row or re.fullmatch(rf"{_TIME}|[\d:/-]+", row["TIMESTAMP"]))
+            # With only names and reasons to go by, any sentence would fit.
+            and ("STATE" in row or "TIMESTAMP" in row or re.search(r"\d", _nodes(row)) or causes(row.get("REASON", "")))
+        )
+        return row if fits else None
+
+
+def _nodes(row: dict[str, str]) -> str:
+    return next((row[column] for column in _NODE_COLUMNS if column in row), "")
+
+
+def loose_row(evidence: Evidence, line: str) -> bool:
+    """Reads a row that came without its header, if it plainly is one."""
+    line = line.strip()
+    if len(line) > limits.MATCHED:
+        return False
+    if (row := _REASON_FIRST.fullmatch(line)) and _HOST_LIST.fullmatch(row["nodes"]):
+        shown = Shown(flags(row["state"] or ""), row["reason"], moment(row["time"]))
+        record(evidence, limits.names(row["nodes"]), shown, line)
+        return True
+    cells = _cells(line)
+    if len(cells) == 6 and cells[1] in ("up", "down") and cells[3].isdigit() and (state := flags(cells[4])):
+        record(evidence, limits.names(cells[5]), Shown(state), line, has_reason=False)
+        return True
+    return 1 < len(cells) < 30 and _name_first(evidence, line, cells)
+
+
+def _name_first(evidence: Evidence, line: str, cells: list[str]) -> bool:
+    name = cells[0].rstrip(":")
+    if not (_HOST_LIST.fullmatch(name) and re.search(r"\d", name)):
+        return False
+    state = next(filter(None, map(flags, cells[1:4])), frozenset[str]())
+    # A sentence may start with a node's name too, and goes on with a verb.
+    if "|" not in line and cells[1] in _VERBS:
+        return False
+    tails = (" ".join(cells[place:]) for place in range(1, len(cells)))
+    reason = next(filter(reasons.is_slurms, tails), " ".join(cells[1:]))
+    if not causes(reason):
+        if not state or ("|" not in line and len(cells) > 4):
+            return False
+        reason = cells[-1] if "|" in line and not flags(cells[-1]) else ""
+    record(evidence, limits.names(name), Shown(state, reason), line, has_reason=bool(reason))
+    return True

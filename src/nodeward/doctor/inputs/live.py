@@ -1,0 +1,254 @@
+"""Reads the running Slurm cluster, and keeps only what is still true of it. Every command here only reads."""
+
+import io
+import os
+import re
+import shutil
+import socket
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from nodeward.core.problem import BadInput
+from nodeward.doctor import cases, messages
+from nodeward.doctor.checks import gres as gres_checks
+from nodeward.doctor.evidence import HOST, NOBODY, Evidence, Shown, Sighting, Sure, Variant, quoted
+from nodeward.doctor.inputs import listings, reading
+from nodeward.doctor.inputs.origin import Origin
+from nodeward.doctor.report import counted
+from nodeward.schedulers.commands import Commands
+from nodeward.schedulers.presence import SLURM_CONFS
+from nodeward.schedulers.scheduler import SchedulerError
+from nodeward.schedulers.slurm.parse import scontrol
+from nodeward.schedulers.slurm.parse.conf_file import ConfLine
+from nodeward.schedulers.slurm.setup.changes import RECONFIGURE_RESTARTS
+
+_TIMEOUT = 60.0
+_CONTROLLER_TAIL = 64 << 20
+_NODE_TAIL = 256 << 10
+_NODE_LOGS = 200
+_NEXT_PING = timedelta(minutes=1)
+_RECENT = timedelta(minutes=10)
+_BEFORE_THE_REASON = timedelta(hours=1)
+_OF_NO_NODE = (*messages.HANDSHAKE, "name-resolution", "quota", "no-capacity", "daemon-stopped")
+_UNSETTLED = frozenset({"NOT_RESPONDING", "POWERING_UP", "UNKNOWN", "REBOOT"})
+
+
+class NoSlurm(BadInput):
+    """This host is no part of a Slurm cluster."""
+
+
+def _commands() -> Commands:
+    reshaping = ("SCONTROL_", "SLURM_CLUSTERS", "SLURM_TIME_FORMAT")
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(reshaping)}
+    return Commands(None, environment | {"LC_ALL": "C"}, _TIMEOUT, "Slurm's client commands")
+
+
+def read(evidence: Evidence) -> list[str]:
+    """Returns what was read. Raises NoSlurm."""
+    hint = "run this on the cluster's controller, or give it logs and listings: nodeward doctor FILE..."
+    if not shutil.which("scontrol"):
+        raise NoSlurm(f"there is no Slurm here: scontrol is not on PATH; {hint}")
+    commands = _commands()
+    known = [Path(path) for path in (os.environ.get("SLURM_CONF"), *SLURM_CONFS) if path]
+    if os.environ.get("SLURM_CONF") and not os.path.lexists(known[0]):
+        raise NoSlurm(f"there is no Slurm here: SLURM_CONF names {known[0]}, which does not exist; {hint}")
+    running, failure = _ask(commands, "show", "config")
+    if re.search("configuration source|Unable to process configuration", failure) and not any(
+        map(os.path.exists, known)
+    ):
+        raise NoSlurm(f"there is no Slurm here: scontrol finds no slurm.conf; {hint}")
+    settings = scontrol.configuration(running)
+    if "slurm_conf" in settings:
+        known.insert(bool(os.environ.get("SLURM_CONF")), Path(settings["slurm_conf"]))
+    done = _config(evidence, next((path for path in known if os.access(path, os.R_OK)), None), settings)
+    if not failure:
+        listing, failure = _ask(commands, "--all", "show", "nodes")
+        for record in scontrol.records(listing):
+            listings.read_node(evidence, record)
+    if failure:
+        _unreachable(evidence, failure)
+    else:
+        done.insert(0, f"Slurm {settings.get('slurm_version', '')} with {counted(len(evidence.shown), 'node')}")
+        evidence.needs_restart = evidence.version < RECONFIGURE_RESTARTS and _has_new_nodes(evidence)
+    done += _this_host(evidence, commands)
+    done += _logs(evidence, commands, settings)
+    _forgive_the_just_resumed(evidence, datetime.now())
+    _keep_current(evidence, datetime.now(), answered=not failure)
+    return done
+
+
+def _ask(commands: Commands, *arguments: str) -> tuple[str, str]:
+    """The answer, and the complaint if it failed."""
+    try:
+        reply = commands.attempt("scontrol", *arguments)
+    except SchedulerError as error:
+        return "", str(error)
+    return (reply.out, "") if not reply.code else ("", reply.errors.strip() or str(reply.refusal()))
+
+
+def _unreachable(evidence: Evidence, failure: str) -> None:
+    stamp = datetime.now().isoformat(timespec="seconds")
+    reading.text(evidence, [f"[{stamp}] {line}\n" for line in failure.split("\n")[:50]], Origin("scontrol"))
+    evidence.sightings.pop("controller-unreachable", None)
+    evidence.see(Sighting("controller-unreachable", "scontrol", quoted(failure.split("\n")[-1]), Sure.LOW))
+
+
+def _config(evidence: Evidence, path: Path | None, running: dict[str, str]) -> list[str]:
+    evidence.version = scontrol.version(running)
+    if scontrol.has_drifted(running):
+        line = f"scontrol show config: HASH_VAL = {running['hash_val']}"
+        evidence.see(Sighting("conf-mismatch", "hash", quoted(line), variant=Variant.FILE_CHANGED))
+    evidence.controllers.update(
+        name
+        for key, value in running.items()
+        if key.startswith("slurmctldhost")
+        for name in re.findall(r"[\w.-]+", value)
+    )
+    if not path:
+        evidence.note("slurm.conf cannot be read here, so it was not checked.")
+        return []
+    files = [file for file in (path, path.with_name("gres.conf")) if os.access(file, os.R_OK)]
+    for file in files:
+        reading.ConfLoader(evidence).read(file)
+    if not evidence.conf.gres:
+        # A controller often has an empty one, while each node has its own.
+        evidence.conf.has_gres_file = False
+    return list(map(str, files))
+
+
+def _has_new_nodes(evidence: Evidence) -> bool:
+    hidden = ("FUTURE",) if evidence.conf.has("privatedata", "cloud") else ("FUTURE", "CLOUD")
+    absent = (line for name, line in evidence.conf.nodes.items() if name not in evidence.shown)
+    return any(line.values.get("state", "").upper() not in hidden for line in absent)
+
+
+def _this_host(evidence: Evidence, commands: Commands) -> list[str]:
+    """Only a node's own hardware can be looked at, and the controller is seldom a node."""
+    host, nodes = socket.gethostname().partition(".")[0], evidence.conf.nodes
+    node = host if host in nodes else evidence.addresses.get(host, "")
+    if node not in nodes:
+        return []
+    gres_checks.devices(evidence, node, os.path.exists)
+    try:
+        printed = commands.run("slurmd", "-C")
+    except SchedulerError as error:
+        evidence.note(f"This host's hardware was not checked: {error}")
+        return []
+    for line in printed.split("\n"):
+        if line.startswith("NodeName="):
+            evidence.hardware[node] = ConfLine.parse(line)
+    return ["slurmd -C"]
+
+
+def _logs(evidence: Evidence, commands: Commands, running: dict[str, str]) -> list[str]:
+    paths = {key: running.get(key) or evidence.conf.get(key) for key in ("slurmctldlogfile", "slurmdlogfile")}
+    done = []
+    if _tail(evidence, paths["slurmctldlogfile"], _CONTROLLER_TAIL, Origin("slurmctld")):
+        done.append(paths["slurmctldlogfile"])
+    elif _journal(evidence, commands):
+        done.append("slurmctld's journal")
+    else:
+        evidence.note(
+            "slurmctld's log cannot be read here, so some causes cannot be seen. Run this as root on the controller."
+        )
+    pattern, host = paths["slurmdlogfile"], socket.gethostname().partition(".")[0]
+    # Only with the node's name in it can a path be another node's, on a shared disk.
+    sick = [name for name, shown in evidence.shown.items() if _is_sick(shown) and ("%" in pattern or name == host)]
+    logs = sum(
+        _tail(evidence, re.sub("%[nh]", name, pattern), _NODE_TAIL, Origin("slurmd", name))
+        for name in sick[:_NODE_LOGS]
+    )
+    return [*done, *([f"the slurmd logs of {logs} of the nodes"] if logs else [])]
+
+
+def _tail(evidence: Evidence, path: str, size: int, origin: Origin) -> bool:
+    try:
+        if not Path(path).is_file():
+            return False
+        with Path(path).open("rb") as stream:
+            if stream.seek(max(0, os.fstat(stream.fileno()).st_size - size)):
+                stream.readline(size)
+            reading.log(evidence, stream, path, origin)
+    except OSError:
+        return False
+    except BadInput as error:
+        evidence.note(f"{error}; it was not read to its end.")
+    return True
+
+
+def _journal(evidence: Evidence, commands: Commands) -> bool:
+    try:
+        text = commands.run("journalctl", "--quiet", "--unit=slurmctld", "--output=short-iso", "--lines=50000")
+    except SchedulerError:
+        return False
+    reading.log(evidence, io.BytesIO(text.encode()), "the journal", Origin("slurmctld"))
+    return bool(text.strip())
+
+
+def _is_sick(shown: Shown) -> bool:
+    return shown.closed or (bool(shown.flags & _UNSETTLED) and not shown.off)
+
+
+def _forgive_the_just_resumed(evidence: Evidence, now: datetime) -> None:
+    """A resume sets NOT_RESPONDING until the next ping."""
+    for node, resumes in evidence.sightings.get(messages.RESUMED, {}).items():
+        shown = evidence.shown.get(node)
+        if shown and not shown.closed and any(seen.last and now - seen.last < _NEXT_PING for seen in resumes):
+            evidence.sightings.get("not-responding", {}).pop(node, None)
+
+
+def _keep_current(evidence: Evidence, now: datetime, *, answered: bool) -> None:
+    """A log remembers faults that were mended long ago. The nodes' present state says which still stand."""
+    reloaded = max(evidence.of(messages.RELOADED), key=lambda seen: seen.place, default=None)
+    # If every node answers, a complaint that names none ended when the last slurmd started.
+    unheard = any(shown.flags & _UNSETTLED and not shown.off for shown in evidence.shown.values())
+    starts = (shown.started for shown in evidence.shown.values() if shown.started and not unheard)
+    mended = max(starts, default=datetime.min)
+    for cause, by_node in list(evidence.sightings.items()):
+        if cause in (messages.ENCODED, messages.DECODED):
+            continue
+        named = {cases.node_of(evidence, key) for key in by_node} & evidence.shown.keys()
+        kept = {}
+        for key, sightings in by_node.items():
+            stands = _still_stands(evidence, cause, cases.node_of(evidence, key), reloaded, now, mended, answered)
+            if current := tuple(
+                seen for seen in sightings if not seen.logged or (seen.last and stands(seen.last, seen))
+            ):
+                kept[key] = current
+        # Lines that name nobody go with those that do.
+        if named and not any(cases.node_of(evidence, key) for key in kept):
+            kept = {key: own for key, old in kept.items() if (own := tuple(seen for seen in old if not seen.logged))}
+        evidence.sightings[cause] = kept
+
+
+def _still_stands(
+    evidence: Evidence,
+    cause: str,
+    node: str,
+    reloaded: Sighting | None,
+    now: datetime,
+    mended: datetime,
+    answered: bool,
+) -> Callable[[datetime, Sighting], bool]:
+    shown = evidence.shown.get(node)
+    if shown is None:
+        restarted = reloaded.place if reloaded else 0
+        if cause == "power-saving-off":
+            return lambda _, seen: seen.place > restarted - 200
+        matters = cause in _OF_NO_NODE and (cause != "daemon-stopped" or not answered)
+        # A look-up of no named host fails whenever a cloud node is off.
+        matters &= cause != "name-resolution" or not answered or (node != NOBODY and not node.startswith(HOST))
+        return lambda at, _: matters and at > max(now - _RECENT, datetime.min if node else mended)
+    started = shown.started or datetime.min
+    if cause == "conf-mismatch":
+        return lambda at, seen: not shown.off and at >= started and (not reloaded or seen.place > reloaded.place)
+    if not _is_sick(shown) or node in evidence.theirs:
+        return lambda *_: False
+    if any(not seen.logged for seen in evidence.of(cause, node)):
+        return lambda at, _: at >= (shown.since or now) - _BEFORE_THE_REASON
+    unheard = bool(shown.flags & _UNSETTLED) or shown.off
+    since = max(started, (shown.since if shown.closed and shown.since else now) - _BEFORE_THE_REASON)
+    explains = cause in cases.MUTE or cause in (messages.REFUSED, "daemon-stopped", "quota", "no-capacity")
+    booting = "POWERING_UP" in shown.flags and cause == "name-resolution"
+    return lambda at, _: unheard and explains and not booting and at >= since

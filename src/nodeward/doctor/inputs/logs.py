@@ -1,0 +1,207 @@
+"""Reads log lines quickly, whether few of them matter or all do.
+
+Lines that differ only in their digits have one shape. The patterns run once for each shape, and leave the places
+where a line names its node and its figures. After that, a line costs one look-up and a few slices.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import compress, count
+from operator import itemgetter
+
+from nodeward.doctor import limits, messages
+from nodeward.doctor.evidence import HOST, Evidence, Sighting, Sure, moment, quoted
+from nodeward.doctor.inputs import listings
+from nodeward.doctor.inputs.origin import SLURMS, Origin, Writer
+from nodeward.doctor.messages import About, Message
+
+_CACHE_BYTES = 12 << 20
+_PIECE = 1 << 16
+"""Characters worked on at once, so that their lines and shapes stay in the processor's cache."""
+_FOLLOWS_WITHIN = 8
+"""Lines between munge's complaint and the last of Slurm's about the same connection."""
+_STAMP_WIDTH = 60
+_JOB_HANDLE = re.compile(rb"SLUID=s\w{13}")
+"""From 25.11 a job has a random name, which would give each of its lines a shape of its own."""
+_LISTED = re.compile(r"\['((?>(?:[\w.-]++(?:', ')?)+))'\]|\bnodes?[ =]((?=[\w.,\[-]*\d)[\w.,\[\]-]++)")
+_ON_NODES = ("slurmd", "slurmstepd", "munged", "systemd")
+
+
+@dataclass(slots=True)
+class _Tally:
+    line: str
+    start: str
+    place: int
+    lead: str
+    count: int = 1
+
+
+@dataclass(slots=True)
+class _Form:
+    message: Message
+    places: dict[str, slice]
+    program: str
+    key: Callable[[str], object]
+    leads: str
+    follows: bool
+    tallies: dict[object, _Tally] = field(default_factory=dict)
+
+
+class _Forms(dict[bytes, _Form | None]):
+    size = 0
+    has_handles = False
+    has_listing = False
+    """Noticed here, at a new shape, because a search of every block would cost a tenth of the time."""
+
+    def __missing__(self, shape: bytes) -> _Form | None:
+        found = messages.recognise(shape[: limits.MATCHED])
+        form = found and _form(*found)
+        self.has_handles |= b"SLUID=" in shape
+        if shape.startswith(b"NodeName=") or b"NODELIST" in shape:
+            self.has_listing = True
+            return form
+        self[shape] = form
+        self.size += len(shape) + (1200 if form else 120)
+        return form
+
+
+def _form(message: Message, match: re.Match[str]) -> _Form:
+    places = {name: slice(*match.span(name)) for name, text in match.groupdict().items() if text}
+    writer = Writer.of(match.string)
+    if writer.host:
+        places["writer"] = writer.host
+    if writer.peer and message.about is About.EITHER_END:
+        places["peer"] = writer.peer
+    if message.cause in ("quota", "no-capacity") and (listed := _LISTED.search(match.string)):
+        places["nodes"] = slice(*listed.span(1 if listed[1] else 2))
+    leads = message.cause if message.cause in messages.HANDSHAKE and not message.follows else ""
+    return _Form(message, places, writer.program, _key(match.string, places), leads, message.follows)
+
+
+def _key(shape: str, places: dict[str, slice]) -> Callable[[str], object]:
+    """Takes from a line what tells it from others of its shape. Fields with no digits between them are one slice."""
+    spans: list[slice] = []
+    for place in sorted(places.values(), key=lambda place: place.start):
+        if "0" not in shape[place]:
+            continue
+        if spans and "0" not in shape[spans[-1].stop : place.start]:
+            spans[-1] = slice(spans[-1].start, max(spans[-1].stop, place.stop))
+        else:
+            spans.append(place)
+    return itemgetter(*spans or [slice(0)])
+
+
+class Scanner:
+    def __init__(self, evidence: Evidence, origin: Origin) -> None:
+        self.recognised = False
+        """Some line was Slurm's, munged's or a cloud's."""
+        self._evidence = evidence
+        self._origin = self._home = origin
+        self._forms = _Forms()
+        self._used: list[_Form] = []
+        self._tallies = 0
+        self._lead = ("", 0)
+
+    def move(self, origin: Origin | None) -> None:
+        """None goes back to what is known of the whole file."""
+        origin = origin or self._home
+        if origin != self._origin:
+            self.flush()
+            self._origin = origin
+
+    def scan(self, text: str) -> bool:
+        """Returns whether a listing or a config stands among the lines."""
+        self._forms.has_listing = False
+        self.recognised = self.recognised or bool(SLURMS.search(text))
+        start = 0
+        while start < len(text):
+            end = text.find("\n", start + _PIECE)
+            end = len(text) if end < 0 else end
+            self._scan(text[start:end])
+            start = end + 1
+        listing = self._forms.has_listing
+        if self._forms.size > _CACHE_BYTES or self._tallies > 1.2 * limits.SIGHTINGS:
+            self.flush()
+            self._forms = _Forms()
+        return listing
+
+    def _scan(self, text: str) -> None:
+        shapes = messages.shape_of(text)
+        if self._forms.has_handles:
+            shapes = _JOB_HANDLE.sub(b"SLUID=s0000000000000", shapes)
+        forms = list(map(self._forms.__getitem__, shapes.split(b"\n")))
+        lead, lead_place = self._lead
+        # Every line that matters passes through this loop, so it calls nothing of ours for a repeat.
+        for place, form, line in compress(zip(count(self._evidence.place + 1), forms, text.split("\n")), forms):
+            assert form
+            key, after = form.key(line), ""
+            if form.leads:
+                lead, lead_place = form.leads, place
+            elif form.follows and place - lead_place <= _FOLLOWS_WITHIN:
+                key, after = (key, lead), lead
+            if (tally := form.tallies.get(key)) is not None:
+                tally.count += 1
+                tally.line = line
+                tally.place = place
+            elif self._tallies < limits.SIGHTINGS or len(form.tallies) < limits.ALWAYS_KEPT:
+                self._start(form, key, _Tally(line, line[:_STAMP_WIDTH], place, after))
+        self._lead = lead, lead_place
+        self._evidence.place += len(forms)
+
+    def _start(self, form: _Form, key: object, tally: _Tally) -> None:
+        if not form.tallies:
+            self._used.append(form)
+        form.tallies[key] = tally
+        self._tallies += 1 + len(tally.line) // 300
+
+    def flush(self) -> None:
+        if self._tallies >= limits.SIGHTINGS:
+            self._evidence.note(limits.LEFT_OUT)
+        for form in self._used:
+            while form.tallies:
+                self._record(form, form.tallies.popitem()[1])
+        self._used.clear()
+        self._tallies = 0
+
+    def _record(self, form: _Form, tally: _Tally) -> None:
+        message, evidence = form.message, self._evidence
+        fields = {name: tally.line[place] for name, place in form.places.items()}
+        if message.cause in (messages.UNKNOWN_ERROR, "daemon-stopped") and not SLURMS.search(tally.line):
+            return
+        program = form.program or self._origin.program
+        host = fields.get("writer") or self._origin.host
+        if program == "slurmctld" and host:
+            evidence.controllers.add(host.partition(".")[0])
+        figures = tuple(int(fields[name][:18]) for name in "ab" if name in fields)
+        if message.cause == "low-cpus" and figures and figures[0] >= figures[1]:
+            return
+        if message.cause == messages.RELOADED and figures:
+            evidence.version = figures
+        if message.cause == messages.REASON:
+            found = listings.causes(fields["reason"])
+            if message.updates and listings.is_a_persons(fields["reason"]):
+                found.append((messages.TAKEN, Sure.HIGH, ()))
+        else:
+            found = [(tally.lead or message.cause, Sure.LOW if tally.lead else message.sure, figures)]
+        self.recognised = True
+        nodes = _nodes(message, fields, program, host)
+        first, last = moment(tally.start), moment(tally.line[:_STAMP_WIDTH])
+        for cause, sure, numbers in found:
+            seen = (quoted(tally.line), sure, numbers, fields.get("detail", "")[:200], tally.count, tally.place)
+            wording = message.pattern + fields.get("detail", "")[:200] * (cause in (messages.ENCODED, messages.DECODED))
+            sighting = Sighting(
+                cause, wording, *seen, first, last, logged=True, closed=message.closes, variant=message.variant
+            )
+            evidence.see(sighting, nodes)
+
+
+def _nodes(message: Message, fields: dict[str, str], program: str, host: str) -> tuple[str, ...]:
+    if "nodes" in fields:
+        return limits.names(fields["nodes"].replace("', '", ","))
+    named = fields.get("host", "")
+    if message.about is About.WRITER and program in ("", *_ON_NODES):
+        named = host
+    elif message.about is About.EITHER_END:
+        named = host if program in _ON_NODES else fields.get("peer", "")
+    return tuple(HOST + name for name in limits.names(named))

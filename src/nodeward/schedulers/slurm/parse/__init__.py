@@ -1,0 +1,1 @@
+"""Reads Slurm's files and the output of its commands."""

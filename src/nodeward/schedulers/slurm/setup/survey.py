@@ -1,0 +1,133 @@
+"""Reads a running Slurm cluster for `nodeward init`."""
+
+import ast
+import contextlib
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from nodeward.core.model.spec import Shape
+from nodeward.core.problem import Problem
+from nodeward.schedulers.scheduler import SchedulerError
+from nodeward.schedulers.slurm.commands import SlurmCommands
+from nodeward.schedulers.slurm.parse import conf_file
+from nodeward.schedulers.slurm.parse.conf_file import ConfFile, names
+from nodeward.schedulers.slurm.parse.scontrol import Records, Running, conf_path
+from nodeward.schedulers.slurm.settings import SlurmTable
+from nodeward.schedulers.slurm.setup import render
+from nodeward.schedulers.survey import Group, Setting, Survey
+
+_HOOK_CALL = re.compile(r"\n(?:power|gate)(\('.*['\"]\))\n\Z")
+_LONGEST_HOOK = 4 * 1024 * 1024
+
+
+def survey() -> Survey:
+    commands = SlurmCommands(SlurmTable())
+    try:
+        bin_dir = Path(commands.find("scontrol")).absolute().parent
+        running = commands.running()
+        if not running.version:
+            raise SchedulerError("`scontrol show config` names no version")
+    except SchedulerError as error:
+        # The rest of that message is about a config file, and there is none yet.
+        words = str(error).partition("; install ")[0]
+        raise Problem(
+            f"found no Slurm cluster to read ({words}). Run this on the controller while slurmctld is up, with "
+            "scontrol on PATH and $SLURM_CONF set if it needs that; for another scheduler, give --scheduler"
+        ) from None
+    path = conf_path(None, running)
+    settings = [Setting("bin_dir", str(bin_dir), "Where scontrol, squeue and sbatch are.")]
+    warnings = []
+    if path:
+        where = "`nodeward render --write` puts its include files and hooks here."
+        settings += [Setting("conf", str(path), "Yours. nodeward reads it, and never changes it.")]
+        settings += [Setting("include_dir", str(path.with_name("nodeward")), where)]
+    else:
+        warnings.append("slurm.conf is not on this host, so scheduler.conf and include_dir are not set.")
+    if any(_run_by_hook(program) is not None for program in running.programs("ResumeProgram")):
+        warnings.append(
+            "This cluster already uses nodeward. Its machines are tagged with the id in its present config: "
+            "keep that id, or they are forgotten."
+        )
+    usable, unusable = _sorted_out([*settings, *_programs(running)])
+    conf = conf_file.read(path) if path else None
+    nodes = {**running.nodes, **_hidden(running, conf)}
+    return Survey(
+        cluster=running.value("ClusterName"),
+        settings=usable,
+        groups=_groups(nodes, conf),
+        taken=frozenset([*nodes, *running.partitions]),
+        warnings=[*warnings, *unusable],
+    )
+
+
+def _programs(running: Running) -> Iterator[Setting]:
+    """Of several prologs the first is enough: Slurm goes on running the others by itself."""
+    for key, (_, site_key) in render.HOOKS.items():
+        behind = [(program, _run_by_hook(program)) for program in running.programs(key)]
+        hooked = [inner for _, inner in behind if inner is not None]
+        if theirs := next(iter(hooked or [program for program, _ in behind]), ""):
+            does = (
+                "Our prolog runs it for every job." if site_key == "site_prolog" else "It goes on getting your nodes."
+            )
+            yield Setting(site_key, theirs, f"Your own {key}. {does}")
+
+
+def _run_by_hook(program: str) -> str | None:
+    """If this is one of our hooks: the site's program that it runs, which may be none."""
+    with contextlib.suppress(OSError, ValueError, SyntaxError, LookupError):
+        if Path(program).is_file() and Path(program).stat().st_size < _LONGEST_HOOK:
+            text = Path(program).read_text()
+            if "`nodeward render`" in text[:1000] and (call := _HOOK_CALL.search(text)):
+                return str(ast.literal_eval(call[1])[-1])
+    return None
+
+
+def _sorted_out(settings: list[Setting]) -> tuple[list[Setting], list[str]]:
+    usable: list[Setting] = []
+    warnings = []
+    for setting in settings:
+        try:
+            SlurmTable.model_validate({earlier.key: earlier.value for earlier in [*usable, setting]})
+            usable.append(setting)
+        except ValueError:
+            warnings.append(f"scheduler.{setting.key} is not set, since it cannot be {setting.value}; set it by hand.")
+    return usable, warnings
+
+
+def _hidden(running: Running, conf: ConfFile | None) -> Records:
+    """Slurm 22.05 does not show cloud nodes that are off, unless PrivateData has `cloud`."""
+    members = {name: set(names(values.get("nodes", ""))) for name, values in running.partitions.items()}
+    found = {}
+    for _, values in conf.records("nodename") if conf else ():
+        counts = (values.get(key, "") for key in conf_file.TOPOLOGY)
+        cpus = values.get("cpus") or str(math.prod(int(count[:6]) for count in counts if count.isdecimal()))
+        shape = {"cputot": cpus, "realmemory": values.get("realmemory", "1"), "gres": values.get("gres", "")}
+        for name in (name for name in names(values["nodename"]) if name not in running.nodes):
+            found[name] = {**shape, "partitions": ",".join(key for key in members if name in members[key])}
+    return found
+
+
+def _groups(nodes: Records, conf: ConfFile | None) -> list[Group]:
+    alike: dict[tuple[Shape, str], list[str]] = {}
+    for name, node in nodes.items():
+        if names(name) == (name,) and (shape := _shape(node)):
+            alike.setdefault((shape, node.get("partitions", "")), []).append(name)
+    defined = {name: line for line, v in (conf.records("nodename") if conf else ()) for name in names(v["nodename"])}
+    groups = []
+    for (shape, partitions), group in alike.items():
+        lines = dict.fromkeys(defined[name].place for name in group if name in defined)
+        groups.append(Group(group, shape, list(filter(None, partitions.split(","))), list(lines)))
+    return groups
+
+
+def _shape(node: Mapping[str, str]) -> Shape | None:
+    cpus, memory = node.get("cputot", ""), node.get("realmemory", "")
+    if not (re.fullmatch("[1-9][0-9]{0,8}", cpus) and re.fullmatch("[1-9][0-9]{0,8}", memory)):
+        return None
+    gpus: Counter[str] = Counter()
+    for kind, count in re.findall(r"(?:^|,)gpu:(?:([^:,(]+):)?([0-9]{1,6})", node.get("gres", "")):
+        gpus[kind] += int(count)
+    return Shape(int(cpus), int(memory), gpus.total(), next(iter(gpus)) if len(gpus) == 1 else "")
