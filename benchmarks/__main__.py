@@ -17,7 +17,7 @@ from tests.aws.fake import ENVIRONMENT
 
 class Part(NamedTuple):
     module: str
-    words: str
+    description: str
     waits: bool = False
     """It leaves the processors nearly idle."""
 
@@ -42,7 +42,7 @@ _PARTS = {
 
 
 def _run(names: list[str]) -> list[str]:
-    """Returns the targets that were missed. A part that cannot be measured is one, and the others go on."""
+    """Run the parts in turn, and return the missed targets. A part that cannot be measured counts as missed."""
     missed = []
     for name in names:
         began = time.monotonic()
@@ -61,7 +61,7 @@ def _run(names: list[str]) -> list[str]:
 
 
 def _measure(names: list[str]) -> list[str]:
-    """Stock Slurm spends minutes asleep, so the other parts that wait run beside it. The rest run alone."""
+    """Run the parts and return the missed targets. Those that mostly wait run beside `starts`, the rest alone."""
     with ThreadPoolExecutor(1) as threads:
         try:
             starts = threads.submit(_run, [name for name in names if name == "starts"])
@@ -75,7 +75,7 @@ def _asked() -> list[str]:
     parser = argparse.ArgumentParser(
         prog="scripts/benchmark",
         description=__doc__,
-        epilog="parts:\n" + "\n".join(f"  {name:12}{part.words}" for name, part in _PARTS.items()),
+        epilog="parts:\n" + "\n".join(f"  {name:12}{part.description}" for name, part in _PARTS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help="what to measure; without any, all of it")

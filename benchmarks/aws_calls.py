@@ -1,4 +1,4 @@
-"""Counts the calls that the daemon's lane makes to a fake AWS account."""
+"""Counts the calls that the daemon's provider worker makes to a fake AWS account."""
 
 import asyncio
 from collections import Counter
@@ -30,8 +30,8 @@ _SPEED = 200
 """The idle hour is run this much faster. Every interval in it follows `poll` and `busy_poll`."""
 
 
-class Driven:
-    """A lane, and the listings that it has made."""
+class RunningWorker:
+    """A provider worker, and the listings that it has made."""
 
     def __init__(self, provider: Provider) -> None:
         self.listings: list[Listing] = []
@@ -55,38 +55,38 @@ class Driven:
 
 
 async def wave(kind: type[Provider], *, named: bool = True) -> Counter[str]:
-    """All the nodes are wanted at once and fall idle at once. They are batched as the core batches them."""
+    """Count the calls that launch all the nodes at once and then end them, in the batches that the core makes."""
     aws = Aws()
     provider = aws.provider(kind, busy_poll=0.5)
-    driven, size = Driven(provider), provider.traits.max_batch
-    driven.worker.watch(True)
+    running, size = RunningWorker(provider), provider.traits.max_batch
+    running.worker.watch(True)
     for start in range(0, NODES, size):
-        driven.worker.submit(LaunchCall("aws", request(provider.offerings[0], min(size, NODES - start))))
-    await driven.until(lambda: len(driven.alive()) == NODES)
-    ids = [one.id for one in driven.alive()]
+        running.worker.submit(LaunchCall("aws", request(provider.offerings[0], min(size, NODES - start))))
+    await running.until(lambda: len(running.alive()) == NODES)
+    ids = [one.id for one in running.alive()]
     batches = [ids[start : start + size] for start in range(0, NODES, size)]
     if named:
         for batch in batches:
-            driven.worker.submit(NameCall("aws", {one: f"cpu-{int(one[2:], 16)}" for one in batch}))
-        await driven.until(lambda: all(one.node for one in driven.alive()))
+            running.worker.submit(NameCall("aws", {one: f"cpu-{int(one[2:], 16)}" for one in batch}))
+        await running.until(lambda: all(one.node for one in running.alive()))
     for batch in batches:
-        driven.worker.submit(EndCall("aws", tuple(batch)))
-    await driven.until(lambda: not driven.alive())
-    driven.worker.close()
+        running.worker.submit(EndCall("aws", tuple(batch)))
+    await running.until(lambda: not running.alive())
+    running.worker.close()
     return Counter(name for name, _ in aws.calls)
 
 
 async def idle(kind: type[Provider], machines: int) -> float:
-    """Calls a minute. It is worked out for each listing, so that a slow computer cannot lower it."""
+    """Return the idle calls per minute. They are counted per listing, so that a slow computer cannot lower them."""
     aws, defaults = Aws(), AwsTable(region="eu-west-1")
     provider = aws.provider(kind, poll=defaults.poll / _SPEED, busy_poll=defaults.busy_poll / _SPEED)
     if machines:
         provider.launch(request(provider.offerings[0], machines))
-    driven = Driven(provider)
-    await driven.until(lambda: True)
+    running = RunningWorker(provider)
+    await running.until(lambda: True)
     before = len(aws.calls)
-    await driven.until(lambda: len(driven.listings) > _IDLE_LISTINGS)
-    driven.worker.close()
+    await running.until(lambda: len(running.listings) > _IDLE_LISTINGS)
+    running.worker.close()
     return (len(aws.calls) - before) / _IDLE_LISTINGS * 60 / defaults.poll
 
 
@@ -99,7 +99,7 @@ async def _both() -> list[tuple[float, float, Counter[str]]]:
 
 
 def tables() -> list[Table]:
-    """Most of its time is spent waiting for EC2's bucket of tagging calls."""
+    """Measure each provider's calls. Most of the time goes to waiting for EC2's rate limit on tagging."""
     idling = ("Calls a minute, no machines", "Calls a minute, 10 idle machines")
     table = Table("Calls to AWS", ("Provider", "Launch and terminate calls", "Naming calls", *idling))
     for name, (empty, running, calls) in zip(_KINDS, asyncio.run(_both()), strict=True):

@@ -74,7 +74,7 @@ def names(first: int, last: int) -> str:
 
 @contextlib.contextmanager
 def running(size: Size, scheduler: str = "") -> Iterator[Lab]:
-    """The lab has no daemon yet. `scheduler` is a setting for that table of its config."""
+    """Yield a lab of this size, with no daemon yet. `scheduler` is a setting for that table of its config."""
     with labs.temporary(Options(daemon=False, slurm_conf=_SLURM_CONF)) as lab:
         lab.layout.config.write_text(
             _CONFIG.format(nodes=names(1, size.names), scheduler=scheduler and f", {scheduler}")
@@ -105,7 +105,7 @@ def _address(number: int) -> str:
 
 
 def _start_nodes(lab: Lab, loaded: LoadedConfig, size: Size) -> None:
-    """Slurm believes that a cloud node is up only when its own slurmd registers, so those that are up are static."""
+    """Restart Slurm with these nodes. Those that are up are static, since a cloud node needs a slurmd to register."""
     rendered = loaded.scheduler.render()[0].text.splitlines()
     cloud = next(line for line in rendered if line.startswith("NodeName="))
     shape = cloud.partition("State=CLOUD ")[2]
@@ -125,7 +125,7 @@ def _start_nodes(lab: Lab, loaded: LoadedConfig, size: Size) -> None:
 
 
 def _start_jobs(lab: Lab, size: Size) -> None:
-    """An allocation with no command is a running job that needs no slurmd."""
+    """Start the jobs as allocations with no command, which run without a slurmd."""
 
     def allocate(job: int) -> None:
         nodes = names(job * _JOB_WIDTH + 1, (job + 1) * _JOB_WIDTH)

@@ -37,7 +37,7 @@ class Pass:
         return self.whole - self.waited
 
 
-class Timed:
+class TimedDaemon:
     def __init__(self, path: Path, process: subprocess.Popen[bytes], size: Size) -> None:
         self._path, self._process, self._size = path, process, size
 
@@ -58,17 +58,17 @@ class Timed:
         return (one.names, one.jobs, one.ready) == (self._size.names, self._size.jobs, self._size.up)
 
     def steady(self, count: int) -> list[Pass]:
-        """They follow the first whole pass, which takes the machines in."""
+        """Return the passes that follow the first whole one, which adopts the machines."""
         return self.next(count + 1, self.whole, f"{count} steady passes")[1:]
 
 
 @contextlib.contextmanager
-def timed(lab: Lab, size: Size) -> Iterator[Timed]:
+def timed(lab: Lab, size: Size) -> Iterator[TimedDaemon]:
     path = lab.layout / "log/passes.jsonl"
     command = lab.command([sys.executable, "-P", str(Path(__file__).with_name("timed_daemon.py")), "run"])
     with path.open("wb") as out, (lab.layout / "log/nodeward.log").open("ab") as log:
         process = subprocess.Popen(command, env=lab.layout.environment(), stdout=out, stderr=log)
-    daemon = Timed(path, process, size)
+    daemon = TimedDaemon(path, process, size)
     # After a failure, the daemon ends with the lab.
     yield daemon
     labs.output(lab, "kill", str(daemon.passes()[0].pid))

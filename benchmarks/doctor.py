@@ -53,7 +53,7 @@ _CASES = {
 
 
 def _pieces(routine: tuple[str, ...], faulty: float, nodes: int) -> Iterator[str]:
-    """No two lines are the same: times, jobs and ports move on, as in a real log."""
+    """Yield pieces of a log without end. As in a real log, no two lines are the same."""
     rng, job = random.Random(1), 0
     while True:
         stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(1.75e9 + job / 100))

@@ -24,7 +24,7 @@ def tables() -> list[Table]:
 
 
 def cold_starts() -> list[float]:
-    """Each job fills its host and stays, so the next one needs a new machine."""
+    """Return each job's wait beyond the boot. A job fills its host and stays, so the next needs a new machine."""
     options = Options(scheduler="gridengine", nodes=SAMPLES, boot=BOOT, config='scheduler.poll = "2s"')
     with labs.temporary(options) as lab:
         (lab.layout / "job.sh").write_text(_JOB)

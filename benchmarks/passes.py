@@ -100,8 +100,8 @@ def _measure(lab: Lab, size: Size) -> Run:
     return Run(cases, during | {"No pass runs": between}, peak_mb)
 
 
-def _drain(lab: Lab, daemon: daemons.Timed, first: int, last: int) -> list[Pass]:
-    """Each drain by a person is recorded, so each is a row to commit."""
+def _drain(lab: Lab, daemon: daemons.TimedDaemon, first: int, last: int) -> list[Pass]:
+    """Drain the nodes as a person would, and return the pass that commits a row for each."""
     now = time.monotonic()
     labs.output(lab, "scontrol", "update", f"nodename={cluster.names(first, last)}", "state=drain", "reason=firmware")
     return daemon.next(1, lambda one: one.changes > last - first, "the pass that sees the drains", after=now)

@@ -33,7 +33,7 @@ def tables() -> list[Table]:
 
 
 def _reads(lab: Lab, size: Size) -> list[float]:
-    """The peer puts `sudo` before scontrol. The lab's user is SlurmUser already, so the lab's `sudo` only runs it."""
+    """Time the peer's reads. It puts `sudo` before scontrol, so the lab has a `sudo` that only runs its arguments."""
     (lab.layout / "bin").mkdir()
     (lab.layout / "bin/sudo").write_text('#!/bin/sh\nexec "$@"\n')
     (lab.layout / "bin/sudo").chmod(0o755)

@@ -102,7 +102,7 @@ def _replay(*arguments: str, trace: str = "") -> Any:
 
 
 def _beside_slurm() -> Table:
-    """The replay is told only what a site would know: the config, the jobs, and the usual boot time."""
+    """Compare real Slurm with a replay that knows only the config, the jobs and the usual boot time."""
     with labs.temporary(_LAB) as lab:
         jobs, real = _run_in(lab, _workload())
         boot = _boot_time(lab)

@@ -19,14 +19,14 @@ def _patterns(sizes, counts, room, first=0):
 
 
 def fewest(sizes, counts, room):
-    """Exact, by listing every way to fill a machine. For small cases."""
+    """Return the exact least count of machines, by listing every way to fill one. Only for small cases."""
     patterns = numpy.array(list(_patterns(sizes, counts, room))).T
     ones = numpy.ones(patterns.shape[1])
     return round(milp(ones, constraints=LinearConstraint(patterns, lb=counts), integrality=ones).fun)
 
 
 def bound(sizes, counts, room):
-    """No packing needs fewer. It is the linear relaxation over all ways to fill a machine, by column generation."""
+    """Return a lower bound: the linear relaxation over all ways to fill a machine, by column generation."""
     needs = numpy.array(sizes, dtype=float).T
     columns = list(numpy.eye(len(sizes)))
     best = 0.0

@@ -44,7 +44,7 @@ class Job:
 
 
 def tables() -> list[Table]:
-    """The stock labs spend minutes asleep, so they all run at once, behind ours."""
+    """Measure both sides. The stock labs spend minutes asleep, so they all run at once, in the background."""
     with ThreadPoolExecutor(len(_CASES) * len(_STOCK_PHASES)) as threads:
         stock_runs = [
             [threads.submit(stock_failing, fault, phase) for phase in _STOCK_PHASES]
@@ -65,7 +65,7 @@ def tables() -> list[Table]:
 
 
 def with_nodeward(fault: Fault | None) -> Starts:
-    """One job at a time, so that each meets the fault itself."""
+    """Time nodeward's starts, one job at a time, so that each job meets the fault itself."""
     with labs.temporary(Options(nodes=SAMPLES, boot=BOOT)) as lab:
         waits = []
         began = time.time()
@@ -94,7 +94,7 @@ def stock_cold() -> Starts:
 
 
 def stock_failing(fault: Fault, phase: float) -> Starts:
-    """One job has the lab to itself, since another's coming would wake the scheduler early."""
+    """Time one start on stock Slurm with the fault. A second job would wake the scheduler early."""
     with labs.temporary(Options(nodes=2, boot=BOOT, daemon=False)) as lab:
         stock.convert(lab)
         lab.inject(fault)
@@ -107,7 +107,7 @@ def stock_failing(fault: Fault, phase: float) -> Starts:
 
 
 def submit(lab: Lab, *more: str) -> Job:
-    """The job keeps its node, so that the next one finds none warm."""
+    """Submit a job that keeps its node, so that the next job finds no warm node."""
     now = time.time()
     options = ("--parsable", "--exclusive", "--output=%j.out", "--wrap=date +%s.%N; exec sleep infinity")
     return Job(labs.output(lab, "sbatch", *more, *options).strip(), now)

@@ -61,6 +61,6 @@ def _write_programs(lab: Lab, pool: Pool) -> None:
 
 
 def _request(pool: Pool, name: str) -> LaunchRequest:
-    """A name stands for one offering. Only the first name has the first, so a job's second try always works."""
+    """Return a node's launch request. Only the first node has the first offering, so a second try always works."""
     offering = pool.offerings[0 if name == pool.nodes[0] else 1]
     return LaunchRequest(offering, Labels(_CLUSTER, pool.name, offering.key, token=name, recipe=""), (name,), 1)

@@ -47,7 +47,7 @@ def _at_rest(lab: Lab) -> bool:
 
 
 def _directly() -> float:
-    """The job is submitted once all have registered, so that it waits for no tick of Slurm's."""
+    """Time the start with no daemon. The job comes once all nodes have registered, so it waits for no Slurm tick."""
     with labs.temporary(_options(_NO_AGENT, daemon=False)) as lab:
         pool = LoadedConfig.load(lab.layout.config).spec.pools["cpu"]
         labels = Labels("direct", pool.name, pool.offerings[0].key, token="", recipe="")
