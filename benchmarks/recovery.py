@@ -11,10 +11,9 @@ from nodeward.core.model.state import Fleet, State
 from nodeward.core.ports.actions import LaunchCall
 from nodeward.core.ports.inputs import PassInput, Restarted
 from nodeward.core.ports.snapshot import Focus, Power, Stage
-from nodeward.sim.nodes import Node
 from nodeward.sim.provider import SimProvider
 from nodeward.sim.record import Record
-from nodeward.sim.scheduler import Job, SimScheduler
+from nodeward.sim.scheduler import Job, Node, SimScheduler
 from nodeward.sim.small import LISTING_LAG, small_spec
 
 _SIZES = (1_000, 10_000)

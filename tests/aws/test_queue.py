@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from nodeward.providers.aws import notices
 from nodeward.providers.aws.ec2 import Ec2Provider
+from nodeward.providers.aws.sqs import parse_message
 from tests.aws.fake import UNUSED_URL, Error
 from tests.aws.support import failure_of
 
@@ -65,7 +65,7 @@ def ec2(aws):
     ],
 )
 def test_a_known_message_is_a_notice_or_a_hint(event, expected, wrap):
-    message = notices.read(json.dumps(wrap(event)), "h", 1)
+    message = parse_message(json.dumps(wrap(event)), "h", 1)
     assert message.invalid is None and {one: notice.at for one, notice in message.notices.items()} == expected
 
 
@@ -74,7 +74,7 @@ def test_a_known_message_is_a_notice_or_a_hint(event, expected, wrap):
     [[], None, {}, {"Event": 3}, {"Type": "Notification"}, SPOT | {"time": "soon"}, SPOT | {"detail": {}}, "\x1b[2J"],
 )
 def test_anything_else_is_invalid(event):
-    message = notices.read(event if isinstance(event, str) else json.dumps(event), "h", 1)
+    message = parse_message(event if isinstance(event, str) else json.dumps(event), "h", 1)
     assert message.invalid.isprintable() and not message.notices
 
 

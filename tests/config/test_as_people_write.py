@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from nodeward.config import file, hostlist, units
+from nodeward.config import file, hostlist, values
 from tests.cli.support import pool
 
 SAVED = {
@@ -35,13 +35,13 @@ def test_a_config_reads_the_same_however_it_was_saved(folder, way):
     ],
 )
 def test_durations_read_as_people_type_them(seconds, spellings):
-    assert [units.duration(spelling) for spelling in spellings] == [seconds] * len(spellings)
+    assert [values.duration(spelling) for spelling in spellings] == [seconds] * len(spellings)
 
 
 @pytest.mark.parametrize("value", ["", "5:00", "1h30", "1,5h", "-5m", "5 months", -1, True, float("nan"), "999999d"])
 def test_a_duration_that_could_be_misread_is_refused(value):
     with pytest.raises(ValueError, match=r"not a duration|over the limit"):
-        units.duration(value)
+        values.duration(value)
 
 
 def test_a_clock_time_without_quotes_is_a_duration(folder):
@@ -54,13 +54,13 @@ def test_a_clock_time_without_quotes_is_a_duration(folder):
     [("16GB", 16384), ("16 GiB", 16384), ("16g", 16384), ("15.5G", 15872), (15500, 15500), ("1TB", 1024**2)],
 )
 def test_sizes_read_as_schedulers_count_them(value, megabytes):
-    assert units.megabytes(value) == megabytes
+    assert values.megabytes(value) == megabytes
 
 
 @pytest.mark.parametrize("value", ["", "15,500MB", "16 000", "-1G", 15.5, True, "1" + " " * 200 + "PB"])
 def test_a_size_that_could_be_misread_is_refused(value):
     with pytest.raises(ValueError, match="not a size"):
-        units.megabytes(value)
+        values.megabytes(value)
 
 
 @pytest.mark.parametrize(

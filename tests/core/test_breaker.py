@@ -8,7 +8,7 @@ from nodeward.core.ports.inputs import Verb
 
 
 def break_image(world, jobs=8):
-    world.provider.weather.bad_images.add("cpu")
+    world.provider.faults.bad_images.add("cpu")
     return [world.submit("cpu", 1) for _ in range(jobs)]
 
 
@@ -49,7 +49,7 @@ def test_one_job_on_a_bad_image_also_costs_three_machines(story):
 def test_a_whole_wave_lengthens_the_wait_only_once(story):
     world = story()
     world.prove()
-    world.provider.weather.bad_images.add("cpu")
+    world.provider.faults.bad_images.add("cpu")
     for _ in range(8):
         world.submit("cpu", 1)
         world.tick()
@@ -76,7 +76,7 @@ def test_the_breaker_survives_a_restart_and_a_new_recipe_is_probed_at_once(story
     world.restart_daemon()
     world.run(20)
     assert (len(world.launched()), len(world.closed())) == (6, 8)
-    world.provider.weather.bad_images.clear()
+    world.provider.faults.bad_images.clear()
     world.provider.image = "fixed"
     world.wait(lambda: all(job.outcome for job in jobs), limit=30)
 
@@ -102,28 +102,28 @@ def test_a_mistaken_retry_costs_one_more_canary(story):
 
 def test_when_interactive_jobs_hold_every_name_one_of_them_carries_the_probe(story):
     world = story()
-    world.provider.weather.bad_images.add("gpu")
+    world.provider.faults.bad_images.add("gpu")
     jobs = [world.submit("gpu", 1, requeueable=False) for _ in range(4)]
     world.wait(lambda: world.events("breaker-opened"))
-    world.provider.weather.bad_images.clear()
+    world.provider.faults.bad_images.clear()
     world.wait(lambda: all(job.outcome for job in jobs))
     assert {job.outcome for job in jobs} == {"completed"}
 
 
 def test_a_minimum_on_a_bad_image_is_probed_like_waiting_work_and_heals(story):
     world = story()
-    world.provider.weather.bad_images.add("cpu")
+    world.provider.faults.bad_images.add("cpu")
     world.reload(cpu="min = 6")
     world.run(200)
     starts = [machine.started for machine in world.launched()]
     assert len(starts) > 3 and all(later - earlier > 30 for earlier, later in pairwise(starts[2:]))
-    world.provider.weather.bad_images.clear()
+    world.provider.faults.bad_images.clear()
     world.wait(lambda: len(world.events("ready")) == 6)
 
 
 def test_a_node_that_joins_wrong_counts_toward_the_breaker(story):
     world = story()
-    world.provider.weather.small_images.add("cpu")
+    world.provider.faults.small_images.add("cpu")
     world.submit("cpu", 1)
     world.wait(lambda: len(world.events("draining", "joined-wrong")) == 4)
     world.run(8)
@@ -134,7 +134,7 @@ def test_a_node_that_joins_wrong_counts_toward_the_breaker(story):
 @pytest.mark.parametrize("life", [2, 8], ids=["while booting", "just after joining"])
 def test_an_image_that_shuts_itself_down_is_bought_no_faster_than_probes_allow(story, life):
     world = story()
-    world.provider.weather.dying_images["cpu"] = life
+    world.provider.faults.dying_images["cpu"] = life
     world.reload(cpu="min = 2")
     world.run(1000)
     breakers = len(world.events("requested", "probe"))
@@ -168,7 +168,7 @@ def test_a_booting_node_that_a_person_drains_holds_up_neither_canary_nor_probe(s
     world.wait(lambda: len(world.launched()) == 3)
     world.drain("cpu-1", "why does it not join?")
     world.wait(lambda: world.events("breaker-opened"))
-    world.provider.weather.bad_images.clear()
+    world.provider.faults.bad_images.clear()
     world.wait(lambda: all(job.outcome for job in jobs))
     assert world.launched()[0].ended > world.now
     assert world.events("alert", "overdue")

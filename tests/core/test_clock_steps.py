@@ -40,7 +40,7 @@ def test_an_idle_machine_ends_on_time(story, step, daemon):
 @either_way
 def test_a_machine_that_never_joins_is_given_up_on_time(story, step):
     world = story()
-    world.provider.weather.bad_images.add("cpu")
+    world.provider.faults.bad_images.add("cpu")
     world.submit("cpu", 5)
     world.wait(world.launched)
     world.run(5)
@@ -73,7 +73,7 @@ def test_a_hold_lasts_as_long_as_it_was_asked_to(story, step):
 
 def test_a_breakers_probe_comes_on_time_after_a_step_forward_and_back(story):
     world = story()
-    world.provider.weather.small_images.add("cpu")
+    world.provider.faults.small_images.add("cpu")
     world.step_clock(900)
     for _ in range(4):
         world.submit("cpu", 5)

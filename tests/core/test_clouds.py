@@ -122,16 +122,16 @@ def test_the_pools_maximum_follows_the_providers(story):
 
 def test_a_silent_machine_whose_offering_has_left_the_config_and_the_listing_is_still_ended(story):
     world = story()
-    world.provider.weather.next_refusals = [Failure(ErrorClass.CAPACITY, "none here")]
+    world.provider.faults.next_refusals = [Failure(ErrorClass.CAPACITY, "none here")]
     world.busy(1)
     spec, computer = world.daemon.spec, world.computer("cpu-1")
     pool = replace(spec.pools["cpu"], offerings=spec.pools["cpu"].offerings[:1])
     world.daemon.spec = replace(spec, pools={**spec.pools, "cpu": pool})
     computer.listed_from = math.inf
     world.cut_off(computer)
-    world.provider.weather.endings_fail, world.daemon.call_time = True, 3
+    world.provider.faults.endings_fail, world.daemon.call_time = True, 3
     world.wait(lambda: world.events("call-failed"), limit=60)
-    world.provider.weather.endings_fail = False
+    world.provider.faults.endings_fail = False
     world.wait(lambda: computer.fact.ended_by_us, limit=60)
 
 

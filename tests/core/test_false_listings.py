@@ -16,7 +16,7 @@ def alerts(world):
 def test_an_empty_listing_raises_an_alert_and_defeats_neither_the_guard_nor_the_cap(story, like):
     world = story(like=like, cpu="max = 6")
     world.busy(6, runtime=300)
-    world.provider.weather.listing_frozen = ()
+    world.provider.faults.listing_frozen = ()
     world.wait(lambda: alerts(world) == {"listing-doubted"}, limit=LISTING_LAG + 4)
     for machine in world.alive():
         world.cut_off(world.computer(machine.node))
@@ -29,16 +29,16 @@ def test_the_alert_ends_when_the_listing_is_right_again(story):
     world = story()
     stale = world.provider.truth(world.now)
     world.busy(2)
-    world.provider.weather.listing_frozen = stale
+    world.provider.faults.listing_frozen = stale
     world.wait(lambda: alerts(world))
-    world.provider.weather.listing_frozen = None
+    world.provider.faults.listing_frozen = None
     world.wait(lambda: not alerts(world), limit=3)
 
 
 def test_a_machine_that_is_unlisted_and_silent_gets_its_grace_and_is_ended_before_it_is_replaced(story):
     world = story()
     world.busy(1, runtime=200)
-    world.provider.weather.listing_frozen = ()
+    world.provider.faults.listing_frozen = ()
     world.cut_off(world.computer("cpu-1"))
     world.wait(lambda: len(world.launched()) == 2)
     first, second = world.launched()
@@ -49,7 +49,7 @@ def test_an_ended_machine_goes_on_counting_while_the_listing_is_contradicted(sto
     world = story()
     world.submit("cpu", 300)
     world.busy(1, runtime=30)
-    world.provider.weather.listing_frozen = ()
+    world.provider.faults.listing_frozen = ()
     world.wait(lambda: world.events("ending"))
     world.run(30)
     assert world.phase("cpu-2") == "ending"
@@ -102,9 +102,9 @@ def test_an_ended_machine_still_counts_if_it_leaves_the_listing_together_with_a_
     world.submit("cpu", 300)
     world.busy(1, runtime=5)
     world.wait(lambda: len(world.alive()) == 1)
-    world.provider.weather.listing_frozen = ()
+    world.provider.faults.listing_frozen = ()
     world.submit("cpu", 5)
     world.run(7)
     assert (world.phase("cpu-2"), len(world.launched())) == ("ending", 2)
-    world.provider.weather.listing_frozen = None
+    world.provider.faults.listing_frozen = None
     world.wait(lambda: len(world.launched()) == 3)

@@ -10,7 +10,7 @@ from nodeward.core.ports.snapshot import Power
 @pytest.mark.parametrize("like", ["pbs", "gridengine"])
 def test_a_state_lost_while_the_first_launch_is_unlisted_launches_no_twin(story, like):
     world = story(like=like)
-    world.daemon.call_time, world.provider.weather.listing_lag = 2, 8
+    world.daemon.call_time, world.provider.faults.listing_lag = 2, 8
     job = world.submit("cpu", 5)
     world.wait(lambda: world.daemon.state.launches)
     world.restart_daemon(lose_state=True)
@@ -41,7 +41,7 @@ def test_a_host_that_has_left_the_config_and_the_state_does_not_stop_the_planner
 
 def test_a_machine_that_joins_under_a_persons_drain_does_not_prove_its_image(story):
     world = story()
-    world.provider.weather.small_images.add("cpu")
+    world.provider.faults.small_images.add("cpu")
     world.submit("cpu", 5)
     world.wait(lambda: world.events("booting"))
     world.drain("cpu-1", "a look")
@@ -103,10 +103,10 @@ def test_a_booting_machine_that_was_let_go_is_taken_back_for_a_job_that_would_di
 
 def test_a_machine_that_joined_wrong_and_dies_under_a_job_gives_the_job_up(story):
     world = story(like="gridengine")
-    world.provider.weather.small_images.add("cpu")
+    world.provider.faults.small_images.add("cpu")
     job = world.submit("cpu", 200)
     world.wait(lambda: world.events("draining", "joined-wrong"))
-    world.provider.weather.small_images.clear()
+    world.provider.faults.small_images.clear()
     world.cut_off(world.computer("cpu-1"))
     world.wait(lambda: job.restarts, limit=45)
 
@@ -133,7 +133,7 @@ def test_a_booting_machine_that_is_let_go_gets_no_job_if_it_joins_before_it_ends
 
 def test_a_job_that_would_die_and_lands_beside_a_refused_one_is_seen_by_the_second_look(story):
     world = story()
-    world.provider.weather.next_refusals = [Failure(ErrorClass.THROTTLED, "slow down")] * 3
+    world.provider.faults.next_refusals = [Failure(ErrorClass.THROTTLED, "slow down")] * 3
     world.submit("cpu", 5, cpus=1)
     world.wait(lambda: world.events("gone"))
     world.command(Verb.PAUSE, endings=False)

@@ -19,7 +19,7 @@ def offerings_used(world):
 
 def test_a_transient_error_is_tried_three_times_under_the_same_name_and_then_the_next_offering(story):
     world = story()
-    world.provider.weather.refusals[FIRST] = refusal("transient")
+    world.provider.faults.refusals[FIRST] = refusal("transient")
     job = world.submit("cpu", 1, requeueable=False)
     world.wait(lambda: job.outcome)
     tries = world.events("requested")
@@ -31,7 +31,7 @@ def test_a_transient_error_is_tried_three_times_under_the_same_name_and_then_the
 
 def test_throttling_slows_the_provider_and_counts_against_nothing(story):
     world = story()
-    world.provider.weather.next_refusals = [refusal("throttled")] * 6
+    world.provider.faults.next_refusals = [refusal("throttled")] * 6
     job = world.submit("cpu", 1)
     world.wait(lambda: job.outcome)
     assert (job.restarts, offerings_used(world), world.events("breaker-opened")) == (0, ["1"], [])
@@ -40,7 +40,7 @@ def test_throttling_slows_the_provider_and_counts_against_nothing(story):
 
 def test_no_capacity_moves_on_at_once_and_rests_the_offering(story):
     world = story()
-    world.provider.weather.next_refusals = [refusal("capacity")]
+    world.provider.faults.next_refusals = [refusal("capacity")]
     for wait in (10, 15, 10):
         world.submit("cpu", 100)
         world.run(wait)
@@ -53,7 +53,7 @@ def test_a_quota_rests_the_offering_until_one_of_its_machines_ends(story):
     world = story()
     world.submit("cpu", 1)
     world.run(3)
-    world.provider.weather.next_refusals = [refusal("quota")]
+    world.provider.faults.next_refusals = [refusal("quota")]
     world.submit("cpu", 100)
     world.wait(lambda: world.events("gone", "ended"))
     (alert,) = world.events("alert")
@@ -67,7 +67,7 @@ def test_a_quota_rests_the_offering_until_one_of_its_machines_ends(story):
 def test_a_config_error_opens_that_offerings_breaker_which_one_machine_later_tries(story):
     world = story()
     world.prove()
-    world.provider.weather.next_refusals = [refusal("config")]
+    world.provider.faults.next_refusals = [refusal("config")]
     world.submit("cpu", 200)
     world.run(12)
     assert "config words" in world.events("alert")[0].reason.text
@@ -81,8 +81,8 @@ def test_a_config_error_opens_that_offerings_breaker_which_one_machine_later_tri
 @pytest.mark.parametrize("names_at_launch", [False, True])
 def test_a_lost_reply_is_looked_up_and_doubles_nothing(story, repeatable, names_at_launch):
     world = story(repeatable=repeatable, names_at_launch=names_at_launch)
-    world.provider.weather.lost_replies = 1
-    world.provider.weather.listing_lag = 10
+    world.provider.faults.lost_replies = 1
+    world.provider.faults.listing_lag = 10
     jobs = [world.submit("cpu", 30) for _ in range(3)]
     world.wait(lambda: all(job.outcome for job in jobs))
     assert len(world.launched()) == 3
@@ -91,7 +91,7 @@ def test_a_lost_reply_is_looked_up_and_doubles_nothing(story, repeatable, names_
 
 def test_an_unanswered_launch_that_made_nothing_is_tried_again_only_after_the_listing_lag(story):
     world = story()
-    world.provider.weather.next_refusals = [refusal("unknown")]
+    world.provider.faults.next_refusals = [refusal("unknown")]
     job = world.submit("cpu", 1)
     world.wait(lambda: job.outcome)
     first, second = world.events("requested")
@@ -100,7 +100,7 @@ def test_an_unanswered_launch_that_made_nothing_is_tried_again_only_after_the_li
 
 def test_what_a_launch_that_fails_later_left_behind_is_ended(story):
     world = story()
-    world.provider.weather.late_failures = 1
+    world.provider.faults.late_failures = 1
     job = world.submit("cpu", 1, requeueable=False)
     world.wait(lambda: job.outcome)
     assert job.outcome == "completed"
@@ -109,7 +109,7 @@ def test_what_a_launch_that_fails_later_left_behind_is_ended(story):
 
 def test_a_partial_launch_keeps_what_it_got_and_asks_the_next_offering_for_the_rest(story):
     world = story()
-    world.provider.weather.stock = 2
+    world.provider.faults.stock = 2
     jobs = [world.submit("cpu", 20) for _ in range(3)]
     world.wait(lambda: all(job.outcome for job in jobs))
     assert offerings_used(world) == ["1", "1", "2"]
@@ -118,7 +118,7 @@ def test_a_partial_launch_keeps_what_it_got_and_asks_the_next_offering_for_the_r
 def test_a_wide_job_takes_nothing_from_an_offering_that_cannot_give_it_all(story):
     world = story()
     world.prove()
-    world.provider.weather.stock = 3
+    world.provider.faults.stock = 3
     job = world.submit("cpu", 1, width=4)
     world.run(100)
     assert len(world.launched()) == 1
@@ -127,7 +127,7 @@ def test_a_wide_job_takes_nothing_from_an_offering_that_cannot_give_it_all(story
 
 def test_with_nothing_left_a_batch_job_is_released_at_once_and_an_interactive_one_waits(story):
     world = story()
-    world.provider.weather.refusals = {FIRST: refusal("capacity"), SECOND: refusal("quota")}
+    world.provider.faults.refusals = {FIRST: refusal("capacity"), SECOND: refusal("quota")}
     batch, interactive = world.submit("cpu", 1), world.submit("cpu", 1, requeueable=False)
     began = world.now
     world.run(8)
@@ -143,9 +143,9 @@ def test_a_wide_job_that_twice_leaves_its_machines_unused_is_made_to_wait(story)
     for attempt in (1, 2):
         world.wait(lambda attempt=attempt: len(world.alive()) == 3 and len(world.launched()) == 3 * attempt)
         world.provider.image = f"changed {attempt}"
-        world.provider.weather.refusals = {FIRST: refusal("capacity"), SECOND: refusal("capacity")}
+        world.provider.faults.refusals = {FIRST: refusal("capacity"), SECOND: refusal("capacity")}
         world.wait(lambda: not world.alive())
-        world.provider.weather.refusals = {}
+        world.provider.faults.refusals = {}
         world.provider.image = f"changed again {attempt}"
     (deferred,) = world.events("job-deferred")
     assert deferred.job == job.id
@@ -155,7 +155,7 @@ def test_a_wide_job_that_twice_leaves_its_machines_unused_is_made_to_wait(story)
 
 def test_a_wide_job_can_be_what_tries_an_offering_whose_breaker_is_open(story):
     world = story()
-    world.provider.weather.next_refusals = [refusal("config")]
+    world.provider.faults.next_refusals = [refusal("config")]
     world.submit("cpu", 200, width=2)
     world.run(20)
     world.submit("cpu", 1, width=2)
@@ -165,10 +165,10 @@ def test_a_wide_job_can_be_what_tries_an_offering_whose_breaker_is_open(story):
 
 def test_a_job_on_a_late_machine_whose_ending_was_refused_is_let_finish(story):
     world = story(boot=36)
-    world.provider.weather.endings_fail = True
+    world.provider.faults.endings_fail = True
     job = world.submit("cpu", 100, requeueable=False)
     world.wait(lambda: job.started < world.now)
-    world.provider.weather.endings_fail = False
+    world.provider.faults.endings_fail = False
     world.provider.boot = 5
     world.wait(lambda: job.outcome)
     assert job.outcome == "completed"
@@ -176,9 +176,9 @@ def test_a_job_on_a_late_machine_whose_ending_was_refused_is_let_finish(story):
 
 def test_a_job_that_was_never_requeued_is_not_marked_for_release(story):
     world = story()
-    world.provider.weather.bad_images.add("cpu")
+    world.provider.faults.bad_images.add("cpu")
     jobs = [world.submit("cpu", 200, cpus=2, requeueable=requeueable) for requeueable in (True, False)]
     world.wait(world.launched)
-    world.provider.weather.bad_images.clear()
+    world.provider.faults.bad_images.clear()
     world.wait(lambda: all(job.started < world.now for job in jobs))
     assert world.daemon.state.jobs == {}

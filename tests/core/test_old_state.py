@@ -42,7 +42,7 @@ def test_an_old_machines_loss_is_not_blamed_on_a_successor_that_the_listing_has_
     world.busy(1, runtime=2)
     copy = world.copy_state()
     world.wait(lambda: not world.daemon.state.machines and not world.closed())
-    world.provider.weather.listing_lag = 11
+    world.provider.faults.listing_lag = 11
     jobs = fragile_jobs(world, 1)
     world.restore_state(copy, how)
     assert outcomes(world, jobs) == {"completed"}
@@ -57,7 +57,7 @@ def test_an_old_notice_does_not_reach_a_later_machines_job(story, how):
     copy = world.copy_state()
     world.run(60)
     (job,) = world.busy(1)
-    world.provider.weather.listing_fails = True
+    world.provider.faults.listing_fails = True
     world.restore_state(copy, how)
     world.run(20)
     assert job.restarts == 0
@@ -91,7 +91,7 @@ def test_an_order_to_force_outlives_a_plain_restart(story):
 def test_a_launch_that_the_copy_knows_nothing_of_is_not_doubled(story, how):
     world = story(boot=20, repeatable=True)
     copy = world.copy_state()
-    world.provider.weather.listing_lag = 10
+    world.provider.faults.listing_lag = 10
     job = world.submit("cpu", 5)
     world.wait(world.launched)
     world.restore_state(copy, how)
@@ -141,10 +141,10 @@ def test_a_machine_that_was_named_after_the_copy_is_not_ended_as_a_nameless_one(
     copy = world.copy_state()
     jobs = fragile_jobs(world, 1)
     world.run(40)
-    world.provider.weather.listing_fails = True
+    world.provider.faults.listing_fails = True
     world.restore_state(copy, how)
     world.run(10)
-    world.provider.weather.listing_fails = False
+    world.provider.faults.listing_fails = False
     assert outcomes(world, jobs) == {"completed"}
 
 
@@ -164,7 +164,7 @@ def test_a_reboot_leaves_grid_engines_drains_and_holds_ours(story):
 
 def test_a_plain_restart_while_the_listing_fails_stops_no_launch(story):
     world = story()
-    world.provider.weather.listing_fails = True
+    world.provider.faults.listing_fails = True
     world.restart_daemon()
     assert outcomes(world, fragile_jobs(world)) == {"completed"}
 
@@ -174,7 +174,7 @@ def test_machines_that_an_old_state_and_an_empty_listing_both_lack_count_toward_
     world = story(like=like, cpu="max = 4")
     copy = world.copy_state()
     world.busy(4)
-    world.provider.weather.listing_frozen = ()
+    world.provider.faults.listing_frozen = ()
     world.restore_state(copy)
     for _ in range(4):
         world.submit("cpu", 5)
@@ -245,10 +245,10 @@ def test_an_old_records_ending_fails_no_job_whose_node_comes_up_on_a_hidden_succ
     copy = world.copy_state()
     world.wait(lambda: world.events("gone"))
     world.run(30)
-    world.provider.weather.listing_fails = True
+    world.provider.faults.listing_fails = True
     job = world.submit("cpu", 5, requeueable=False)
     world.wait(lambda: len(world.launched()) == 2)
     world.restore_state(copy, how)
     world.run(12)
-    world.provider.weather.listing_fails = False
+    world.provider.faults.listing_fails = False
     assert outcomes(world, [job]) == {"completed"}

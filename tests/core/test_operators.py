@@ -82,7 +82,7 @@ def test_a_drain_first_seen_with_the_schedulers_words_added_is_not_restored_for_
     world = story()
     node = world.scheduler.nodes["cpu-1"]
     node.down = True
-    node.blame(DrainedBy.PERSON, "bad disk : ResumeTimeout reached", SchedulerFault.NEVER_CAME)
+    node.set_reason(DrainedBy.PERSON, "bad disk : ResumeTimeout reached", SchedulerFault.NEVER_CAME)
     world.run(20)
     assert world.events("drain-restored") == []
     scontrol(world, NodeAction.OPEN, "cpu-1")
@@ -157,7 +157,7 @@ def test_a_bad_image_stops_a_replacement_after_one_batch(story, metal):
         Reservation("keep", frozenset(f"cpu-{n}" for n in range(1, 7)), 0, world.now + 400)
     )
     old = world.alive()
-    world.provider.weather.bad_images.add("cpu")
+    world.provider.faults.bad_images.add("cpu")
     world.command(Verb.REPLACE, nodes=world.daemon.spec.names, batch=2)
     world.run(390)
     assert sum(machine.ended_by_us for machine in old) == 2

@@ -81,7 +81,7 @@ def test_a_node_that_the_minimum_kept_gets_a_whole_idle_time_when_that_is_lowere
 def test_a_wide_job_is_launched_in_one_call_for_all_or_nothing(begin):
     world = begin()
     world.prove()
-    world.provider.weather.stock = 2
+    world.provider.faults.stock = 2
     world.submit("cpu", 1, width=4)
     world.run(15)
     assert len(world.launched()) == 1
@@ -90,7 +90,7 @@ def test_a_wide_job_is_launched_in_one_call_for_all_or_nothing(begin):
 
 def test_a_transient_error_is_tried_again_under_the_same_name(begin):
     world = begin()
-    world.provider.weather.next_refusals = [Failure(ErrorClass.TRANSIENT, "hiccup")]
+    world.provider.faults.next_refusals = [Failure(ErrorClass.TRANSIENT, "hiccup")]
     job = world.submit("cpu", 1)
     world.wait(lambda: job.outcome)
     assert [event.nodes for event in world.events(Phase.REQUESTED)] == [("cpu-1",), ("cpu-1",)]
@@ -98,21 +98,21 @@ def test_a_transient_error_is_tried_again_under_the_same_name(begin):
 
 def test_hosts_that_never_join_cost_three_machines_and_the_jobs_run_after_the_cure(begin):
     world = begin()
-    world.provider.weather.bad_images.add("cpu")
+    world.provider.faults.bad_images.add("cpu")
     jobs = [world.submit("cpu", 1, cpus=1) for _ in range(37)]
     world.wait(lambda: world.events(EventKind.BREAKER_OPENED))
     assert len(world.launched()) == 3
     assert reasons(world)[jobs[0].id].cause is Cause.BREAKER
     world.wait(lambda: not world.alive())
     assert listed(world) == []
-    world.provider.weather.bad_images.clear()
+    world.provider.faults.bad_images.clear()
     world.wait(lambda: all(job.outcome == "completed" for job in jobs))
     assert not world.events(EventKind.JOB_DEFERRED)
 
 
 def test_a_host_that_is_smaller_than_promised_is_closed_and_counts_toward_the_breaker(begin):
     world = begin()
-    world.provider.weather.small_images.add("cpu")
+    world.provider.faults.small_images.add("cpu")
     jobs = [world.submit("cpu", 1) for _ in range(20)]
     world.wait(lambda: world.events(EventKind.BREAKER_OPENED))
     assert "too little memory" in world.events(EventKind.BREAKER_OPENED)[0].reason.text
@@ -205,11 +205,11 @@ def test_the_jobs_of_a_host_that_dies_under_a_persons_drain_are_requeued_and_the
 def test_machines_that_were_booting_when_the_state_was_lost_still_time_out(begin):
     world = begin()
     world.prove()
-    world.provider.weather.bad_images.add("cpu")
+    world.provider.faults.bad_images.add("cpu")
     jobs = [world.submit("cpu", 1) for _ in range(8)]
     world.wait(lambda: len(listed(world)) == 8)
     world.restart_daemon(lose_state=True)
-    world.provider.weather.bad_images.clear()
+    world.provider.faults.bad_images.clear()
     world.wait(lambda: all(job.outcome for job in jobs))
 
 
@@ -235,7 +235,7 @@ def test_a_wide_job_gives_back_its_canaries_if_the_rest_cannot_be_had(begin):
     world.daemon.spec = replace(spec, pools={**spec.pools, "cpu": replace(spec.pools["cpu"], idle=60.0)})
     world.submit("cpu", 1, width=6)
     world.wait(lambda: len(world.alive()) == 3)
-    world.provider.weather.stock = 0
+    world.provider.faults.stock = 0
     world.wait(lambda: not world.alive(), 300)
 
 

@@ -7,10 +7,10 @@ import pytest
 from nodeward.core.model.spec import Budget
 from nodeward.core.ports.inputs import Verb
 from nodeward.core.problem import Problem
-from nodeward.sim.small import Queue
+from nodeward.sim.small import CallLimits
 
-STAGGERED = Queue(max_batch=1, launch_interval=3.0)
-ONE_AT_A_TIME = Queue(max_batch=1, calls_at_once=1)
+STAGGERED = CallLimits(max_batch=1, launch_interval=3.0)
+ONE_AT_A_TIME = CallLimits(max_batch=1, calls_at_once=1)
 
 
 def edit(world, **fields):
@@ -75,9 +75,9 @@ def test_withdrawn_launches_do_not_delay_the_next_ones(backlog):
 
 
 def test_a_breaker_that_opens_withdraws_the_rest_of_the_wave(story):
-    world = story(queue=Queue(max_batch=1, launch_interval=10.0))
+    world = story(queue=CallLimits(max_batch=1, launch_interval=10.0))
     world.prove()
-    world.provider.weather.small_images.add("cpu")
+    world.provider.faults.small_images.add("cpu")
     for _ in range(8):
         world.submit("cpu", 5)
     world.wait(lambda: world.events("breaker-opened"))

@@ -41,7 +41,7 @@ def test_a_booting_machine_whose_name_is_removed_joins_through_its_agent_and_run
 def test_a_job_does_not_wait_on_a_removed_name_for_a_launch_that_got_no_answer(story):
     world = story()
     world.busy(1)
-    world.provider.weather.lost_replies, world.provider.weather.listing_fails = 1, True
+    world.provider.faults.lost_replies, world.provider.faults.listing_fails = 1, True
     job = world.submit("cpu", 5)
     world.wait(lambda: world.events("launch-unsure"))
     world.reload(size=1)

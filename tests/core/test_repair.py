@@ -97,7 +97,7 @@ def test_ready_nodes_that_stop_matching_their_definition_count_toward_the_breake
     world.run(200)
     for name in ("cpu-1", "cpu-2", "cpu-3"):
         world.scheduler.nodes[name].drain = True
-        world.scheduler.nodes[name].blame(
+        world.scheduler.nodes[name].set_reason(
             DrainedBy.SCHEDULER, "gres/gpu count too low (1 < 2)", SchedulerFault.MISMATCH
         )
     world.run(2)
@@ -122,7 +122,7 @@ def test_a_failed_check_holds_the_machine_at_once_and_the_job_runs_elsewhere(sto
 
 def test_no_more_failed_machines_are_kept_than_the_pool_allows(story):
     world = story(cpu=KEEP_ONE)
-    world.provider.weather.bad_images.add("cpu")
+    world.provider.faults.bad_images.add("cpu")
     for _ in range(5):
         world.submit("cpu", 1)
     world.wait(lambda: world.events("breaker-opened"))
@@ -225,10 +225,10 @@ def test_holding_a_kept_machine_for_longer_keeps_its_failure_in_sight_and_does_n
 
 def test_a_kept_machine_is_still_ended_in_time_after_a_lost_state_file(story):
     world = story(cpu=KEEP_ONE)
-    world.provider.weather.bad_images.add("cpu")
+    world.provider.faults.bad_images.add("cpu")
     world.submit("cpu", 1)
     world.wait(world.launched)
-    world.provider.weather.bad_images.clear()
+    world.provider.faults.bad_images.clear()
     world.wait(lambda: world.phase("cpu-1") == "held")
     world.run(5)
     world.restart_daemon(lose_state=True)
@@ -242,7 +242,7 @@ def test_agents_that_all_complain_at_once_stop_repair_and_get_their_machines_bac
     world.wait(lambda: len(world.events("ready")) == 8)
     world.run(60)
     for agent in world.daemon.agents.values():
-        agent.complain(world.now)
+        agent.fail_check(world.now)
     world.run(100)
     assert (len(world.alive()), len(world.launched()), len(world.closed())) == (8, 8, 8)
     assert [alert.reason.cause for alert in world.events("alert")] == ["mass-failure"]

@@ -42,7 +42,7 @@ def test_a_lowered_limit_drains_the_idle_first_and_lets_busy_ones_finish(story):
 
 def test_machines_that_will_not_end_still_count_toward_the_limit(story):
     world = story(cpu="max = 2")
-    world.provider.weather.endings_fail = True
+    world.provider.faults.endings_fail = True
     for _ in range(2):
         world.submit("cpu", 1)
     world.run(40)

@@ -11,7 +11,7 @@ def ours(world, token="of-an-earlier-life"):
 
 def test_a_lost_state_launches_nothing_until_the_listing_must_have_caught_up(story):
     world = story(boot=20)
-    world.provider.weather.listing_lag = 10
+    world.provider.faults.listing_lag = 10
     jobs = [world.submit("cpu", 5) for _ in range(3)]
     world.wait(world.launched)
     world.restart_daemon(lose_state=True)

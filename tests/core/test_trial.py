@@ -75,7 +75,7 @@ def test_a_job_that_lands_there_finishes_even_if_it_cannot_be_requeued(story, la
 @WORLDS
 def test_a_machine_that_fails_is_neither_held_nor_repaired_nor_followed_by_another(story, kind):
     world = story(**kind, cpu="keep_failed = 1")
-    world.provider.weather.bad_images.add("cpu")
+    world.provider.faults.bad_images.add("cpu")
     begin(world)
     world.wait(lambda: trial(world).failure)
     assert trial(world).failure.cause is Cause.NEVER_JOINED
@@ -94,7 +94,7 @@ def test_a_machine_that_dies_while_booting_is_not_followed_by_another(story):
 
 def test_it_moves_on_to_the_next_offering_as_a_job_would(story):
     world = story()
-    world.provider.weather.next_refusals.append(Failure(ErrorClass.CAPACITY, "sold out"))
+    world.provider.faults.next_refusals.append(Failure(ErrorClass.CAPACITY, "sold out"))
     begin(world)
     world.wait(lambda: trial(world).boot)
     assert trial(world).offering == world.daemon.spec.pools["cpu"].offerings[1].key
@@ -103,14 +103,14 @@ def test_it_moves_on_to_the_next_offering_as_a_job_would(story):
 
 def test_with_no_offering_left_it_fails_in_the_providers_words(story):
     world = story()
-    world.provider.weather.next_refusals += [Failure(ErrorClass.CAPACITY, "sold out")] * 2
+    world.provider.faults.next_refusals += [Failure(ErrorClass.CAPACITY, "sold out")] * 2
     begin(world)
     assert leaves_nothing(world, 0)
     assert "sold out" in trial(world).failure.text
 
 
 def open_breaker(world):
-    world.provider.weather.bad_images.add("cpu")
+    world.provider.faults.bad_images.add("cpu")
     world.submit("cpu", 1)
     world.wait(lambda: world.daemon.state.pools["cpu"].breaker)
 

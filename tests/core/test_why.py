@@ -37,7 +37,7 @@ def report(world, subject, dry=False):
 def test_a_job_is_told_of_the_offering_that_failed_and_the_one_that_boots(story, like):
     world = story(boot=20.0, like=like)
     world.prove()
-    world.provider.weather.refusals["cpu:cloud/1"] = Failure(ErrorClass.CAPACITY, "none left")
+    world.provider.faults.refusals["cpu:cloud/1"] = Failure(ErrorClass.CAPACITY, "none left")
     job = world.submit("cpu", 1, width=2)
     world.wait(lambda: world.phase("cpu-1") is Phase.BOOTING)
     world.run(5)
@@ -59,7 +59,7 @@ def test_a_job_behind_the_canary_is_told_so(story, like):
 @every_scheduler
 def test_a_job_and_its_pool_name_the_open_breaker_and_the_next_probe(story, like):
     world = story(like=like)
-    world.provider.weather.bad_images.add("cpu")
+    world.provider.faults.bad_images.add("cpu")
     job = world.submit("cpu", 1, width=3)
     world.wait(lambda: world.events(EventKind.BREAKER_OPENED))
     world.run(6)

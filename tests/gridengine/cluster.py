@@ -60,7 +60,7 @@ class GridCluster(Cluster):
     def undrain(self, node):
         for drain in self.record.drains:
             if drain.node == node:
-                drain.end, drain.words_at_end = time.time(), self.reasons().get(node)
+                drain.end, drain.reason_at_end = time.time(), self.reasons().get(node)
         self.run("qmod", "-e", f"*@{node}")
 
     # Readings.

@@ -163,7 +163,7 @@ class Cluster:
     def undrain(self, node):
         for drain in self.record.drains:
             if drain.node == node and drain.end == math.inf:
-                drain.end, drain.words_at_end = time.time(), self.reasons().get(node)
+                drain.end, drain.reason_at_end = time.time(), self.reasons().get(node)
         self.run("scontrol", "update", f"nodename={node}", "state=resume")
 
     def reload(self, old, new):
@@ -296,7 +296,7 @@ class Cluster:
         record.interruptions = list(runs.interruptions(self._runs(), record.machines))
         for drain in record.drains:
             if drain.end == math.inf:
-                drain.words_at_end = record.closed.get(drain.node)
+                drain.reason_at_end = record.closed.get(drain.node)
         record.touched = self.touched(self.log(self.server_log))
         self._explain(record)
         return promises.broken(record)

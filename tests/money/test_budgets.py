@@ -52,7 +52,7 @@ def test_no_launch_passes_the_hourly_limit_even_when_a_dearer_offering_takes_ove
     assert len(world.alive("cpu") + world.alive("gpu")) == 4
     assert "hourly budget of 150.00 USD for the cluster" in told(world, jobs[-1])
     for key in ("cpu:cloud/1", "gpu:cloud/1"):
-        world.provider.weather.refusals[key] = Failure(ErrorClass.CAPACITY, "none left")
+        world.provider.faults.refusals[key] = Failure(ErrorClass.CAPACITY, "none left")
     world.crash(world.computer("cpu-1"))
     world.crash(world.computer("cpu-2"))
     rates = []
@@ -98,7 +98,7 @@ def test_the_planner_shares_the_clusters_hourly_budget_between_pools_in_order_of
 def test_a_launch_in_doubt_is_not_sent_again_once_the_month_is_spent(story):
     world = story(repeatable=True)
     world.daemon.call_time = 3.0
-    world.provider.weather.next_refusals = [Failure(ErrorClass.UNKNOWN, "timed out")]
+    world.provider.faults.next_refusals = [Failure(ErrorClass.UNKNOWN, "timed out")]
     world.submit("cpu", 1)
     world.wait(lambda: world.daemon.state.launches)
     set_budgets(world, cpu=Budget(monthly=0.0))

@@ -7,7 +7,7 @@ from nodeward.config import file
 from nodeward.core.model.instances import Listing
 from nodeward.plugin import InstanceState, ProviderError, Shape
 from nodeward.sim import promises
-from nodeward.sim.provider import Computer, Weather
+from nodeward.sim.provider import Computer, Faults
 from nodeward.sim.record import MachineFact
 from nodeward.sim.world import World
 from tests.providers.support import CLUSTER
@@ -53,7 +53,7 @@ class _Bridge:
     """Gives the simulated daemon a real provider, and the simulated scheduler a computer for each running server."""
 
     def __init__(self, provider, record):
-        self.computers, self.weather, self.traits = {}, Weather(), provider.traits
+        self.computers, self.faults, self.traits = {}, Faults(), provider.traits
         self._provider, self._record = provider, record
 
     def step(self, now):

@@ -106,7 +106,7 @@ class Cluster(PbsSite):
         self.drains.append(DrainFact(name, words, time.time()))
 
     def person_undrains(self, name):
-        self.drains[-1].end, self.drains[-1].words_at_end = time.time(), self.nodes()[name].reason
+        self.drains[-1].end, self.drains[-1].reason_at_end = time.time(), self.nodes()[name].reason
         self.undrain(name)
 
     def stop_server(self):
@@ -153,7 +153,7 @@ class Cluster(PbsSite):
         record.closed = {name: host.reason for name, host in self.nodes().items() if host.closed}
         for drain in record.drains:
             if drain.end == math.inf:
-                drain.words_at_end = record.closed.get(drain.node)
+                drain.reason_at_end = record.closed.get(drain.node)
         instance_of = {}
         for line in self._log.read_text().splitlines():
             if found := re.search(r"INFO (\S+) \w+: launched as ([\w-]+)", line):

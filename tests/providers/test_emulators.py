@@ -44,12 +44,12 @@ def test_a_node_is_powered_on_repaired_and_powered_off_and_repeats_change_nothin
 def test_a_bmc_that_cannot_be_read_is_named_and_heals(emulated, fault, words):
     provider = emulated.provider(timeout=3)
     provider.launch(request("n1"))
-    emulated.do(emulated.rack.spoil(["n1"], fault))
+    emulated.do(emulated.rack.set_fault(["n1"], fault))
     assert states(provider) == {"n1": "unknown", "n2": "gone", "n3": "gone"}
     for failure in (listed(provider, "n1").failure, failure_of(provider.end, ["n1"])):
         assert failure.words.startswith("n1: ") and words in failure.words
         assert failure.kind in ("transient", "config") or "unreachable" in failure.words
-    emulated.do(emulated.rack.mend())
+    emulated.do(emulated.rack.clear_faults())
     eventually(lambda: states(provider)["n1"] == "alive")
     assert emulated.orders() == ["n1 on"]
 

@@ -1,7 +1,7 @@
 import random
 
 from nodeward.config import file
-from nodeward.replay import clusters
+from nodeward.replay import workload
 from nodeward.replay.workload import Arrival, Need
 
 START = 1_767_225_600
@@ -26,7 +26,7 @@ offerings = [{offerings}]
 
 
 def cluster_of(text):
-    return clusters.configured("test.toml", file.parse(text), boot=1)
+    return workload.configured("test.toml", file.parse(text), boot=1)
 
 
 def arrival(at, runtime, width=1, cpus=4, memory_mb=0):

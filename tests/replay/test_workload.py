@@ -1,6 +1,6 @@
 import pytest
 
-from nodeward.replay import clusters
+from nodeward.replay import workload
 from nodeward.replay.advice import advise
 from nodeward.replay.run import Outcome
 from nodeward.replay.trace import Flaw, Row, Trace
@@ -54,12 +54,12 @@ def test_it_is_told_that_pools_of_one_partition_do_not_stand_in_for_each_other()
 
 def test_a_job_with_no_gpu_goes_to_the_assumed_pool_that_was_sized_for_it():
     trace = Trace("sacct", [row(1, gpus=1, partition="gpu"), row(16, partition="gpu")])
-    assert [job.need.pool for job in arrivals(trace, clusters.derived(trace.rows, boot=1))] == ["gpu", "cpu"]
+    assert [job.need.pool for job in arrivals(trace, workload.derived(trace.rows, boot=1))] == ["gpu", "cpu"]
 
 
 def test_an_assumed_cluster_can_run_every_job():
     trace = Trace("sacct", [row(96, nodes=2), row(50, nodes=50), row(500), row(2, nodes=1, gpus=4, memory_mb=10**6)])
-    cluster = clusters.derived(trace.rows, boot=900)
+    cluster = workload.derived(trace.rows, boot=900)
     assert len(arrivals(trace, cluster)) == 4
     shapes = {pool.name: (pool.max, pool.shape.cpus, pool.shape.gpus) for pool in cluster.spec.pools.values()}
     assert shapes == {"cpu": (50, 48, 0), "gpu": (2, 16, 4)}

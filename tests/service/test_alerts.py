@@ -56,11 +56,11 @@ def never_joining(world):
     proof = world.submit("cpu", 1)
     assert world.run_until(lambda: proof.outcome and not world.daemon.state.machines)
     world.run(10)
-    world.provider.weather.bad_images.add("cpu")
+    world.provider.faults.bad_images.add("cpu")
     world.submit("cpu", 1, width=1000)
     history = alerts_during(world, lambda: len(world.record.machines) > 1002)
     assert sum(machine.doomed for machine in world.record.machines) >= 1000
-    world.provider.weather.bad_images.clear()
+    world.provider.faults.bad_images.clear()
     return history
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from nodeward.cli.client import Client
-from nodeward.config.web import PORT
+from nodeward.config.schema import WEB_PORT
 from nodeward.core.problem import Problem
 from nodeward.lab.lab import Lab
 from tests.waiting import wait_for
@@ -28,7 +28,7 @@ global: {{scrape_interval: 2s, evaluation_interval: 2s}}
 rule_files: [rules.yml]
 scrape_configs:
   - job_name: nodeward
-    static_configs: [{{targets: ["127.0.0.1:{PORT}"]}}]
+    static_configs: [{{targets: ["127.0.0.1:{WEB_PORT}"]}}]
 """
 
 

@@ -12,7 +12,7 @@ from nodeward.core.ports.snapshot import Snapshot
 from nodeward.core.rules import adopt, breaker, drains, holds, jobs, omissions, queued, repair, retire, supply, sweep
 from nodeward.sim import promises
 from nodeward.sim.record import Interruption, MachineFact, Record
-from nodeward.sim.small import Queue, small_spec
+from nodeward.sim.small import CallLimits, small_spec
 from nodeward.sim.world import World
 
 pytestmark = pytest.mark.slow
@@ -96,7 +96,7 @@ def notice_no_drain(patch):
 
 
 def bad_image(world):
-    world.provider.weather.bad_images.add("cpu")
+    world.provider.faults.bad_images.add("cpu")
     for _ in range(8):
         world.submit("cpu", 5)
     world.run(600)
@@ -141,7 +141,7 @@ def never_scale_down(patch):
 
 
 def image_that_joins_and_dies(world):
-    world.provider.weather.dying_images["cpu"] = world.provider.boot + 4
+    world.provider.faults.dying_images["cpu"] = world.provider.boot + 4
     world.edit_config(small_spec(top="max = 10", cpu="min = 3"))
     world.run(600)
 
@@ -152,7 +152,7 @@ def count_no_early_death(patch):
 
 def backlog_then(order):
     def story(world):
-        world.edit_config(small_spec(top="max = 10", queue=Queue(max_batch=1, launch_interval=3.0)))
+        world.edit_config(small_spec(top="max = 10", queue=CallLimits(max_batch=1, launch_interval=3.0)))
         world.submit("cpu", 1)
         world.run(10)
         for _ in range(8):
@@ -174,7 +174,7 @@ def launch_past_a_lowered_limit(patch):
 
 def empty_listing(world):
     long_job(world)
-    world.provider.weather.listing_frozen = ()
+    world.provider.faults.listing_frozen = ()
     world.submit("cpu", 100)
     world.run(80)
 

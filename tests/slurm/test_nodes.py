@@ -1,7 +1,7 @@
 import pytest
 
 from nodeward.core.ports.snapshot import RESTING, DrainedBy, Power, ReasonTag, SchedulerFault, Service
-from nodeward.schedulers.notes import MARKS
+from nodeward.schedulers.notes import SUFFIXES
 from nodeward.schedulers.scheduler import SchedulerError
 from nodeward.schedulers.slurm.parse.nodes import UNREADABLE, NodeParser
 from nodeward.schedulers.slurm.parse.reasons import classify
@@ -131,13 +131,13 @@ def test_slurm_never_drains_for_silence_so_such_a_drain_is_a_persons():
 
 @pytest.mark.parametrize("added", ["ResumeTimeout reached", "Not responding"])
 def test_words_that_slurm_appends_do_not_change_who_closed_a_node(added):
-    theirs, ours = node("DOWN", f"bad disk : {added}"), node("DOWN", f"idle{MARKS[ReasonTag.OURS]} : {added}")
+    theirs, ours = node("DOWN", f"bad disk : {added}"), node("DOWN", f"idle{SUFFIXES[ReasonTag.OURS]} : {added}")
     assert theirs.drained_by is DrainedBy.PERSON
     assert theirs.fault is not None
     assert (ours.drained_by, ours.reason) == (DrainedBy.US, "idle")
 
 
-@pytest.mark.parametrize("leftover", ["bad disk", f"idle{MARKS[ReasonTag.OURS]}"])
+@pytest.mark.parametrize("leftover", ["bad disk", f"idle{SUFFIXES[ReasonTag.OURS]}"])
 class TestAReasonLeftOverFromBeforeAResume:
     @pytest.fixture
     def parser(self, leftover):

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from nodeward.config import file
-from nodeward.config.schema import Whereabouts
+from nodeward.config.schema import DaemonPaths
 from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.api.access import Caller
 
@@ -71,13 +71,13 @@ class Client:
 def socket_path(config: Path) -> Path:
     """Return the daemon's socket. Usually the file names it, and then nothing else in the file is checked."""
     with contextlib.suppress(BadInput):
-        written = file.whereabouts(config)
+        written = file.daemon_paths(config)
         if written.model_fields_set and os.access(written.socket_path, os.F_OK):
             return written.socket_path
     return whereabouts(config).socket_path
 
 
-def whereabouts(config: Path) -> Whereabouts:
+def whereabouts(config: Path) -> DaemonPaths:
     """Return what the running daemon says, or else what the file says, or else what can be read of the file."""
     if told := _ask_daemon(config):
         return told
@@ -86,10 +86,10 @@ def whereabouts(config: Path) -> Whereabouts:
     salvaged = file.salvage(config)
     if salvaged and any(map(os.path.exists, (salvaged.socket_path, salvaged.state_dir / "state.db"))):
         return salvaged
-    return file.whereabouts(config)
+    return file.daemon_paths(config)
 
 
-def _ask_daemon(config: Path) -> Whereabouts | None:
+def _ask_daemon(config: Path) -> DaemonPaths | None:
     """Any user could take the locator's name, so only root, the caller and the config's owner are believed."""
     trusted = {0, os.geteuid()}
     with contextlib.suppress(OSError):
@@ -98,5 +98,5 @@ def _ask_daemon(config: Path) -> Whereabouts | None:
         connection.settimeout(_LOCATOR_TIMEOUT)
         connection.connect(file.locator_address(config))
         if Caller.of(connection).uid in trusted:
-            return Whereabouts.model_validate_json(connection.recv(_LONGEST_ANSWER))
+            return DaemonPaths.model_validate_json(connection.recv(_LONGEST_ANSWER))
     return None

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from nodeward.config import units
+from nodeward.config.values import duration
 from nodeward.core.problem import BadInput
 
 ConfigOption = Annotated[
@@ -29,6 +29,6 @@ def print_json(value: object) -> None:
 
 def seconds(flag: str, text: str) -> float:
     try:
-        return units.duration(text)
+        return duration(text)
     except ValueError as error:
         raise BadInput(f"{flag}: {error}") from None

@@ -8,8 +8,19 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
-from nodeward.config.units import Duration
-from nodeward.config.values import FullPath, Host, IpAddress, Name, Port, Program, Table, Text, Wait
+from nodeward.config.values import (
+    Duration,
+    FullPath,
+    Host,
+    IpAddress,
+    Name,
+    NonEmptyText,
+    Port,
+    Program,
+    Table,
+    Text,
+    Wait,
+)
 
 _SYSTEMCTL = "/usr/bin/systemctl"
 
@@ -27,7 +38,6 @@ def _plain(value: Path) -> Path:
 
 
 PlainPath = Annotated[FullPath, AfterValidator(_plain)]
-Process = Annotated[Text, Field(min_length=1)]
 
 
 class FileTable(Table):
@@ -98,9 +108,9 @@ class AgentTable(Table):
     """Shuts the machine down."""
     scheduler_log: FullPath = Path("/var/log/slurm/slurmd.log")
     """The log of the scheduler's daemon on the node. `{node}` stands for the node's name."""
-    scheduler_process: Process = "slurmd"
+    scheduler_process: NonEmptyText = "slurmd"
     """The name of that daemon's process."""
-    job_process: Process = "slurmstepd"
+    job_process: NonEmptyText = "slurmstepd"
     """The name of a process that every job has."""
     slurm_bin_dir: FullPath = Path("/usr/bin")
     """The nodes' folder that holds `scontrol` and `squeue`."""

@@ -67,8 +67,8 @@ def _line(model: type[BaseModel], error: Any, where: tuple[str, ...]) -> str:
     if error["type"] == "missing":
         about = _keys_at(model, error["loc"][:-1]).get(error["loc"][-1], FieldInfo()).description
         return f"{path}: missing; add it." + (f" {' '.join(about.split())}" if about else "")
-    words = _WORDING.get(error["type"]) or error["msg"].removeprefix("Value error, ").replace("Input should", "must")
-    return f"{path}: {words}" if path else words
+    message = _WORDING.get(error["type"]) or error["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    return f"{path}: {message}" if path else message
 
 
 def _meant(model: type[BaseModel], location: tuple[int | str, ...]) -> str | None:

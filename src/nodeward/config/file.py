@@ -12,7 +12,7 @@ from typing import Any
 
 from nodeward.config import encoding
 from nodeward.config.explain import checked
-from nodeward.config.schema import Config, Whereabouts
+from nodeward.config.schema import Config, DaemonPaths
 from nodeward.core.problem import BadInput
 
 DEFAULT_PATH = Path("/etc/nodeward/nodeward.toml")
@@ -35,7 +35,7 @@ def locate(given: Path | None) -> Path:
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def errors_in(path: Path) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
@@ -43,18 +43,18 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def read(path: Path) -> Config:
-    with blaming(path):
+    with errors_in(path):
         return parse(_text(_bytes(path)))
 
 
-def whereabouts(path: Path) -> Whereabouts:
+def daemon_paths(path: Path) -> DaemonPaths:
     """Checks only the keys that locate the daemon, so that it can be reached while the rest is wrong."""
-    with blaming(path):
+    with errors_in(path):
         table = _table(_text(_bytes(path)))
-        return checked(Whereabouts, {key: table[key] for key in Whereabouts.model_fields if key in table})
+        return checked(DaemonPaths, {key: table[key] for key in DaemonPaths.model_fields if key in table})
 
 
-def salvage(path: Path) -> Whereabouts | None:
+def salvage(path: Path) -> DaemonPaths | None:
     """Read the keys that locate the daemon line by line, from a file that may not be TOML.
 
     Returns None if the defaults would be a guess, since another cluster's daemon may be there.
@@ -67,18 +67,18 @@ def salvage(path: Path) -> Whereabouts | None:
     in_table = unreadable = False
     for line in text.split("\n"):
         in_table |= bool(_TABLE.match(line))
-        words = _SETTING.match(line[:_LONGEST_LINE])
-        if words is None:
+        match = _SETTING.match(line[:_LONGEST_LINE])
+        if match is None:
             continue
         # Providers have a `socket` of their own.
         keys = ["state_dir"] if in_table else ["state_dir", "socket"]
-        for key in difflib.get_close_matches(words["key"].lower(), keys, n=1, cutoff=_ALIKE):
-            if words["path"] and words["path"].rstrip().isprintable():
-                found.setdefault(key, Path(words["path"].rstrip()))
+        for key in difflib.get_close_matches(match["key"].lower(), keys, n=1, cutoff=_ALIKE):
+            if match["path"] and match["path"].rstrip().isprintable():
+                found.setdefault(key, Path(match["path"].rstrip()))
             else:
                 unreadable = True
     if found or path == DEFAULT_PATH or (not unreadable and re.search(r"(?m)^[ \t]*cluster[ \t]*=", text)):
-        return Whereabouts.model_validate(found)
+        return DaemonPaths.model_validate(found)
     return None
 
 

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, StrictFloat
 
-from nodeward.config.units import Duration
-from nodeward.config.values import Count, Positive, Table, Wait
+from nodeward.config.values import Count, Duration, Positive, Table, Wait
 
 
 class PolicyTable(Table):

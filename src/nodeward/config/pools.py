@@ -8,8 +8,7 @@ from pydantic import Field, StrictFloat, model_validator
 from nodeward.config import hostlist
 from nodeward.config.agent import AgentTable, PoolAgentTable
 from nodeward.config.calendar import ShiftTable
-from nodeward.config.units import Duration, Megabytes
-from nodeward.config.values import Count, Name, Names, Positive, Program, Table, Text, Wait
+from nodeward.config.values import Count, Duration, Megabytes, Name, Names, Positive, Program, Table, Text, Wait
 from nodeward.core.model.spec import COMMANDS, Budget, Offering, Pool, Shape, Traits
 from nodeward.core.problem import BadInput
 
@@ -98,8 +97,8 @@ class PoolTable(Table):
 
     def offerings_of(self, pool: str) -> tuple[Offering, ...]:
         return tuple(
-            Offering(pool, way.provider, way.type, way.zone, way.market, way.price, tuple(sorted(way.options.items())))
-            for way in self.offerings
+            Offering(pool, one.provider, one.type, one.zone, one.market, one.price, tuple(sorted(one.options.items())))
+            for one in self.offerings
         )
 
     @model_validator(mode="after")
@@ -109,8 +108,8 @@ class PoolTable(Table):
         for key, count in (("spare", self.spare), *(("a schedule's min", shift.min) for shift in self.schedule)):
             if count > self.limit:
                 raise ValueError(f"{key} is {count}, but max and the node names allow only {self.limit}; lower it")
-        ways = [offering.key for offering in self.offerings_of("")]
-        if len(set(ways)) < len(ways):
+        keys = [offering.key for offering in self.offerings_of("")]
+        if len(set(keys)) < len(keys):
             raise ValueError("two offerings have the same provider, type, zone, market and options; remove one")
         return self
 

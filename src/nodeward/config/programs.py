@@ -19,15 +19,15 @@ class NotStarted(Exception):
 
 
 @dataclass(frozen=True)
-class Ran:
+class Result:
     output: str
-    complaint: str | None
-    """Why it counts as failed, ending with its own last words; None if it succeeded."""
+    error: str | None
+    """Why it counts as failed, ending with its own last argv; None if it succeeded."""
     cut_short: bool = False
     """It was killed, or printed too much, so `output` may be only a part."""
 
 
-def run(words: Sequence[str], timeout: float, *, text: str = "", variables: Mapping[str, str] | None = None) -> Ran:
+def run(argv: Sequence[str], timeout: float, *, text: str = "", variables: Mapping[str, str] | None = None) -> Result:
     """At the timeout it is killed with all that it started.
 
     Its streams are files and not pipes, so a child that it leaves behind holds nothing up.
@@ -39,13 +39,13 @@ def run(words: Sequence[str], timeout: float, *, text: str = "", variables: Mapp
             given.seek(0)
             environment = {**os.environ, **(variables or {})}
             process = subprocess.Popen(
-                words, stdin=given, stdout=output, stderr=errors, env=environment, start_new_session=True
+                argv, stdin=given, stdout=output, stderr=errors, env=environment, start_new_session=True
             )
         except OSError as error:
             # On a full disk, closing tries the write again, and its error would take the place of this one.
             with contextlib.suppress(OSError):
                 files.close()
-            raise NotStarted(f"cannot run {words[0]}: {error.strerror}") from None
+            raise NotStarted(f"cannot run {argv[0]}: {error.strerror}") from None
         try:
             failure = f"exited with {code}" if (code := process.wait(timeout)) else None
         except subprocess.TimeoutExpired:
@@ -54,10 +54,10 @@ def run(words: Sequence[str], timeout: float, *, text: str = "", variables: Mapp
             process.wait()
             failure = f"did not finish in {span(timeout)}"
         if output.seek(0, os.SEEK_END) > MAX_OUTPUT:
-            return Ran("", f"{words[0]} printed more than the limit of {MAX_OUTPUT // 1024**2} MB", cut_short=True)
-        last_words = one_line(_tail(errors, 300) or _tail(output, 300))
-        complaint = failure and f"{words[0]} {failure}" + (f": {last_words}" if last_words else "")
-        return Ran(_tail(output, MAX_OUTPUT), complaint, cut_short=process.returncode < 0)
+            return Result("", f"{argv[0]} printed more than the limit of {MAX_OUTPUT // 1024**2} MB", cut_short=True)
+        last_output = one_line(_tail(errors, 300) or _tail(output, 300))
+        message = failure and f"{argv[0]} {failure}" + (f": {last_output}" if last_output else "")
+        return Result(_tail(output, MAX_OUTPUT), message, cut_short=process.returncode < 0)
 
 
 def _tail(file: IO[bytes], size: int) -> str:

@@ -1,4 +1,4 @@
-"""The top level of the file, and the rules between its tables. The adapters describe their own."""
+"""The config's top level, its small tables, and the rules between tables. The adapters describe their own."""
 
 import contextlib
 import re
@@ -12,16 +12,58 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from nodeward.config import hostlist
 from nodeward.config.agent import DEFAULTS, AgentTable
-from nodeward.config.alerts import AlertsTable
 from nodeward.config.calendar import ZoneName
 from nodeward.config.policy import PolicyTable
 from nodeward.config.pools import BudgetTable, PoolTable, pool_spec, require_distinct_names
-from nodeward.config.units import Megabytes
-from nodeward.config.values import Count, FullPath, Name, Positive, Table, Text, Wait, host_list
-from nodeward.config.web import WebTable
+from nodeward.config.values import (
+    Count,
+    FullPath,
+    Host,
+    IpAddress,
+    Megabytes,
+    Name,
+    Port,
+    Positive,
+    Program,
+    Table,
+    Text,
+    Wait,
+    host_list,
+)
 from nodeward.core.model.spec import Policy, Shape, Spec, Traits
 
+WEB_PORT = 9747
 _SOCKET_PATH_LIMIT = 107
+
+
+class WebTable(Table):
+    listen: IpAddress = "127.0.0.1"
+    """The address to listen on. It is plain HTTP, so beyond loopback put a TLS proxy in front."""
+    port: Port = WEB_PORT
+    """The port of the page, `/metrics` and `/healthz`."""
+    names: list[Host] = Field(default_factory=list)
+    """Host names by which browsers reach the page, besides `localhost` and this host's own. Others are refused."""
+
+
+class AlertsTable(Table):
+    webhook_file: FullPath | None = None
+    """A file that holds the URL of a Slack-compatible webhook. The URL is a credential, so it is not written here."""
+    command: Program | None = None
+    """Run for each message, which it gets as JSON on its standard input."""
+    timeout: Wait = 10.0
+    """The longest that one try may take."""
+    retry: Wait = 5.0
+    """Time before the second try. It doubles for each further one, up to five minutes."""
+    give_up_after: Wait = 6 * 3600.0
+    """How long a message may wait, since it arose or the daemon last started. Then a failed try drops it."""
+
+    @field_validator("webhook_file", mode="before")
+    @classmethod
+    def _not_the_url(cls, value: object) -> object:
+        """The usual refusal quotes the value, and a refused reload is shown to every user."""
+        if isinstance(value, str) and "://" in value:
+            raise ValueError("must be a file's full path; put the URL in that file, since it is a credential")
+        return value
 
 
 def _cluster_id(value: str) -> str:
@@ -52,7 +94,7 @@ class HistoryTable(Table):
     """How long machine time is kept for `nodeward cost`."""
 
 
-class Whereabouts(Table):
+class DaemonPaths(Table):
     state_dir: FullPath = Path("/var/lib/nodeward")
     """Where the state is kept, on a local disk. One daemon runs per folder."""
     socket: FullPath | None = None
@@ -63,7 +105,7 @@ class Whereabouts(Table):
         return self.socket or self.state_dir / "nodeward.sock"
 
 
-class Config(Whereabouts):
+class Config(DaemonPaths):
     cluster: Name
     """A name for people."""
     id: Annotated[str, AfterValidator(_cluster_id)]

@@ -1,6 +1,8 @@
-"""The kinds of value that every table of the file is made of."""
+"""The types of the config's values, such as durations, sizes, names and paths, as people type them."""
 
+import datetime
 import ipaddress
+import math
 import re
 import shlex
 from pathlib import Path
@@ -9,9 +11,65 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
 
 from nodeward.config import hostlist
-from nodeward.config.units import Duration
 
+_SECONDS = {
+    spelling: seconds
+    for spellings, seconds in (
+        ("ms msec millisecond milliseconds", 0.001),
+        ("s sec secs second seconds", 1),
+        ("m min mins minute minutes", 60),
+        ("h hr hrs hour hours", 3600),
+        ("d day days", 86400),
+        ("w week weeks", 604800),
+    )
+    for spelling in spellings.split()
+}
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
+_PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\.?(?:\s*,\s+|\s*and\s+|\s*)")
+_CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
+_SIZE = re.compile(rf"({_NUMBER})\s*(?:([mgt])(?:i?b)?)?")
+_LONGEST = 10 * 365 * 86400
+_LARGEST = 1024**3
 _LARGEST_COUNT = 1_000_000_000
+
+
+def duration(value: object) -> float:
+    """Seconds. A bare number is seconds, as in slurm.conf."""
+    seconds = _seconds(str(value).strip().lower()) if type(value) in (str, int, float, datetime.time) else None
+    if seconds is None or not math.isfinite(seconds):
+        raise ValueError(f'{value!r} is not a duration; write it like "90s", "5m" or "1h30m"')
+    if seconds > _LONGEST:
+        raise ValueError(f"{value!r} is over the limit of 10 years")
+    return seconds
+
+
+def _seconds(text: str) -> float | None:
+    if len(text) > 100:
+        return None
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if clock := _CLOCK.fullmatch(text):
+        days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
+        return float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
+    parts = _PART.findall(text)
+    if not parts or _PART.sub("", text) or any(unit not in _SECONDS for _, unit in parts):
+        return None
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
+def megabytes(value: object) -> int:
+    """As schedulers count: 1 GB is 1024 MB, and a bare number is megabytes."""
+    size = _SIZE.fullmatch(str(value).strip().lower()) if type(value) in (str, int) else None
+    if size is None:
+        raise ValueError(f'{value!r} is not a size; write it like "16GB" or "15500MB"')
+    amount: float = float(size[1]) * 1024 ** "mgt".index(size[2] or "m")
+    if amount > _LARGEST:
+        raise ValueError(f'{value!r} is over the limit of 1024 TB; a bare number is megabytes, so write it like "16GB"')
+    return int(amount)
+
+
+Duration = Annotated[float, BeforeValidator(duration)]
+Megabytes = Annotated[int, BeforeValidator(megabytes)]
 
 
 def is_name(text: str) -> bool:
@@ -64,16 +122,17 @@ def _program(value: object) -> object:
     return shlex.split(value) if isinstance(value, str) else value
 
 
-def _runnable(words: tuple[str, ...]) -> tuple[str, ...]:
-    if not words or not words[0].startswith("/") or any("\0" in word for word in words):
+def _runnable(command: tuple[str, ...]) -> tuple[str, ...]:
+    if not command or not command[0].startswith("/") or any("\0" in word for word in command):
         raise ValueError('must be a program\'s full path and its arguments, like ["/usr/local/bin/prepare", "--quick"]')
-    return words
+    return command
 
 
 Program = Annotated[tuple[str, ...], BeforeValidator(_program), AfterValidator(_runnable)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Name = Annotated[str, AfterValidator(_name)]
 Text = Annotated[str, AfterValidator(_printable)]
+NonEmptyText = Annotated[Text, Field(min_length=1)]
 FullPath = Annotated[Path, AfterValidator(_absolute)]
 Host = Annotated[str, AfterValidator(_host)]
 IpAddress = Annotated[str, AfterValidator(_ip_address)]

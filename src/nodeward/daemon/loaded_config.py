@@ -45,7 +45,7 @@ class LoadedConfig:
     @staticmethod
     def load(path: Path) -> "LoadedConfig":
         config = file.read(path)
-        with file.blaming(path):
+        with file.errors_in(path):
             providers = {name: _provider(name, table, config.id) for name, table in config.providers.items()}
             _hand_out_offerings(config, providers)
             traits = {name: provider.traits for name, provider in providers.items()}

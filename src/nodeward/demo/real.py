@@ -6,14 +6,14 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from nodeward.demo.cluster import POOL, Happening, Job, Scene
+from nodeward.demo.story import POOL, ClusterView, EventSummary, Job
 from nodeward.lab import files
 from nodeward.lab.faults import Fault, FaultKind
 from nodeward.lab.lab import Lab
 
 _FINISH = "finish"
 """Jobs run until this file exists."""
-_GLANCE = 0.5
+_POLL = 0.5
 
 
 class RealCluster:
@@ -25,19 +25,19 @@ class RealCluster:
         return time.time()
 
     def wait(self) -> None:
-        time.sleep(_GLANCE)
+        time.sleep(_POLL)
 
-    def look(self) -> Scene:
+    def look(self) -> ClusterView:
         columns = "--Format=JobID:|,State:|,RestartCnt:|,NodeList:"
         lines = self._lab.output("squeue", "--noheader", "--states=all", "--sort=i", columns).splitlines()
         rows = (line.strip().split("|") for line in lines)
         jobs = [Job(number, state, int(requeues), nodes) for number, state, requeues, nodes in rows]
         status, machines = self._ask("/v1/status"), self._lab.machines()
-        return Scene(status, jobs, [m["started_at"] for m in machines], sum(m["running"] for m in machines))
+        return ClusterView(status, jobs, [m["started_at"] for m in machines], sum(m["running"] for m in machines))
 
-    def events(self, since: float) -> list[Happening]:
+    def events(self, since: float) -> list[EventSummary]:
         return [
-            Happening(datetime.fromisoformat(event["at"]).timestamp(), event["kind"], event["cause"], event["text"])
+            EventSummary(datetime.fromisoformat(event["at"]).timestamp(), event["kind"], event["cause"], event["text"])
             for event in self._ask("/v1/events", since=since, limit=1000)
         ]
 

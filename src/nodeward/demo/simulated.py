@@ -10,7 +10,7 @@ from nodeward.core.model.instances import ErrorClass, Failure
 from nodeward.core.ports.snapshot import Power, Stage
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.reports import status
-from nodeward.demo.cluster import OPTIONS, POOL, Happening, Job, Scene
+from nodeward.demo.story import OPTIONS, POOL, ClusterView, EventSummary, Job
 from nodeward.lab import files
 from nodeward.lab.layout import Layout
 from nodeward.sim import scheduler
@@ -35,7 +35,7 @@ class SimulatedCluster:
         time.sleep(self._pause)
         self.world.run(1)
 
-    def look(self) -> Scene:
+    def look(self) -> ClusterView:
         daemon, machines = self.world.daemon, self.world.record.machines
         snapshot = daemon.last_pass.snapshot if daemon.last_pass else None
         report = status.status(self._loaded, daemon.state, snapshot, {}, self.now())
@@ -43,11 +43,11 @@ class SimulatedCluster:
             Job(job.id, (job.outcome or _STATES[job.stage]).upper(), job.restarts, hostlist.fold(job.nodes))
             for job in self._jobs
         ]
-        return Scene(report, jobs, [m.started for m in machines], sum(m.ended == math.inf for m in machines))
+        return ClusterView(report, jobs, [m.started for m in machines], sum(m.ended == math.inf for m in machines))
 
-    def events(self, since: float) -> list[Happening]:
+    def events(self, since: float) -> list[EventSummary]:
         events = self.world.daemon.events
-        return [Happening(e.at, e.kind, e.reason.cause, e.reason.text) for e in events if e.at >= since]
+        return [EventSummary(e.at, e.kind, e.reason.cause, e.reason.text) for e in events if e.at >= since]
 
     def free_names(self) -> int:
         nodes = (self.world.scheduler.nodes[name] for name in self._loaded.spec.pools[POOL].nodes)
@@ -62,10 +62,10 @@ class SimulatedCluster:
                 self.world.scheduler.finish(job, "completed", self.now())
 
     def refuse_a_launch(self) -> None:
-        self.world.provider.weather.next_refusals.append(_REFUSAL)
+        self.world.provider.faults.next_refusals.append(_REFUSAL)
 
     def roll_out(self, *, broken: bool) -> None:
-        self.world.provider.weather.bad_images = {POOL} if broken else set()
+        self.world.provider.faults.bad_images = {POOL} if broken else set()
         self.world.provider.image = "broken" if broken else "fixed"
 
 

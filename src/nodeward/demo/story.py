@@ -2,32 +2,99 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from nodeward.core.model.events import EventKind
 from nodeward.core.model.reasons import Cause, span
 from nodeward.core.problem import Problem
-from nodeward.demo.cluster import POOL, Cluster, Happening, Scene
+from nodeward.lab.layout import Options
 
+# The jobs need every name, so none is held for a look.
+OPTIONS = Options(nodes=12, boot=4.0, boot_timeout=15.0, idle=10.0, config="pools.cpu.keep_failed = 0")
+POOL = "cpu"
 _FIRST_WIDTHS = (1, 1, 1, 2)
 _LATER_JOBS = 6
 """More than the canary, so that the saving shows."""
 _TIMEOUT = 90.0
 
 
-class Audience(Protocol):
+@dataclass(frozen=True)
+class Job:
+    id: str
+    state: str
+    """In Slurm's words."""
+    requeues: int
+    nodes: str
+
+
+@dataclass(frozen=True)
+class ClusterView:
+    """The cluster at one moment."""
+
+    status: Any
+    """As `nodeward status --json` gives it."""
+    jobs: list[Job]
+    starts: list[float]
+    """When each machine was started. This and `running` are the provider's own word."""
+    running: int
+
+    @property
+    def pool(self) -> Any:
+        return next(pool for pool in self.status["pools"] if pool["name"] == POOL)
+
+    def all_jobs(self, state: str) -> bool:
+        """The daemon's reading lags the scheduler by a moment, and the tables should agree with what is said."""
+        return all(job.state == state for job in self.jobs) and not self.pool["waiting_jobs"]
+
+
+@dataclass(frozen=True)
+class EventSummary:
+    """The part of an event that the story reads."""
+
+    at: float
+    kind: str
+    cause: str
+    text: str
+
+
+class Cluster(Protocol):
+    def now(self) -> float: ...
+
+    def wait(self) -> None:
+        """Lets a moment pass."""
+
+    def look(self) -> ClusterView: ...
+
+    def events(self, since: float) -> list[EventSummary]: ...
+
+    def free_names(self) -> int:
+        """How many of the pool's names the scheduler has as off and in service."""
+
+    def submit(self, width: int) -> None:
+        """A job that takes whole nodes and runs until `finish_jobs`, so that no clock decides when it ends."""
+
+    def finish_jobs(self) -> None: ...
+
+    def refuse_a_launch(self) -> None: ...
+
+    def roll_out(self, *, broken: bool) -> None:
+        """A new image. The machines of a broken one never join."""
+
+
+class Display(Protocol):
     def step(self, title: str) -> AbstractContextManager[None]: ...
 
     def say(self, sentence: str) -> None: ...
 
-    def show(self, scene: Scene) -> None: ...
+    def show(self, view: ClusterView) -> None: ...
 
 
 class Story:
-    def __init__(self, cluster: Cluster, audience: Audience) -> None:
+    def __init__(self, cluster: Cluster, display: Display) -> None:
         self._cluster = cluster
-        self._audience = audience
-        self._say = audience.say
+        self._display = display
+        self._say = display.say
 
     def tell(self) -> None:
         steps = {
@@ -38,16 +105,16 @@ class Story:
             "Scale to zero": self._scale_down,
         }
         for number, (title, step) in enumerate(steps.items(), 1):
-            with self._audience.step(f"{number}/{len(steps)} {title}"):
+            with self._display.step(f"{number}/{len(steps)} {title}"):
                 step()
 
     def _scale_up(self) -> None:
-        scene = self._until("the daemon to read the scheduler", lambda now: now.status["read_at"])
-        self._say(f"Pool {POOL} has {scene.pool['nodes']} node names and {_count(scene.running, 'machine')}.")
+        view = self._until("the daemon to read the scheduler", lambda now: now.status["read_at"])
+        self._say(f"Pool {POOL} has {view.pool['nodes']} node names and {_count(view.running, 'machine')}.")
         began = self._submit(_FIRST_WIDTHS)
-        scene = self._until("the first jobs to run", lambda now: now.all_jobs("RUNNING"))
+        view = self._until("the first jobs to run", lambda now: now.all_jobs("RUNNING"))
         self._say(
-            f"{_count(len(scene.jobs), 'job')} run on {_count(scene.running, 'machine')}, {self._since(began)} later."
+            f"{_count(len(view.jobs), 'job')} run on {_count(view.running, 'machine')}, {self._since(began)} later."
         )
 
     def _fail_a_launch(self) -> None:
@@ -67,18 +134,18 @@ class Story:
         self._say("A new image is rolled out. Its machines boot, but never join the cluster.")
         began = self._submit([1] * _LATER_JOBS)
         opened = self._event("the breaker to open", began, lambda event: event.kind == EventKind.BREAKER_OPENED).at
-        scene = self._until("the jobs to wait", lambda now: sum(j.state == "PENDING" for j in now.jobs) == _LATER_JOBS)
-        wasted = sum(began < start < opened for start in scene.starts)
+        view = self._until("the jobs to wait", lambda now: sum(j.state == "PENDING" for j in now.jobs) == _LATER_JOBS)
+        wasted = sum(began < start < opened for start in view.starts)
         self._say(f"The breaker opens, with {_count(wasted, 'machine')} wasted for {_LATER_JOBS} waiting jobs.")
         self._watch_a_probe(opened, before)
 
-    def _watch_a_probe(self, opened: float, before: Scene) -> None:
+    def _watch_a_probe(self, opened: float, before: ClusterView) -> None:
         self._event("a probe to start", opened, lambda event: event.cause == Cause.PROBE)
         self._say("Now it only probes, with no job at stake.")
         self._event("the probe to fail", self._cluster.now(), lambda event: event.cause == Cause.NEVER_JOINED)
-        scene = self._look()
-        probes = sum(start > opened for start in scene.starts)
-        unharmed = sum(job in before.jobs for job in scene.jobs)
+        view = self._look()
+        probes = sum(start > opened for start in view.starts)
+        unharmed = sum(job in before.jobs for job in view.jobs)
         self._say(
             f"The probe fails, at a cost of {_count(probes, 'machine')}. "
             f"{unharmed} of {len(before.jobs)} earlier jobs run on."
@@ -90,22 +157,22 @@ class Story:
         self._say("A good image is rolled out. Nobody touches a node or a job.")
         closed = self._event("the breaker to close", began, lambda event: event.kind == EventKind.BREAKER_CLOSED)
         self._say(f"The breaker closes: a probe {closed.text}.")
-        scene = self._until("the waiting jobs to run", lambda now: now.all_jobs("RUNNING"))
+        view = self._until("the waiting jobs to run", lambda now: now.all_jobs("RUNNING"))
         self._say(
-            f"All {len(scene.jobs)} jobs run on {_count(scene.running, 'machine')}, {self._since(began)} after the fix."
+            f"All {len(view.jobs)} jobs run on {_count(view.running, 'machine')}, {self._since(began)} after the fix."
         )
 
     def _scale_down(self) -> None:
         self._cluster.finish_jobs()
-        scene = self._until("the jobs to finish", lambda now: now.all_jobs("COMPLETED"))
+        view = self._until("the jobs to finish", lambda now: now.all_jobs("COMPLETED"))
         began = self._cluster.now()
-        self._say(f"All {len(scene.jobs)} jobs complete, and their machines fall idle.")
-        scene = self._until("the machines to end", lambda now: not (now.running or now.status["machines"]))
+        self._say(f"All {len(view.jobs)} jobs complete, and their machines fall idle.")
+        view = self._until("the machines to end", lambda now: not (now.running or now.status["machines"]))
         self._say(
-            f"{self._since(began)} later, {scene.running} of the {len(scene.starts)} machines ever started are running."
+            f"{self._since(began)} later, {view.running} of the {len(view.starts)} machines ever started are running."
         )
         self._until("every name to be free", lambda now: self._cluster.free_names() == now.pool["nodes"])
-        self._say(f"All {scene.pool['nodes']} names are free for the next job.")
+        self._say(f"All {view.pool['nodes']} names are free for the next job.")
 
     def _submit(self, widths: Sequence[int]) -> float:
         """Returns when it began."""
@@ -115,23 +182,23 @@ class Story:
         self._say(f"Submitted {_count(len(widths), 'job')}.")
         return began
 
-    def _event(self, what: str, since: float, fits: Callable[[Happening], bool]) -> Happening:
+    def _event(self, what: str, since: float, fits: Callable[[EventSummary], bool]) -> EventSummary:
         """Read from the history, which misses nothing that came and went between two looks."""
         self._until(what, lambda _: any(map(fits, self._cluster.events(since))))
         return next(filter(fits, self._cluster.events(since)))
 
-    def _until(self, what: str, holds: Callable[[Scene], object]) -> Scene:
+    def _until(self, what: str, holds: Callable[[ClusterView], object]) -> ClusterView:
         deadline = self._cluster.now() + _TIMEOUT
-        while not holds(scene := self._look()):
+        while not holds(view := self._look()):
             if self._cluster.now() > deadline:
                 raise Problem(f"the demo waited {span(_TIMEOUT)} in vain for {what}")
             self._cluster.wait()
-        return scene
+        return view
 
-    def _look(self) -> Scene:
-        scene = self._cluster.look()
-        self._audience.show(scene)
-        return scene
+    def _look(self) -> ClusterView:
+        view = self._cluster.look()
+        self._display.show(view)
+        return view
 
     def _since(self, began: float) -> str:
         return span(self._cluster.now() - began)

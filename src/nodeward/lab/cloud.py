@@ -1,7 +1,6 @@
 """The lab's stand-in for a cloud. Like a real one, it knows nothing of the daemon and outlives it."""
 
 import asyncio
-import contextlib
 import json
 import shutil
 import sys
@@ -16,9 +15,9 @@ from nodeward.config.own_files import atomic_write
 from nodeward.core.model.instances import ErrorClass, Failure, Instance, InstanceState, Labels, LaunchRequest
 from nodeward.core.problem import BadInput
 from nodeward.lab import agent_setup, stacks
-from nodeward.lab.faults import REFUSALS, FaultKind, Faults
+from nodeward.lab.faults import REFUSALS, ActiveFaults, FaultKind
 from nodeward.lab.layout import HOSTS, NETWORK, Layout
-from nodeward.lab.processes import NAMESPACES, run
+from nodeward.lab.processes import NAMESPACES, run, stop
 from nodeward.plugin import ProviderError
 
 _DEFECTS = (
@@ -54,7 +53,7 @@ class _Guest:
 
 class Cloud:
     def __init__(self, layout: Layout, boot: float) -> None:
-        self.faults = Faults()
+        self.faults = ActiveFaults()
         self._layout = layout
         self._boot = boot
         self._guests: dict[str, _Guest] = {}
@@ -70,11 +69,11 @@ class Cloud:
 
     def launch(self, request: LaunchRequest) -> list[Instance]:
         where = (request.offering.pool, request.offering.zone)
-        if refusal := self.faults.strike(REFUSALS, *where, request.nodes):
+        if refusal := self.faults.trigger(REFUSALS, *where, request.nodes):
             raise ProviderError(ErrorClass(refusal.value), REFUSALS[refusal])
         made = [self._start(name, request.labels, request.offering.zone, request.user_data) for name in request.nodes]
         self._save()
-        if self.faults.strike([FaultKind.LOST_REPLY], *where, request.nodes):
+        if self.faults.trigger([FaultKind.LOST_REPLY], *where, request.nodes):
             raise LostReply
         return made
 
@@ -169,7 +168,7 @@ class Cloud:
 
     def _run(self, instance: Instance, zone: str, script: str, may_become: Collection[str]) -> Instance:
         number, name, address = len(self._guests) + 1, instance.node or "", instance.address or ""
-        defect = self.faults.strike(_DEFECTS, instance.labels.pool, zone, may_become)
+        defect = self.faults.trigger(_DEFECTS, instance.labels.pool, zone, may_become)
         guest = _Guest(instance, number, zone, time.time(), self.faults.has(FaultKind.LISTING_LAG), defect)
         self._guests[instance.id] = guest
         if defect is FaultKind.LATE_FAILURE:
@@ -207,9 +206,7 @@ class Cloud:
             self._save()
         finally:
             if process:
-                with contextlib.suppress(ProcessLookupError):
-                    process.kill()
-                await process.wait()
+                await stop(process)
 
     def _publish_names(self) -> None:
         """As a cloud's DNS would: a name resolves only while it has a machine. One with a fixed address always does."""

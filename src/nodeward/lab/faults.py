@@ -68,7 +68,7 @@ class Fault:
     nodes: tuple[str, ...] = ()
     """Empty means the `cpu` pool, or for `no-gpu` the `gpu` pool."""
 
-    def require_sense(self, options: Options) -> None:
+    def validate(self, options: Options) -> None:
         bare_metal = options.bare_metal
         if self.kind is FaultKind.SPOT_WARNING and not options.aws:
             raise BadInput(f"{self.kind} needs a lab with a queue; start one with --provider ec2 or --provider asg")
@@ -93,7 +93,7 @@ class Fault:
         return pool == ("gpu" if self.kind is FaultKind.NO_GPU else "cpu")
 
 
-class Faults:
+class ActiveFaults:
     def __init__(self) -> None:
         self.active: list[Fault] = []
 
@@ -105,7 +105,7 @@ class Faults:
         if self.has(FaultKind.SLOW_CALLS):
             await asyncio.sleep(SLOW_CALL)
 
-    def strike(self, kinds: Collection[FaultKind], pool: str, zone: str, nodes: Collection[str]) -> FaultKind | None:
+    def trigger(self, kinds: Collection[FaultKind], pool: str, zone: str, nodes: Collection[str]) -> FaultKind | None:
         """The first of these kinds that applies. It uses up one of its count."""
         for fault in self.active:
             if fault.kind in kinds and fault.covers(pool, zone, nodes):

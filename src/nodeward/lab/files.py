@@ -9,7 +9,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from nodeward.config.web import PORT
+from nodeward.config.schema import WEB_PORT
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.lab import agent_setup, bare_metal, stacks
 from nodeward.lab.aws import account
@@ -81,7 +81,7 @@ def _config(layout: Layout, options: Options) -> dict[str, Any]:
             "quota_rest": "60s",
             "silent_grace": "20s",
         },
-        "web": {"port": PORT},
+        "web": {"port": WEB_PORT},
         "providers": {"lab": provider},
         "pools": {
             "cpu": {"nodes": options.pools["cpu"], **pool},

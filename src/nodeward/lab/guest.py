@@ -81,8 +81,8 @@ def _mount(*arguments: str) -> None:
     subprocess.run(["mount", "--no-mtab", *arguments], check=True)
 
 
-def _say(words: str) -> None:
-    print(words, file=sys.stderr, flush=True)
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
 
 
 def run_until_shut_down() -> None:

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 
 from nodeward.core.model.instances import LaunchRequest
 from nodeward.core.problem import BadInput, Problem
-from nodeward.lab import bare_metal, doorway, stacks
+from nodeward.lab import bare_metal, port_forward, stacks
 from nodeward.lab.cloud import Cloud, LostReply
 from nodeward.lab.faults import BMC_FAULTS, Fault, FaultKind
 from nodeward.lab.layout import CONTROLLER, INSIDE, Layout
@@ -45,7 +45,7 @@ class Host:
 
     async def serve(self) -> None:
         await self._isolate()
-        page = await doorway.serve(self._layout)
+        page = await port_forward.serve(self._layout)
         await asyncio.gather(self._stack.start(), *([self._rack.start()] if self._rack else []))
         if self._options.aws:
             await self._start_aws()
@@ -92,18 +92,18 @@ class Host:
             await kill(self._daemon, lambda: answers(_DAEMON_SOCKET))
 
     async def _inject(self, fault: Fault) -> None:
-        fault.require_sense(self._options)
+        fault.validate(self._options)
         if fault.kind is FaultKind.CLEAR:
             self._stack.signal(signal.SIGCONT)
             await self._cloud.clear()
             if self._rack:
-                await self._rack.mend()
+                await self._rack.clear_faults()
         elif self._rack and fault.kind in BMC_FAULTS:
-            await self._rack.spoil(fault.nodes, fault.kind)
+            await self._rack.set_fault(fault.nodes, fault.kind)
         elif fault.kind is FaultKind.CRASH:
             await self._cloud.end(self._cloud.running_as(fault.nodes), crash=True)
             if self._rack:
-                await self._rack.sense(fault.nodes)
+                await self._rack.show_power(fault.nodes)
         elif self._aws and fault.kind is FaultKind.SPOT_WARNING:
             self._aws.warn_of_spot(self._cloud.running_as(fault.nodes))
         elif fault.kind is FaultKind.CUT_OFF:
@@ -123,7 +123,7 @@ class Host:
             print(f"{time.time():.3f}", verb, *subjects, file=log)
         await self._cloud.faults.delay_call()
 
-    async def _obey(self, order: dict[str, Any]) -> object:
+    async def _carry_out(self, order: dict[str, Any]) -> object:
         match order["verb"]:
             case "launch":
                 request = _REQUEST.validate_python(order["request"])
@@ -149,7 +149,7 @@ class Host:
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(LostReply, ConnectionError, json.JSONDecodeError):
             try:
-                reply = {"result": await self._obey(json.loads(await reader.readline()))}
+                reply = {"result": await self._carry_out(json.loads(await reader.readline()))}
             except ProviderError as error:
                 reply = {"error": error.failure.words, "class": error.failure.kind}
             except Problem as error:

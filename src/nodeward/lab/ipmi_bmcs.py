@@ -1,13 +1,12 @@
 """One of OpenIPMI's `ipmi_sim` for each node."""
 
 import asyncio
-import contextlib
 import secrets
 from pathlib import Path
 from typing import Any
 
 from nodeward.lab.faults import FaultKind
-from nodeward.lab.processes import kill, start
+from nodeward.lab.processes import kill, start, stop
 from nodeward.lab.rack import USER, Emulator
 
 _CHASSIS = """#!/bin/sh
@@ -53,7 +52,7 @@ class IpmiBmcs(Emulator):
         (self.folder / "board.emu").write_text(_BOARD)
         await asyncio.gather(*(self._start(node, password) for node in self.nodes))
 
-    async def spoil(self, node: str, fault: FaultKind | None) -> None:
+    async def set_fault(self, node: str, fault: FaultKind | None) -> None:
         if process := self._running.pop(node, None):
             await kill(process, lambda: self._listens(node))
         if fault is not FaultKind.BMC_DEAD:
@@ -61,10 +60,7 @@ class IpmiBmcs(Emulator):
 
     async def stop(self) -> None:
         while self._running:
-            _, process = self._running.popitem()
-            with contextlib.suppress(ProcessLookupError):
-                process.kill()
-            await process.wait()
+            await stop(self._running.popitem()[1])
 
     def _port_of(self, node: str) -> int:
         return self.port + self.nodes.index(node)

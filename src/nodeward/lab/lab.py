@@ -18,7 +18,7 @@ from typing import Any
 
 from nodeward.core.model.reasons import one_line
 from nodeward.core.problem import BadInput, Problem
-from nodeward.lab import doorway, files, stacks
+from nodeward.lab import files, port_forward, stacks
 from nodeward.lab.faults import Fault
 from nodeward.lab.layout import Layout, Options, search_path
 from nodeward.lab.processes import NAMESPACES
@@ -93,7 +93,7 @@ class Lab:
     def page(self) -> str:
         """The page's address for a browser outside the lab, with its token."""
         self._require_up()
-        return token.address(doorway.LOOPBACK, doorway.port(self.layout), token.read(self.layout / "state"))
+        return token.address(port_forward.LOOPBACK, port_forward.port(self.layout), token.read(self.layout / "state"))
 
     def inject(self, fault: Fault) -> None:
         self.ask("fault", fault=asdict(fault))
@@ -133,10 +133,10 @@ class Lab:
         folder.mkdir(parents=True, exist_ok=True)
 
     def _start(self) -> subprocess.Popen[bytes]:
-        with (self.layout / "log/host.log").open("wb") as log, doorway.make(self.layout) as page:
+        with (self.layout / "log/host.log").open("wb") as log, port_forward.make(self.layout) as page:
             return subprocess.Popen(
                 [*_unshare(), sys.executable, "-m", _HOST, str(self.layout.folder)],
-                env=self.layout.environment() | {doorway.VARIABLE: str(page.fileno())},
+                env=self.layout.environment() | {port_forward.VARIABLE: str(page.fileno())},
                 pass_fds=[page.fileno()],
                 cwd=self.layout.folder,
                 stdin=subprocess.DEVNULL,

@@ -36,14 +36,18 @@ async def start(log: Path, command: list[str], ready: Callable[[], Awaitable[boo
     raise Problem(f"{log.stem} did not start: {' / '.join(last)}")
 
 
+async def stop(process: asyncio.subprocess.Process) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        process.kill()
+    await process.wait()
+
+
 async def kill(process: asyncio.subprocess.Process, listening: Callable[[], Awaitable[bool]]) -> None:
     """Returns once nothing listens in the program's place.
 
     A child that it had just forked keeps its sockets open for a moment, and `start` would take that for a successor.
     """
-    with contextlib.suppress(ProcessLookupError):
-        process.kill()
-    await process.wait()
+    await stop(process)
     deadline = time.monotonic() + _TIMEOUT
     while await listening():
         if time.monotonic() > deadline:

@@ -43,7 +43,7 @@ class Emulator(ABC):
     async def start(self, password: str) -> None: ...
 
     @abstractmethod
-    async def spoil(self, node: str, fault: FaultKind | None) -> None:
+    async def set_fault(self, node: str, fault: FaultKind | None) -> None:
         """None mends it."""
 
     @abstractmethod
@@ -55,7 +55,7 @@ class Rack:
         self._emulator = emulator
         self._machines = machines
         self._folder = emulator.folder
-        self._spoilt: set[str] = set()
+        self._broken: set[str] = set()
         self._switching = asyncio.Lock()
 
     async def start(self) -> None:
@@ -66,24 +66,24 @@ class Rack:
         pipe = os.fdopen(os.open(self._folder / "orders", os.O_RDWR), "rb", buffering=0)
         loop = asyncio.get_running_loop()
         self._pipe, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(orders), pipe)
-        self._obeying = asyncio.create_task(self._obey(orders))
+        self._reading_orders = asyncio.create_task(self._carry_out(orders))
         await self._emulator.start((self._folder / "password").read_text().strip())
 
     async def stop(self) -> None:
         await self._emulator.stop()
         self._pipe.close()
-        await self._obeying
+        await self._reading_orders
 
-    async def spoil(self, nodes: Collection[str], fault: FaultKind) -> None:
+    async def set_fault(self, nodes: Collection[str], fault: FaultKind) -> None:
         for node in nodes:
-            self._spoilt.add(node)
-            await self._emulator.spoil(node, fault)
+            self._broken.add(node)
+            await self._emulator.set_fault(node, fault)
 
-    async def mend(self) -> None:
-        while self._spoilt:
-            await self._emulator.spoil(self._spoilt.pop(), None)
+    async def clear_faults(self) -> None:
+        while self._broken:
+            await self._emulator.set_fault(self._broken.pop(), None)
 
-    async def sense(self, nodes: Collection[str]) -> None:
+    async def show_power(self, nodes: Collection[str]) -> None:
         """Shows the BMCs the power as it is now. Never in the middle of a reset, through which it stays on."""
         async with self._switching:
             for node in nodes:
@@ -92,7 +92,7 @@ class Rack:
                 else:
                     (self._folder / "power" / node).unlink(missing_ok=True)
 
-    async def _obey(self, orders: asyncio.StreamReader) -> None:
+    async def _carry_out(self, orders: asyncio.StreamReader) -> None:
         async for line in orders:
             node, order = line.decode().split()
             with (self._emulator.logs / "power.log").open("ab") as log:
@@ -102,7 +102,7 @@ class Rack:
             except Exception:
                 # One failed boot, as from a config that is being edited, must not leave every BMC deaf.
                 traceback.print_exc()
-            await self.sense([node])
+            await self.show_power([node])
 
     async def _switch(self, node: str, order: str) -> None:
         async with self._switching:

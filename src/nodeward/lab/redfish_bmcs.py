@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from nodeward.lab.faults import FaultKind
-from nodeward.lab.processes import start
+from nodeward.lab.processes import start, stop
 from nodeward.lab.rack import Emulator
 
 _HOST = "127.0.0.1"
@@ -36,7 +36,7 @@ class RedfishBmcs(Emulator):
         command = [sys.executable, "-m", "nodeward.lab.sushy", str(self.folder), _HOST, str(self.port), *self.nodes]
         self._process = await start(self.logs / "sushy.log", command, listening)
 
-    async def spoil(self, node: str, fault: FaultKind | None) -> None:
+    async def set_fault(self, node: str, fault: FaultKind | None) -> None:
         for kind in (FaultKind.BMC_DEAD, FaultKind.BMC_PASSWORD):
             if kind is fault:
                 (self.folder / f"faults/{node}.{kind}").touch()
@@ -44,9 +44,7 @@ class RedfishBmcs(Emulator):
                 (self.folder / f"faults/{node}.{kind}").unlink(missing_ok=True)
 
     async def stop(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            self._process.kill()
-        await self._process.wait()
+        await stop(self._process)
 
 
 def write_certificates(folder: Path) -> None:

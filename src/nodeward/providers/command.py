@@ -8,8 +8,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StringConstraints, ValidationError
 
 from nodeward.config import programs
-from nodeward.config.units import Duration
-from nodeward.config.values import Positive, Program, Table, Wait
+from nodeward.config.values import Duration, Positive, Program, Table, Wait
 from nodeward.core.model.reasons import one_line
 from nodeward.plugin import (
     ErrorClass,
@@ -204,17 +203,17 @@ class CommandProvider(Provider):
             ran = programs.run(getattr(self.settings, action), self.settings.timeout, text=request + "\n")
         except programs.NotStarted as error:
             raise ProviderError(ErrorClass.CONFIG, f"{error}; correct the provider's `{action}`") from None
-        if shape is _Answer and not ran.output and not ran.complaint:
+        if shape is _Answer and not ran.output and not ran.error:
             return shape(version=1)
         try:
             answer = shape.model_validate_json(ran.output)
         except ValidationError as invalid:
-            if ran.complaint:
-                raise ProviderError(ErrorClass.UNKNOWN, ran.complaint) from None
+            if ran.error:
+                raise ProviderError(ErrorClass.UNKNOWN, ran.error) from None
             raise _garbled(action, _first_fault(invalid) if ran.output else "it printed nothing") from None
         # A program that says why it failed may also exit with a code that says so.
-        if ran.complaint and (ran.cut_short or answer.error is None):
-            raise ProviderError(ErrorClass.UNKNOWN, ran.complaint)
+        if ran.error and (ran.cut_short or answer.error is None):
+            raise ProviderError(ErrorClass.UNKNOWN, ran.error)
         return answer
 
 

@@ -5,8 +5,7 @@ from typing import Annotated
 from pydantic import Field, StrictInt
 
 from nodeward.config import programs
-from nodeward.config.units import Duration
-from nodeward.config.values import FullPath
+from nodeward.config.values import Duration, FullPath
 from nodeward.plugin import ErrorClass, ProviderError
 from nodeward.providers.bmc.protocol import Bmc, Power, Switch
 from nodeward.providers.bmc.provider import BmcProvider
@@ -64,7 +63,7 @@ class IpmiBmc(Bmc):
     def event_log(self) -> str | None:
         return self._run("sel", "list", "last", str(_EVENTS)) or None
 
-    def _run(self, *words: str) -> str:
+    def _run(self, *arguments: str) -> str:
         password = self.password()
         if len(password.encode()) > _LONGEST_PASSWORD:
             raise self.error(
@@ -73,15 +72,15 @@ class IpmiBmc(Bmc):
         # ipmitool reads either, and one that we inherited must not win.
         variables = {"IPMI_PASSWORD": password, "IPMITOOL_PASSWORD": password}
         try:
-            ran = programs.run([*self._command, *words], self._timeout, variables=variables)
+            ran = programs.run([*self._command, *arguments], self._timeout, variables=variables)
         except programs.NotStarted as error:
             raise ProviderError(ErrorClass.CONFIG, f"{self.node}: {error}; install it, or set `ipmitool`") from None
-        if ran.complaint:
-            raise self._explained(ran.complaint, ran.cut_short, password)
-        return ran.output.replace(password, "***") if words[0] == "sel" else ran.output
+        if ran.error:
+            raise self._explained(ran.error, ran.cut_short, password)
+        return ran.output.replace(password, "***") if arguments[0] == "sel" else ran.output
 
-    def _explained(self, complaint: str, cut_short: bool, password: str) -> ProviderError:
-        said, shown = complaint.lower(), complaint.replace(password, "***")
+    def _explained(self, error: str, cut_short: bool, password: str) -> ProviderError:
+        said, shown = error.lower(), error.replace(password, "***")
         if any(sign in said for sign in _BUSY):
             return self.error(ErrorClass.TRANSIENT, f"is busy ({shown})")
         if "algorithm" in said or "cipher suite" in said:

@@ -8,8 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from nodeward.config.units import Duration
-from nodeward.config.values import FullPath, Table
+from nodeward.config.values import Duration, FullPath, Table
 from nodeward.plugin import ErrorClass, Instance, LaunchRequest, LaunchResult, Offering, Provider, ProviderError, Traits
 
 _INSTANCE = TypeAdapter(Instance)
@@ -62,8 +61,8 @@ class LocalProvider(Provider):
             try:
                 connection.connect(str(self.settings.socket))
             except OSError as error:
-                words = f"no lab answers at {self.settings.socket} ({error.strerror}); run `nodeward lab up`"
-                raise ProviderError(ErrorClass.TRANSIENT, words) from None
+                message = f"no lab answers at {self.settings.socket} ({error.strerror}); run `nodeward lab up`"
+                raise ProviderError(ErrorClass.TRANSIENT, message) from None
             try:
                 connection.sendall(json.dumps({"verb": verb, **arguments}).encode() + b"\n")
                 with connection.makefile("rb") as replies:

@@ -221,8 +221,8 @@ class RedfishBmc(Bmc):
         except https.NotSent as error:
             cause = error.__cause__
             if isinstance(cause, ssl.SSLCertVerificationError):
-                words = f"has a TLS certificate that is not verified ({cause.verify_message}); set ca_file"
-                raise self.error(ErrorClass.CONFIG, words) from None
+                message = f"has a TLS certificate that is not verified ({cause.verify_message}); set ca_file"
+                raise self.error(ErrorClass.CONFIG, message) from None
             if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
                 raise self.error(ErrorClass.CONFIG, f"does not speak TLS 1.2 or newer ({cause.reason})") from None
             raise self.error(ErrorClass.TRANSIENT, f"is unreachable ({error})") from None
@@ -255,9 +255,9 @@ class RedfishBmc(Bmc):
     def _credentials(self) -> str:
         return base64.b64encode(f"{self.username}:{self.password()}".encode()).decode()
 
-    def _masked(self, words: str) -> str:
+    def _masked(self, message: str) -> str:
         """Some firmware quotes the request in its errors and its log."""
-        return words.replace(self._credentials(), "***").replace(self.password(), "***")
+        return message.replace(self._credentials(), "***").replace(self.password(), "***")
 
 
 class RedfishProvider(BmcProvider):

@@ -29,7 +29,7 @@ class ReplayDaemon:
     ) -> None:
         self.state = State(Fleet("replay", clock(), record.spec.cluster_id))
         self._record, self._provider = record, provider
-        self._news: list[Input] = [Restarted()]
+        self._inputs: list[Input] = [Restarted()]
         self.scheduler = scheduler
         self.wake = clock()
         """When there must be a pass even if nothing happens."""
@@ -39,24 +39,24 @@ class ReplayDaemon:
         self._calendar_step = _calendar_step(record.spec)
 
     def look(self, now: float) -> Snapshot:
-        return self.scheduler.glance(self.state, now)
+        return self.scheduler.snapshot(self.state, now)
 
-    def turn(self, now: float) -> None:
+    def run_pass(self, now: float) -> None:
         """One pass, with its orders and calls carried out at once."""
         spec, before, listings = self._record.spec, self.state, {}
         if self.calls_made:
             self._provider.step(now)
             listings = dict.fromkeys(spec.traits, self._provider.list(spec.offerings.values(), now) or Unknown(""))
-        decision = decide(before, PassInput(spec, tuple(self._news), self.look(now), listings), now)
+        decision = decide(before, PassInput(spec, tuple(self._inputs), self.look(now), listings), now)
         self.state = decision.state
         note_explanations(self._record, decision)
         self.scheduler.changed = False
         self.scheduler.apply(decision.orders, now)
-        self._news = [TaskDone(c.errand, tuple(m.id for m in c.machines)) for c in decision.chores if c.awaited]
-        self._news += filter(None, [self._make(call, now) for call in decision.calls])
+        self._inputs = [TaskDone(c.errand, tuple(m.id for m in c.machines)) for c in decision.chores if c.awaited]
+        self._inputs += filter(None, [self._make(call, now) for call in decision.calls])
         self.calls_made = bool(decision.calls)
         self.passes += 1
-        unsettled = self.scheduler.changed or self.calls_made or self._news or _may_go_on(before, decision)
+        unsettled = self.scheduler.changed or self.calls_made or self._inputs or _may_go_on(before, decision)
         self.wake = now + 1 if unsettled else min(decision.wake, self._next_on_calendar(now))
 
     def _make(self, call: Call, now: float) -> Input | None:

@@ -75,7 +75,7 @@ class Replay:
             self._next += 1
         scheduler.step(now, self.provider.booted(now))
         if scheduler.changed or self.daemon.wake <= now:
-            self.daemon.turn(now)
+            self.daemon.run_pass(now)
 
     def _next_moment(self) -> float:
         arrival = self._arrivals[self._next].at if self._next < len(self._arrivals) else math.inf

@@ -1,27 +1,82 @@
 """The simulated Slurm, with work in proportion to what happens and not to the time or the jobs that there are."""
 
 import math
+from bisect import bisect_left, insort
 from collections.abc import Iterable
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import cast
 
 from nodeward.core.model.machine import Phase
+from nodeward.core.model.spec import Pool
 from nodeward.core.model.state import State
 from nodeward.core.ports.actions import NodeOrder, Orders
 from nodeward.core.ports.snapshot import RESTING, Power, Snapshot, Stage
-from nodeward.replay.vacancies import CountedNode, Vacancies
 from nodeward.replay.workload import Arrival, Need
-from nodeward.sim.nodes import Node
 from nodeward.sim.provider import Computer
 from nodeward.sim.record import Record
-from nodeward.sim.scheduler import Job, SimScheduler, job_view
+from nodeward.sim.scheduler import Job, Node, SimScheduler, job_view
 
+_RANKS = {Power.UP: 0, Power.STARTING: 1, Power.ASKED: 1, Power.OFF: 2}
 POLICY = (
     "Jobs are placed first come, first served, and any later job that fits is let past. They share nodes, and take "
     "those that are up before those that are booting or off. There are no priorities, fair share or reservations."
 )
 _PASSING = (Power.ASKED, Power.LEAVING, Power.STOPPING)
+
+
+@dataclass
+class CountedNode(Node):
+    """The amounts are what is left."""
+
+    pool: str = ""
+    place: int = 0
+    cpus_left: int = 0
+    memory_left: int = 0
+    gpus_left: int = 0
+    listed_as: int | None = None
+    running: int = 0
+    running_since: float = 0.0
+
+    def give(self, need: Need, times: int) -> None:
+        self.cpus_left -= times * need.cpus
+        self.memory_left -= times * need.memory_mb
+        self.gpus_left -= times * need.gpus
+
+
+class FreeNodes:
+    """Of one pool: nodes that are up, then those that are starting, then those that are off; each in name order."""
+
+    def __init__(self, pool: Pool) -> None:
+        shape = pool.shape
+        left = (shape.cpus, shape.memory_mb, shape.gpus)
+        self.nodes = [CountedNode(name, shape.cpus, pool=pool.name, place=n) for n, name in enumerate(pool.nodes)]
+        self._keys: list[int] = []
+        for node in self.nodes:
+            node.cpus_left, node.memory_left, node.gpus_left = left
+            self.review(node)
+
+    def review(self, node: CountedNode) -> None:
+        rank = _RANKS.get(node.power) if node.cpus_left and node.open else None
+        key = None if rank is None else rank * len(self.nodes) + node.place
+        if key != node.listed_as:
+            if node.listed_as is not None:
+                del self._keys[bisect_left(self._keys, node.listed_as)]
+            if key is not None:
+                insort(self._keys, key)
+            node.listed_as = key
+
+    def find(self, need: Need) -> list[CountedNode]:
+        """All that the job needs, or none."""
+        _, width, cpus, memory, gpus = need
+        found, size = [], len(self.nodes)
+        for key in self._keys if width <= len(self._keys) else ():
+            node = self.nodes[key % size]
+            if node.cpus_left >= cpus and node.memory_left >= memory and node.gpus_left >= gpus:
+                found.append(node)
+                if len(found) == width:
+                    return found
+        return []
 
 
 @dataclass(kw_only=True)
@@ -33,8 +88,8 @@ class TracedJob(Job):
 
 class ReplayScheduler(SimScheduler):
     def __init__(self, record: Record) -> None:
-        self._vacancies = {name: Vacancies(pool) for name, pool in record.spec.pools.items()}
-        self._counted = {node.name: node for pool in self._vacancies.values() for node in pool.nodes}
+        self._free_nodes = {name: FreeNodes(pool) for name, pool in record.spec.pools.items()}
+        self._counted = {node.name: node for pool in self._free_nodes.values() for node in pool.nodes}
         # nodeward gives up on a machine long before Slurm would.
         super().__init__(record, dict(self._counted), resume_timeout=math.inf)
         self.changed = False
@@ -95,7 +150,7 @@ class ReplayScheduler(SimScheduler):
         if self._worth_a_cycle:
             self._cycle(now)
 
-    def glance(self, state: State, now: float) -> Snapshot:
+    def snapshot(self, state: State, now: float) -> Snapshot:
         """A reading, less the jobs that cannot matter to `decide`: most of those that run, and most of a queue."""
         for name in self._stale:
             self._views[name] = self.nodes[name].view()
@@ -141,7 +196,7 @@ class ReplayScheduler(SimScheduler):
         self.changed |= node.power is not Power.ASKED
         self._worth_a_cycle |= bool(self._queues)
         self._stale[node.name] = None
-        self._vacancies[node.pool].review(node)
+        self._free_nodes[node.pool].review(node)
         if node.power in _PASSING:
             self._passing[node.name] = node
         else:
@@ -164,7 +219,7 @@ class ReplayScheduler(SimScheduler):
             if ran and not node.running:
                 self.job_seconds += now - node.running_since
             if node.jobs:
-                self._vacancies[node.pool].review(node)
+                self._free_nodes[node.pool].review(node)
             else:
                 self._touch(node)
 
@@ -192,7 +247,7 @@ class ReplayScheduler(SimScheduler):
         while heads:
             need = heads[0][1]
             queue = self._queues[need]
-            if nodes := self._vacancies[need.pool].find(need):
+            if nodes := self._free_nodes[need.pool].find(need):
                 self._give(heappop(queue)[1], nodes, now)
             if nodes and queue:
                 heapreplace(heads, (queue[0][0], need))
@@ -220,7 +275,7 @@ class ReplayScheduler(SimScheduler):
             if news:
                 self._touch(node)
             else:
-                self._vacancies[node.pool].review(node)
+                self._free_nodes[node.pool].review(node)
         self.changed |= job.restarts > 0
         self._start_if_ready(job, now)
 

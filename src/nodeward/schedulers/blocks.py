@@ -21,26 +21,23 @@ def name_in_hosts(line: str) -> str:
 
 def update(path: Path, label: str, lines: Lines, name_in: Callable[[str], str], *, complete: bool) -> None:
     """While we may not know every machine, no name is removed: running jobs may need it."""
-    with _ONE_WRITER:
-        _update(path, label, lines, name_in, complete=complete)
-
-
-def _update(path: Path, label: str, lines: Lines, name_in: Callable[[str], str], *, complete: bool) -> None:
     begin, end = (f"# {word} nodeward {label}" for word in ("BEGIN", "END"))
     try:
-        path = Path(os.path.realpath(path))
-        old = path.read_bytes() if path.exists() else b""
-        rows = os.fsdecode(old).removesuffix("\n").split("\n") if old else []
-        if begin not in rows and end not in rows:
-            rows += [begin, end]
-        if rows.count(begin) != 1 or rows.count(end) != 1 or rows.index(end) < rows.index(begin):
-            raise Problem(f"{path} is left alone, since its marks do not pair up; keep one `{begin}` and one `{end}`")
-        inside = slice(rows.index(begin) + 1, rows.index(end))
-        block = {name_in(row): row for row in rows[inside] if name_in(row) in lines or not complete}
-        block |= {name: line for name, line in lines.items() if line}
-        rows[inside] = [block[name] for name in sorted(block)]
-        if (new := os.fsencode("\n".join(rows) + "\n")) != old:
-            _write(path, new)
+        with _ONE_WRITER:
+            path = Path(os.path.realpath(path))
+            old = path.read_bytes() if path.exists() else b""
+            rows = os.fsdecode(old).removesuffix("\n").split("\n") if old else []
+            if begin not in rows and end not in rows:
+                rows += [begin, end]
+            if rows.count(begin) != 1 or rows.count(end) != 1 or rows.index(end) < rows.index(begin):
+                fix = f"keep one `{begin}` and one `{end}`"
+                raise Problem(f"{path} is left alone, since its marks do not pair up; {fix}")
+            inside = slice(rows.index(begin) + 1, rows.index(end))
+            block = {name_in(row): row for row in rows[inside] if name_in(row) in lines or not complete}
+            block |= {name: line for name, line in lines.items() if line}
+            rows[inside] = [block[name] for name in sorted(block)]
+            if (new := os.fsencode("\n".join(rows) + "\n")) != old:
+                _write(path, new)
     except OSError as error:
         raise Problem(f"cannot keep {path} current: {error.strerror}; let the daemon's user write it") from None
 

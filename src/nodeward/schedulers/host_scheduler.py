@@ -112,17 +112,17 @@ class HostScheduler(Scheduler):
 
     def _change(self, order: NodeOrder, seen: Snapshot) -> None:
         if order.step is NodeAction.OPEN:
-            self._insist(self.open, order.nodes, lambda host: host is None or not host.closed, "closed")
+            self._ensure(self.open, order.nodes, lambda host: host is None or not host.closed, "closed")
         elif order.step is NodeAction.POWER_OFF:
             self._remove(order.nodes)
         else:
             close = partial(self.close, note=notes.signed(order.reason, order.mark))
             listed = [name for name in order.nodes if name in hosts_in(seen)]
-            now = self._insist(close, listed, lambda host: host is None or host.closed, "open")
+            now = self._ensure(close, listed, lambda host: host is None or host.closed, "open")
             if order.step is NodeAction.DOWN and any(map(now.jobs_on, order.nodes)):
                 self._evict(order.nodes, seen, self.before_eviction(order.nodes, now))
 
-    def _insist(
+    def _ensure(
         self,
         change: Callable[[Sequence[str]], None],
         names: Sequence[str],
@@ -141,8 +141,8 @@ class HostScheduler(Scheduler):
             names = [name for name in names if not done(hosts_in(now).get(name))]
             if not names:
                 return now
-        words = f": {refusal}" if refusal else ""
-        raise SchedulerError(f"{names[0]} is still {otherwise} after {_TRIES} tries{words}")
+        message = f": {refusal}" if refusal else ""
+        raise SchedulerError(f"{names[0]} is still {otherwise} after {_TRIES} tries{message}")
 
     def _evict(self, names: Sequence[str], seen: Snapshot, now: Snapshot) -> None:
         """Only jobs that the decision knew of, and that are still there: one may have moved to a healthy host."""
@@ -166,10 +166,10 @@ class HostScheduler(Scheduler):
         if exposed := [name for name in names if name in hosts_in(now) and not hosts_in(now)[name].closed]:
             # One that takes no job for an error of its own would take them again if that were cleared.
             close = partial(self.close, note=notes.signed("being removed", ReasonTag.OURS))
-            now = self._insist(close, exposed, lambda host: host is None or host.closed, "open")
+            now = self._ensure(close, exposed, lambda host: host is None or host.closed, "open")
         found = ((name, hosts_in(now).get(name)) for name in names)
         if idle := [name for name, host in found if host and host.closed and not host.busy and not now.jobs_on(name)]:
-            self._publish(hosts_in(self._insist(self.remove, idle, lambda host: host is None, "listed")), {})
+            self._publish(hosts_in(self._ensure(self.remove, idle, lambda host: host is None, "listed")), {})
 
     def _add(self, names: Sequence[str], addresses: Mapping[str, str], listed: Collection[str]) -> None:
         if self.settings.hosts_file:
@@ -185,7 +185,7 @@ class HostScheduler(Scheduler):
         with contextlib.ExitStack() as each:
             # One pool's refusal does not keep out another's hosts.
             for pool, batch in pools.items():
-                each.callback(self._insist, partial(self.add, pool), batch, lambda host: host is not None, "missing")
+                each.callback(self._ensure, partial(self.add, pool), batch, lambda host: host is not None, "missing")
         if unknown:
             raise SchedulerError(f"{min(unknown)} does not resolve here; put it in DNS, or set scheduler.hosts_file")
 
@@ -203,13 +203,13 @@ class HostScheduler(Scheduler):
             except Problem as error:
                 raise SchedulerError(str(error)) from None
 
-    def judged(self, name: str, host: Host, cpus: int | None, memory_mb: float | None) -> Host:
+    def checked(self, name: str, host: Host, cpus: int | None, memory_mb: float | None) -> Host:
         """The host, with a fault if it reports less than its pool promises. None is not reported."""
         pool = self.spec.pool_of.get(name)
-        words = pool and self.settings.check_shape and host.responding and _shortfall(pool.shape, cpus, memory_mb)
-        if not words or host.fault:
+        message = pool and self.settings.check_shape and host.responding and _shortfall(pool.shape, cpus, memory_mb)
+        if not message or host.fault:
             return host
-        return replace(host, fault=SchedulerFault.MISMATCH, reason=host.reason if host.closed else words)
+        return replace(host, fault=SchedulerFault.MISMATCH, reason=host.reason if host.closed else message)
 
 
 def _shortfall(shape: Shape, cpus: int | None, memory_mb: float | None) -> str:
@@ -225,8 +225,8 @@ def hosts_in(snapshot: Snapshot) -> Mapping[str, Host]:
 
 
 def _same(name: str, now: Snapshot, then: Snapshot) -> bool:
-    def standing(snapshot: Snapshot) -> object:
+    def state(snapshot: Snapshot) -> object:
         host = hosts_in(snapshot).get(name)
         return host and (host.closed, host.drained_by, host.responding, host.closed and host.reason)
 
-    return standing(now) == standing(then)
+    return state(now) == state(then)

@@ -2,7 +2,7 @@
 
 from nodeward.core.ports.snapshot import DrainedBy, ReasonTag
 
-MARKS = {
+SUFFIXES = {
     ReasonTag.OURS: " [set by nodeward]",
     ReasonTag.HELD: " [hold set by nodeward]",
     ReasonTag.KEPT: " [failure hold set by nodeward]",
@@ -10,18 +10,18 @@ MARKS = {
 """Each follows the words, because `sinfo -R` shows only the first 20 characters."""
 
 
-def signed(words: str, mark: ReasonTag) -> str:
-    return words + MARKS.get(mark, "")
+def signed(reason: str, tag: ReasonTag) -> str:
+    return reason + SUFFIXES.get(tag, "")
 
 
-def mark_of(note: str) -> ReasonTag:
-    return next((mark for mark, signature in MARKS.items() if signature in note), ReasonTag.OURS)
+def tag_of(note: str) -> ReasonTag:
+    return next((tag for tag, suffix in SUFFIXES.items() if suffix in note), ReasonTag.OURS)
 
 
 def author(note: str, checkers: tuple[str, ...]) -> tuple[DrainedBy, str]:
     """Who wrote it, and its words without our mark. PERSON is anyone who left no sign."""
     if not note:
         return DrainedBy.NOBODY, ""
-    if signature := next((signature for signature in MARKS.values() if signature in note), None):
-        return DrainedBy.US, note.partition(signature)[0]
+    if suffix := next((suffix for suffix in SUFFIXES.values() if suffix in note), None):
+        return DrainedBy.US, note.partition(suffix)[0]
     return DrainedBy.CHECKER if note.startswith(checkers) else DrainedBy.PERSON, note

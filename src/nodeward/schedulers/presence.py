@@ -9,7 +9,7 @@ from pathlib import Path
 from nodeward.config.schema import Config
 from nodeward.schedulers.commands import Commands
 from nodeward.schedulers.gridengine.adapter import GridEngine
-from nodeward.schedulers.gridengine.defaults import DEBIAN_ROOT
+from nodeward.schedulers.gridengine.commands import DEBIAN_ROOT
 from nodeward.schedulers.pbs.adapter import Pbs
 from nodeward.schedulers.pbs.openpbs.adapter import OpenPbs
 from nodeward.schedulers.pbs.torque.adapter import Torque

@@ -79,7 +79,7 @@ class Timers:
 
 @dataclass(frozen=True)
 class JobProgress:
-    words: str
+    message: str
     """The job's state, as the scheduler puts it."""
     succeeded: bool = False
     failed: bool = False

@@ -23,7 +23,7 @@ class Submission:
     def __init__(self, commands: Commands, arguments: Sequence[str], script: str = "", user: str = "") -> None:
         """Only root may name a `user`."""
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
-        self._last_words = ""
+        self._final_output = ""
         account = pwd.getpwnam(user) if user else None
         own = {"HOME": account.pw_dir, "USER": user, "LOGNAME": user} if account else {}
         with tempfile.TemporaryFile() as source:
@@ -55,11 +55,11 @@ class Submission:
     @property
     def printed(self) -> str:
         if self._output.closed:
-            return self._last_words
+            return self._final_output
         return os.pread(self._output.fileno(), _MOST_OUTPUT, 0).decode(errors="replace")
 
     @property
-    def words(self) -> str:
+    def message(self) -> str:
         return one_line(_JOB_ID.sub("", self.printed).strip()[-300:]) or f"exit code {self.code}"
 
     def job_id(self, timeout: float, listed: Callable[[], str | None] = lambda: None) -> str:
@@ -70,7 +70,7 @@ class Submission:
             if found := _JOB_ID.search(self.printed):
                 return found[1]
             if ended:
-                raise SchedulerError(f"qsub: {self.words.removeprefix('qsub: ')}")
+                raise SchedulerError(f"qsub: {self.message.removeprefix('qsub: ')}")
             if known := listed():
                 return known
             if time.monotonic() > deadline:
@@ -80,5 +80,5 @@ class Submission:
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
-        self._last_words = self.printed
+        self._final_output = self.printed
         self._output.close()

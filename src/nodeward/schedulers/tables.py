@@ -1,7 +1,13 @@
-"""Checks the parts of the config that only the scheduler's adapter knows the keys of."""
+"""Checks the parts of the config that only a scheduler's adapter can judge: its own keys, and reserved names."""
+
+from collections.abc import Iterable, Mapping
 
 from nodeward.config.explain import Model, checked
 from nodeward.config.schema import Config
+from nodeward.core.problem import BadInput
+
+Meanings = Mapping[str, str]
+"""What a scheduler takes each word for. The words are in lower case, and are refused in any case."""
 
 
 def scheduler_table(model: type[Model], config: Config) -> Model:
@@ -10,3 +16,14 @@ def scheduler_table(model: type[Model], config: Config) -> Model:
 
 def pool_tables(model: type[Model], config: Config) -> dict[str, Model]:
     return {name: checked(model, pool.scheduler, ("pools", name, "scheduler")) for name, pool in config.pools.items()}
+
+
+def refuse_reserved(key: str, names: Iterable[str], product: str, meanings: Meanings) -> None:
+    for name in names:
+        if meaning := meanings.get(name.lower()):
+            raise BadInput(f"{key}: {product} takes the name {name} for {meaning}; choose another name")
+
+
+def refuse_reserved_nodes(config: Config, product: str, meanings: Meanings) -> None:
+    for name, pool in config.pools.items():
+        refuse_reserved(f"pools.{name}.nodes", pool.nodes, product, meanings)

@@ -19,33 +19,10 @@ from nodeward.sim.scheduler import SimScheduler
 Result = TypeVar("Result")
 
 
-class SchedulerAdapter(Scheduler):
-    def __init__(self, scheduler: SimScheduler, spec: Spec, clock: SimClock, poll: float) -> None:
-        self.settings = SchedulerTable.model_construct(poll=poll)
-        self._scheduler, self._spec, self._clock = scheduler, spec, clock
+class SimAdapter(Scheduler):
+    """The part of the scheduler interface that has no use in a simulation, which runs no program and needs no file."""
 
-    def read(self, focus: Focus) -> Snapshot:
-        """Return only what a real adapter would: the names in the config or the focus, and the pools in the config."""
-        self._require_answer()
-        self._scheduler.reads += 1
-        spec, whole = self._spec, self._scheduler.read(focus, self._clock.true())
-        nodes = {name: node for name, node in whole.nodes.items() if name in spec.pool_of or name in focus.extra}
-        jobs = {key: job for key, job in whole.jobs.items() if job.nodes or all(map(spec.pools.get, job.pools))}
-        fresh = {pool: room for pool, room in whole.fresh.items() if pool in spec.pools}
-        reservations = whole.reservations
-        if skew := self._clock.skew:
-            # Dates follow the site's clock. `last_busy` does not: it keeps the time at which it was written.
-            jobs = {key: replace(job, not_before=job.not_before and job.not_before + skew) for key, job in jobs.items()}
-            reservations = tuple(replace(r, start=r.start + skew, end=r.end + skew) for r in reservations)
-        return replace(whole, at=self._clock.wall(), nodes=nodes, jobs=jobs, fresh=fresh, reservations=reservations)
-
-    def apply(self, orders: Orders, seen: Snapshot) -> None:
-        self._require_answer()
-        self._scheduler.carry_out(orders, seen, self._clock.true())
-
-    def _require_answer(self) -> None:
-        if self._scheduler.frozen:
-            raise SchedulerError("no answer")
+    _scheduler: SimScheduler
 
     def succeed(self, earlier: Scheduler) -> None:
         """It learns nothing."""
@@ -61,6 +38,35 @@ class SchedulerAdapter(Scheduler):
 
     def check(self) -> list[Finding]:
         return []
+
+
+class SchedulerAdapter(SimAdapter):
+    def __init__(self, scheduler: SimScheduler, spec: Spec, clock: SimClock, poll: float) -> None:
+        self.settings = SchedulerTable.model_construct(poll=poll)
+        self._scheduler, self._spec, self._clock = scheduler, spec, clock
+
+    def read(self, focus: Focus) -> Snapshot:
+        """Return only what a real adapter would: the names in the config or the focus, and the pools in the config."""
+        self._require_answer()
+        self._scheduler.reads += 1
+        spec, whole = self._spec, self._scheduler.read(focus, self._clock.true())
+        nodes = {name: node for name, node in whole.nodes.items() if name in spec.pool_of or name in focus.extra}
+        jobs = {key: job for key, job in whole.jobs.items() if job.nodes or all(map(spec.pools.get, job.pools))}
+        fresh = {pool: capacity for pool, capacity in whole.fresh.items() if pool in spec.pools}
+        reservations = whole.reservations
+        if skew := self._clock.skew:
+            # Dates follow the site's clock. `last_busy` does not: it keeps the time at which it was written.
+            jobs = {key: replace(job, not_before=job.not_before and job.not_before + skew) for key, job in jobs.items()}
+            reservations = tuple(replace(r, start=r.start + skew, end=r.end + skew) for r in reservations)
+        return replace(whole, at=self._clock.wall(), nodes=nodes, jobs=jobs, fresh=fresh, reservations=reservations)
+
+    def apply(self, orders: Orders, seen: Snapshot) -> None:
+        self._require_answer()
+        self._scheduler.carry_out(orders, seen, self._clock.true())
+
+    def _require_answer(self) -> None:
+        if self._scheduler.frozen:
+            raise SchedulerError("no answer")
 
 
 class ProviderAdapter(Provider):

@@ -32,7 +32,7 @@ class SimAgent:
     failing: bool = False
     """Its check fails, whether or not the daemon remembers being told so."""
 
-    def complain(self, now: float) -> None:
+    def fail_check(self, now: float) -> None:
         """Report a failed check, while the scheduler's daemon goes on running."""
         if self.verb == "beat":
             self.verb, self.next_at, self.failing = "fail", now, True
@@ -40,7 +40,7 @@ class SimAgent:
     def restart(self, now: float) -> None:
         """Start again after a failed check, now that the check passes."""
         self.verb, self.next_at = "join", now
-        self.failing = self.computer.complaining = False
+        self.failing = self.computer.reported_failure = False
 
     async def call(self, requests: AgentRequests, now: float) -> None:
         computer, verb = self.computer, self.verb
@@ -55,7 +55,7 @@ class SimAgent:
             self.ticket = reply["ticket"]
             computer.ready_at = min(computer.ready_at, now)
             if verb != "beat":
-                computer.complaining = verb == "fail"
+                computer.reported_failure = verb == "fail"
             if self.verb == verb:
                 self.verb, wait = "beat", _HEARTBEAT
         finally:

@@ -8,12 +8,12 @@ from nodeward.core.model.instances import Labels
 from nodeward.core.model.spec import Budget
 from nodeward.core.ports.snapshot import DrainedBy, Power, SchedulerFault
 from nodeward.sim.daemon import Setup
-from nodeward.sim.mishaps import Mishaps
-from nodeward.sim.nodes import Node
-from nodeward.sim.provider import Weather
+from nodeward.sim.fault_injector import FaultInjector
+from nodeward.sim.provider import Faults
 from nodeward.sim.record import Record
-from nodeward.sim.small import Queue, small_spec
-from nodeward.sim.world import Like, World
+from nodeward.sim.scheduler import Node
+from nodeward.sim.small import CallLimits, small_spec
+from nodeward.sim.world import SchedulerKind, World
 
 PROVIDERS = ("token", "no-token", "group", "metal")
 """Like EC2, OpenStack, an Auto Scaling group (whose machines are named afterwards), and BMCs."""
@@ -22,10 +22,10 @@ _SCALES = ((25, 3, 1), (60, 6, 2), (120, 8, 4), (300, 12, 4))
 _SHARES = (50, 30, 16, 4)
 """Most are short, because races are found by the number of stories. The long ones take over a third of the time."""
 _QUEUES = (
-    Queue(quiet_poll=4.0),
-    Queue(quiet_poll=4.0),
-    Queue(max_batch=1, calls_at_once=1, quiet_poll=4.0),
-    Queue(max_batch=1, launch_interval=2.0, quiet_poll=4.0),
+    CallLimits(quiet_poll=4.0),
+    CallLimits(quiet_poll=4.0),
+    CallLimits(max_batch=1, calls_at_once=1, quiet_poll=4.0),
+    CallLimits(max_batch=1, launch_interval=2.0, quiet_poll=4.0),
 )
 _BROKEN_AT_FIRST = 0.1
 """Only an image that has never worked meets the canary."""
@@ -38,7 +38,7 @@ _START = 1_300_000.0
 class Chaos:
     def __init__(self, seed: int) -> None:
         self._random = random = Random(seed)
-        self.kind = like, provider = get_args(Like)[seed % 3], PROVIDERS[seed // 3 % 4]
+        self.kind = like, provider = get_args(SchedulerKind)[seed % 3], PROVIDERS[seed // 3 % 4]
         # Failed hardware that is kept with no expiry would wait for a person, and the cluster must heal without one.
         keeping = random.choice(["", "keep_failed = 0\n", "keep_failed = 2\n"]) + 'keep_failed_for = "60s"'
         self.seconds, size, gpus = random.choices(_SCALES, _SHARES)[0]
@@ -69,11 +69,11 @@ class Chaos:
         self._pace = random.choice([(100, 100), (3, 30), (3, 12)])
         """The least and most steps that the daemon makes in a second."""
         # Each story has only some kinds of trouble, so that one does not always hide another.
-        self._all = mishaps = Mishaps(world, random)
-        self._mishaps = random.sample(mishaps.possible(arrivals=provider == "group"), random.randint(2, 10))
+        self._injector = injector = FaultInjector(world, random)
+        self._injections = random.sample(injector.possible(arrivals=provider == "group"), random.randint(2, 10))
         self._rate = random.choice([0.2, 0.2, 0.05]) if self.seconds > 60 else 0.2
         if random.random() < _BROKEN_AT_FIRST:
-            self.log.append((world.now, f"break_image: {mishaps.break_image()}"))
+            self.log.append((world.now, f"break_image: {injector.break_image()}"))
         self._add_neighbours()
 
     def run(self) -> Record:
@@ -83,27 +83,27 @@ class Chaos:
             if second < 2 or random.random() < self._load:
                 self._submit()
             if random.random() < self._rate:
-                mishap = random.choice(self._mishaps)
-                if words := mishap():
-                    self.log.append((world.now, f"{mishap.__name__}: {words}"))
+                inject = random.choice(self._injections)
+                if summary := inject():
+                    self.log.append((world.now, f"{inject.__name__}: {summary}"))
             if random.random() < 0.015:
-                world.provider.weather = Weather()
+                world.provider.faults = Faults()
                 self.log.append((world.now, "the provider's faults clear"))
             if random.random() < 0.06:
                 world.freeze(False)
             if not world.daemon.alive and random.random() < 0.2:
                 world.daemon.start()
             world.tick(random.randint(*self._pace))
-            self._all.keep_copy()
+            self._injector.keep_copy()
         self._linger()
         self._last_config()
         return world.settle()
 
     def _linger(self) -> None:
         """Some trouble shows only when a timer runs out, and most stories would be over before that."""
-        provider, weather = self.world.provider, self.world.provider.weather
+        provider, faults = self.world.provider, self.world.provider.faults
         silent = any(computer.running and not computer.reachable for computer in provider.computers.values())
-        if (silent or weather.bad_images or weather.listing_frozen is not None) and self._random.random() < 0.7:
+        if (silent or faults.bad_images or faults.listing_frozen is not None) and self._random.random() < 0.7:
             self.world.run(_LINGER)
 
     def _last_config(self) -> None:
@@ -123,7 +123,7 @@ class Chaos:
         if not self.world.provider.traits.fixed_hardware:
             self.world.provider.start(Labels("another", "cpu", "cpu:cloud/1", "theirs", ""), "cpu-1", self.world.now)
         sick = Node("login", 4, power=Power.UP, down=True)
-        sick.blame(DrainedBy.SCHEDULER, "Not responding", SchedulerFault.SILENT)
+        sick.set_reason(DrainedBy.SCHEDULER, "Not responding", SchedulerFault.SILENT)
         self.world.scheduler.nodes[sick.name] = sick
 
     def _submit(self) -> None:

@@ -3,7 +3,7 @@
 A node is OFF while it is not listed, and STARTING until its machine first reports.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -13,11 +13,10 @@ from nodeward.core.ports.requests import CPUS, Capacity, Chunk, Placement, amoun
 from nodeward.core.ports.snapshot import DrainedBy, Focus, Host, JobView, Power, SchedulerFault, Snapshot, Stage
 from nodeward.schedulers import notes
 from nodeward.schedulers.host_scheduler import HostScheduler, HostSchedulerTable
-from nodeward.schedulers.scheduler import Finding, RenderedFile, Scheduler
-from nodeward.sim.nodes import Node
+from nodeward.sim.adapters import SimAdapter
 from nodeward.sim.provider import Computer
 from nodeward.sim.record import Interruption
-from nodeward.sim.scheduler import PING, Job, SimScheduler
+from nodeward.sim.scheduler import PING, Job, Node, SimScheduler
 
 
 @dataclass
@@ -46,13 +45,13 @@ class SimHostScheduler(SimScheduler):
 
     def read(self, focus: Focus, now: float) -> Snapshot:
         hosts = {name: self._host(node) for name, node in self.nodes.items() if node.power is not Power.OFF}
-        fresh = {pool.name: _room(pool.name, pool.shape.cpus, True) for pool in self.record.spec.pools.values()}
+        fresh = {pool.name: _capacity(pool.name, pool.shape.cpus, True) for pool in self.record.spec.pools.values()}
         return Snapshot(now, {}, {job.id: _view(job) for job in self.jobs.values()}, hosts=hosts, fresh=fresh)
 
     def _host(self, node: Node) -> Host:
         pool = self.record.spec.pool_of.get(node.name)
-        room = _room(pool.name if pool else "", node.cpus - sum(node.jobs.values()), not node.jobs)
-        host = Host(node.responding, not node.open, busy=bool(node.jobs), room=room, last_busy=node.last_busy)
+        capacity = _capacity(pool.name if pool else "", node.cpus - sum(node.jobs.values()), not node.jobs)
+        host = Host(node.responding, not node.open, busy=bool(node.jobs), room=capacity, last_busy=node.last_busy)
         if not node.open and node.drained_by is DrainedBy.CHECKER:
             # With no note to tell a checker by, it is an error state instead.
             drained_by = DrainedBy.CHECKER if self.keeps_notes else DrainedBy.SCHEDULER
@@ -78,14 +77,15 @@ class SimHostScheduler(SimScheduler):
         else:
             self.finish(job, "node failure", now)
 
-    def _room_on(self, node: Node) -> int:
+    def _free_cpus(self, node: Node) -> int:
         return node.free if node.up else 0
 
 
-class _Adapter(HostScheduler):
+class _Adapter(SimAdapter, HostScheduler):
     """So that the simulation runs the adapters' own second look and read-back."""
 
     settings = HostSchedulerTable()
+    _scheduler: SimHostScheduler
 
     def __init__(self, scheduler: SimHostScheduler, now: float) -> None:
         super().__init__(scheduler.record.spec)
@@ -113,8 +113,8 @@ class _Adapter(HostScheduler):
             # With no note to change, closing it again does nothing.
             if node.open or note:
                 node.drain = True
-                node.blame(*notes.author(note, ()))
-                node.mark = notes.mark_of(note)
+                node.set_reason(*notes.author(note, ()))
+                node.mark = notes.tag_of(note)
 
     def open(self, names: Sequence[str]) -> None:
         for node in self._touch(names):
@@ -141,33 +141,20 @@ class _Adapter(HostScheduler):
     def cycle(self) -> None:
         self._scheduler.cycles += 1
 
-    def succeed(self, earlier: Scheduler) -> None:
-        """It learns nothing."""
-
-    def require_commands(self) -> None:
-        """It runs none."""
-
-    def describe(self, nodes: Collection[str]) -> dict[str, str]:
-        return {node: repr(self._scheduler.nodes[node]) for node in nodes}
-
-    def render(self) -> list[RenderedFile]:
-        return []
-
-    def check(self) -> list[Finding]:
-        return []
-
 
 @cache
-def _room(pool: str, cpus: int, empty: bool) -> Capacity:
+def _capacity(pool: str, cpus: int, empty: bool) -> Capacity:
     return Capacity(amounts({CPUS: cpus}), frozenset({f"queue {pool}"}), empty)
 
 
 @cache
-def _ways(pool: str, width: int, cpus: int) -> tuple[Placement, ...]:
+def _placements(pool: str, width: int, cpus: int) -> tuple[Placement, ...]:
     return (Placement((Chunk(amounts({CPUS: cpus}), width, frozenset({frozenset({f"queue {pool}"})})),), scatter=True),)
 
 
 def _view(job: Job) -> JobView:
     if job.held:
         return JobView(job.id, Stage.BLOCKED, reason=Cause.JOB_HELD.because())
-    return JobView(job.id, job.stage, job.nodes, requeueable=job.requeueable, ways=_ways(job.pool, job.width, job.cpus))
+    return JobView(
+        job.id, job.stage, job.nodes, requeueable=job.requeueable, ways=_placements(job.pool, job.width, job.cpus)
+    )

@@ -26,7 +26,7 @@ class Observer:
         """Nodes that an operator's order or config may end, whether or not they are sick."""
         self.forgotten: set[str] = set()
         """Names that were outside the config when the state was lost, so that nothing says that they were ours."""
-        self.wordless: set[str] = set()
+        self.reasonless: set[str] = set()
         """Hosts that a lost state had closed. Grid Engine keeps no reason, so each passes for a person's drain."""
         self.missed_resumes: set[str] = set()
         """Nodes that a person resumed, and that a fault closed again before the daemon could see them in service."""
@@ -58,7 +58,7 @@ class Observer:
         self._seen_for.clear()
         for computer in self._provider.computers.values():
             # A message and a complaint are each sent once, so they are lost with the state.
-            computer.reclaimed = computer.complaining = False
+            computer.reclaimed = computer.reported_failure = False
         self._joined_at_read.clear()
         self.forgotten.update(name for name in self._record.spec.names if name not in spec.pool_of)
 
@@ -77,7 +77,7 @@ class Observer:
         """Note whether the daemon can have known of the machine, and whether it turns the agent away."""
         fact, provider = computer.fact, self._provider
         hides = provider.hides(computer)
-        listed = computer.listed_from <= now and not (hides or provider.weather.listing_fails)
+        listed = computer.listed_from <= now and not (hides or provider.faults.listing_fails)
         if self._seen_for[fact.id] < _TO_LEARN:
             told = listed or (computer.answered and fact.asked_at > self._killed_at)
             self._seen_for[fact.id] = self._seen_for[fact.id] + 1 if told and watched else 0
@@ -105,8 +105,8 @@ class Observer:
 
     def _find_outbreaks(self, running: list[Computer], now: float) -> None:
         scheduler, sick, since = self._scheduler, defaultdict(list), {}
-        self.wordless = {name for name in self.wordless if not scheduler.nodes[name].open}
-        excused = self.excused | self.wordless
+        self.reasonless = {name for name in self.reasonless if not scheduler.nodes[name].open}
+        excused = self.excused | self.reasonless
         for computer in running:
             node, fact = scheduler.nodes.get(computer.fact.node or ""), computer.fact
             if node is None or node.computer is not computer or node.power is not Power.UP:
@@ -115,7 +115,7 @@ class Observer:
                 self._joined_at_read.setdefault(fact.id, scheduler.reads)
             elif scheduler.reads < self._joined_at_read.get(fact.id, math.inf) + _TO_SEE:
                 self._joined_at_read.pop(fact.id, None)
-            if node.responding and node.drained_by is not DrainedBy.CHECKER and not computer.complaining:
+            if node.responding and node.drained_by is not DrainedBy.CHECKER and not computer.reported_failure:
                 continue
             since[fact.id] = self._sick_since.get(fact.id, now)
             taken = node.drained_by is DrainedBy.PERSON or node.mark is not ReasonTag.OURS or node.name in excused
@@ -130,9 +130,9 @@ class Observer:
                 self._record.outbreaks.append(Window(now, now, frozenset(sick[key])))
 
     def _find_omissions(self, running: list[Computer], now: float) -> None:
-        weather, nodes = self._provider.weather, self._scheduler.nodes
-        lying = weather.listing_frozen is not None and not weather.listing_fails
-        shown = {instance.id for instance in weather.listing_frozen or ()}
+        faults, nodes = self._provider.faults, self._scheduler.nodes
+        lying = faults.listing_frozen is not None and not faults.listing_fails
+        shown = {instance.id for instance in faults.listing_frozen or ()}
         omitted = (c for c in running if lying and c.instance.id not in shown and not c.fact.hidden)
         answering = (c for c in omitted if (node := nodes.get(c.fact.node or "")) and node.computer is c)
         configured = self._record.last_spec.pools
@@ -142,8 +142,8 @@ class Observer:
             self._record.contradicted.append(now)
 
     def _find_unheeded_notices(self, running: list[Computer], now: float) -> None:
-        weather, nodes = self._provider.weather, self._scheduler.nodes
-        honest = weather.listing_frozen is None and not weather.listing_fails
+        faults, nodes = self._provider.faults, self._scheduler.nodes
+        honest = faults.listing_frozen is None and not faults.listing_fails
         told = (c for c in running if c.reclaimed or (honest and c.instance.notice and c.listed_from <= now))
         open_ones = (c for c in told if (node := nodes.get(c.fact.node or "")) and node.computer is c and node.open)
         ids = [computer.fact.id for computer in open_ones if not computer.fact.hidden]

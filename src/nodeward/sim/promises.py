@@ -79,12 +79,12 @@ def no_leak_no_twin(record: Record) -> Breaches:
 
 def the_operator_wins(record: Record) -> Breaches:
     for drain in record.drains:
-        if drain.words_at_end != drain.words:
-            yield f"{drain.node} was drained for {drain.words!r}, and was found with {drain.words_at_end!r}"
+        if drain.reason_at_end != drain.reason:
+            yield f"{drain.node} was drained for {drain.reason!r}, and was found with {drain.reason_at_end!r}"
         for machine in record.machines:
             if machine.node == drain.node and machine.ended_by_us and drain.start < machine.end_asked_at < drain.end:
                 yield f"{machine.id} was ended while a person had {drain.node} drained"
-    taken = {drain.node for drain in record.drains if drain.end == math.inf}
+    taken = record.drained
     yield from (f"{m.id} was never replaced" for m in record.to_replace if m.ended == math.inf and m.node not in taken)
     restarted: dict[str | None, list[float]] = {}
     for machine in (machine for machine in record.machines if machine.repair):
@@ -118,11 +118,10 @@ def failure_is_bounded_and_heals(record: Record) -> Breaches:
 
 def shrunk(record: Record) -> Iterator[Pool]:
     """Yield the pools that have fewer names in service than their limits allow."""
-    drained = {drain.node for drain in record.drains if drain.end == math.inf}
     for pool in record.last_spec.pools.values():
         # A drained machine takes up a place, even if its name has since left the pool.
         usable = {name for name in pool.nodes if name not in record.closed}
-        usable |= drained.intersection(record.spec.pools.get(pool.name, pool).nodes)
+        usable |= record.drained.intersection(record.spec.pools.get(pool.name, pool).nodes)
         if len(usable) < min(pool.max, _share(record, pool)):
             yield pool
 
@@ -133,7 +132,7 @@ def everything_has_a_reason(record: Record) -> Breaches:
             yield f"no event says why {machine.id} was started"
         if machine.ended_by_us and machine.instance not in record.explained_ends:
             yield f"no event says why {machine.id} was ended"
-    yield from (f"{name} is out of service with no reason" for name, words in record.closed.items() if not words)
+    yield from (f"{name} is out of service with no reason" for name, reason in record.closed.items() if not reason)
     for moment in record.contradicted:
         if not any(cause == "listing-doubted" and at <= moment for at, cause in record.alerts):
             yield f"by {moment:.0f}, no alert had said that the listing leaves out a machine whose node answers"

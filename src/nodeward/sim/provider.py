@@ -1,7 +1,7 @@
-"""A simulated cloud, as awkward as the provider protocol allows."""
+"""A simulated cloud, as awkward as the provider protocol allows, and simulated bare metal."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MutableSequence
 from dataclasses import dataclass, field, replace
 
 from nodeward.core.model.instances import (
@@ -13,6 +13,7 @@ from nodeward.core.model.instances import (
     LaunchRequest,
     LaunchResult,
     Listing,
+    Restart,
 )
 from nodeward.core.model.spec import Offering, Traits
 from nodeward.sim.record import MachineFact, Record
@@ -40,7 +41,7 @@ class Computer:
     """The daemon has been sent a message that the provider is taking it back."""
     refused: bool = False
     """The daemon turned its agent away at the last try."""
-    complaining: bool = False
+    reported_failure: bool = False
     """The daemon has been told by its agent that a check fails."""
 
     @property
@@ -49,7 +50,7 @@ class Computer:
 
 
 @dataclass
-class Weather:
+class Faults:
     """What is wrong just now. Each is read at the moment of a call."""
 
     refusals: dict[str, Failure] = field(default_factory=dict)
@@ -81,7 +82,7 @@ class SimProvider:
         self.omits_ended = False
         """A machine that we ended leaves the listing, as on OpenStack, and is not listed as gone."""
         self.image = "first"
-        self.weather = Weather()
+        self.faults = Faults()
         self.computers: dict[str, Computer] = {}
         """Until some time after each is gone."""
         self.limits: dict[str, int] = {}
@@ -103,33 +104,33 @@ class SimProvider:
     def launch(self, request: LaunchRequest, now: float, asked: float | None = None) -> LaunchResult:
         """`asked` is when the call began, if it took time."""
         self.launch_calls += 1
-        weather = self.weather
+        faults = self.faults
         if self.traits.repeatable_launch and (earlier := self._by_token.get(request.labels.token)):
             return LaunchResult(tuple(computer.instance for computer in earlier))
-        refusal = weather.next_refusals.pop(0) if weather.next_refusals else weather.refusals.get(request.offering.key)
-        names = request.nodes[: weather.stock]
+        refusal = faults.next_refusals.pop(0) if faults.next_refusals else faults.refusals.get(request.offering.key)
+        names = request.nodes[: faults.stock]
         if refusal or len(names) < request.min_count:
             return LaunchResult(failure=refusal or Failure(ErrorClass.CAPACITY, "not that many in stock"))
         made = [self.start(request.labels, name if self._names_at_launch else None, now) for name in names]
         self._by_token[request.labels.token] = made
         for computer in made:
             computer.fact.asked, computer.fact.price = asked, request.offering.price or 0.0
-            computer.answered = not weather.lost_replies
+            computer.answered = not faults.lost_replies
         accepted = tuple(replace(computer.instance, address=None) for computer in made)
-        for computer in made[: weather.late_failures]:
-            weather.late_failures -= 1
+        for computer in made[: faults.late_failures]:
+            faults.late_failures -= 1
             computer.fact.spoilt = True
             failure = Failure(ErrorClass.TRANSIENT, "the build was aborted")
             computer.instance = replace(computer.instance, state=InstanceState.BROKEN, failure=failure)
-        if weather.lost_replies:
-            weather.lost_replies -= 1
+        if faults.lost_replies:
+            faults.lost_replies -= 1
             return LaunchResult(failure=Failure(ErrorClass.UNKNOWN, "the connection dropped"))
         return LaunchResult(accepted)
 
     def start(self, labels: Labels, name: str | None, now: float) -> Computer:
         number = len(self._record.machines) + 1
-        never, small = labels.pool in self.weather.bad_images, labels.pool in self.weather.small_images
-        life = self.weather.dying_images.get(labels.pool, math.inf)
+        never, small = labels.pool in self.faults.bad_images, labels.pool in self.faults.small_images
+        life = self.faults.dying_images.get(labels.pool, math.inf)
         ours = labels.cluster == self._record.spec.cluster_id
         fact = MachineFact(f"i-{number}", labels.pool, name, now, ours=ours, doomed=never or small or life < self.boot)
         fact.short_lived = life < math.inf
@@ -138,7 +139,7 @@ class SimProvider:
         instance = Instance(fact.id, labels, node=name, address=address)
         ready_at = math.inf if never or not ours else now + self.boot
         computer = Computer(
-            instance, fact, ready_at, now + self.weather.listing_lag, mismatched=small, dies_at=now + life
+            instance, fact, ready_at, now + self.faults.listing_lag, mismatched=small, dies_at=now + life
         )
         self.computers[fact.id] = computer
         return computer
@@ -151,7 +152,7 @@ class SimProvider:
                 computer.fact.node = name
 
     def end(self, ids: Iterable[str], now: float, asked: float | None = None) -> Failure | None:
-        if self.weather.endings_fail:
+        if self.faults.endings_fail:
             return Failure(ErrorClass.TRANSIENT, "try again later")
         for key in ids:
             if (computer := self.computers.get(key)) and computer.ends_at == math.inf:
@@ -168,9 +169,9 @@ class SimProvider:
 
     def list(self, offerings: Iterable[Offering], now: float) -> Listing | None:
         """Other clusters' instances too, like a cloud that ignores the filter."""
-        if self.weather.listing_fails:
+        if self.faults.listing_fails:
             return None
-        shown = self.truth(now) if self.weather.listing_frozen is None else self.weather.listing_frozen
+        shown = self.truth(now) if self.faults.listing_frozen is None else self.faults.listing_frozen
         return Listing(now, shown, {offering.key: self.image for offering in offerings}, dict(self.limits))
 
     def truth(self, now: float) -> tuple[Instance, ...]:
@@ -184,5 +185,60 @@ class SimProvider:
 
     def hides(self, computer: Computer) -> bool:
         """Whether the listing would leave it out, or misstate its name, even once the lag had passed."""
-        frozen, own = self.weather.listing_frozen, computer.instance
+        frozen, own = self.faults.listing_frozen, computer.instance
         return frozen is not None and not any((shown.id, shown.node) == (own.id, own.node) for shown in frozen)
+
+
+class SimMetal(SimProvider):
+    def __init__(self, record: Record, traits: Traits, *, boot: float) -> None:
+        super().__init__(record, traits, boot=boot, names_at_launch=True)
+        self.restarts: MutableSequence[tuple[str, Restart]] = []
+        self._labels = Labels(record.spec.cluster_id, "", "", "", "")
+
+    def launch(self, request: LaunchRequest, now: float, asked: float | None = None) -> LaunchResult:
+        (name,) = request.nodes
+        faults = self.faults
+        self.launch_calls += 1
+        if refusal := self._dead(name) or (faults.next_refusals.pop(0) if faults.next_refusals else None):
+            return LaunchResult(failure=refusal)
+        computer = self._on(name)
+        if computer and request.restart:
+            self.restarts.append((name, request.restart))
+            self.destroy(computer, now)
+            computer.fact.ended_by_us, computer.fact.end_asked = True, asked
+        if computer is None or request.restart:
+            repair = computer is not None or (request.restart is not None and self._was_on(name, asked or now))
+            fact = self.start(request.labels, name, now).fact
+            fact.known_as, fact.asked, fact.repair = name, asked, repair
+            fact.price = request.offering.price or 0.0
+        if faults.lost_replies:
+            faults.lost_replies -= 1
+            return LaunchResult(failure=Failure(ErrorClass.UNKNOWN, f"{name}: the connection dropped"))
+        return LaunchResult((self._instance(name),))
+
+    def end(self, ids: Iterable[str], now: float, asked: float | None = None) -> Failure | None:
+        names = [*ids]
+        reachable = (self._on(name) for name in names if not self._dead(name))
+        failure = super().end([computer.instance.id for computer in reachable if computer], now, asked)
+        return failure or next(filter(None, map(self._dead, names)), None)
+
+    def list(self, offerings: Iterable[Offering], now: float) -> Listing | None:
+        return Listing(now, tuple(self._instance(name) for name in self._record.spec.names))
+
+    def hides(self, computer: Computer) -> bool:
+        return computer.instance.node in self.faults.dead_bmcs
+
+    def _on(self, name: str) -> Computer | None:
+        return next((c for c in self.computers.values() if c.running and c.instance.node == name), None)
+
+    def _was_on(self, name: str, when: float) -> bool:
+        return any(fact.node == name and fact.started <= when < fact.ended for fact in self._record.machines)
+
+    def _dead(self, name: str) -> Failure | None:
+        dead = name in self.faults.dead_bmcs
+        return Failure(ErrorClass.TRANSIENT, f"{name}: its BMC does not answer") if dead else None
+
+    def _instance(self, name: str) -> Instance:
+        instance = Instance(name, self._labels, InstanceState.ALIVE if self._on(name) else InstanceState.GONE, name)
+        failure = self._dead(name)
+        return replace(instance, state=InstanceState.UNKNOWN, failure=failure) if failure else instance

@@ -119,10 +119,10 @@ class FailedStart:
 @dataclass
 class DrainFact:
     node: str
-    words: str
+    reason: str
     start: float
     end: float = math.inf
-    words_at_end: str | None = None
+    reason_at_end: str | None = None
     """The node's reason when the person came back, or when the run ended. None if it was in service."""
 
 
@@ -189,6 +189,11 @@ class Record:
         """Return every config that was in force at some moment from `start` to `end`."""
         earlier = [self.spec, *(spec for at, spec in self.reloads if at < start)]
         return [earlier[-1], *(spec for at, spec in self.reloads if start <= at <= end)]
+
+    @property
+    def drained(self) -> set[str]:
+        """The nodes that a person has drained and has not yet resumed."""
+        return {drain.node for drain in self.drains if drain.end == math.inf}
 
     @property
     def last_spec(self) -> Spec:

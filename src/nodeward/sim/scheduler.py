@@ -1,4 +1,7 @@
-"""A simulated scheduler: first come first served, with any later job that fits let past."""
+"""A simulated Slurm: first come first served, with any later job that fits let past.
+
+Its nodes follow Slurm's power saving as measured, traps included.
+"""
 
 import math
 from collections.abc import Iterable
@@ -6,17 +9,19 @@ from dataclasses import dataclass, field, replace
 
 from nodeward.core.ports.actions import NodeAction, NodeOrder, Orders
 from nodeward.core.ports.snapshot import (
+    RESTING,
     DrainedBy,
     Focus,
     JobView,
+    NodeView,
     Power,
     ReasonTag,
     Reservation,
     SchedulerFault,
+    Service,
     Snapshot,
     Stage,
 )
-from nodeward.sim.nodes import Node
 from nodeward.sim.provider import Computer
 from nodeward.sim.record import FailedStart, Interruption, MachineFact, Record
 
@@ -24,6 +29,86 @@ REQUEUE_DELAY = 121.0
 PING = 5.0
 NODE_TIMEOUT = 15.0
 SUSPEND_TIMEOUT = 3.0
+
+
+@dataclass
+class Node:
+    name: str
+    cpus: int
+    power: Power = Power.OFF
+    since: float = 0.0
+    asked_at: float = 0.0
+    """When it was last asked to power up."""
+    down: bool = False
+    drain: bool = False
+    drained_by: DrainedBy = DrainedBy.NOBODY
+    fault: SchedulerFault | None = None
+    reason: str = ""
+    mark: ReasonTag = ReasonTag.OURS
+    rebooting: bool = False
+    computer: Computer | None = None
+    heard_at: float = 0.0
+    responding: bool = False
+    address: str | None = None
+    last_busy: float | None = None
+    jobs: dict[str, int] = field(default_factory=dict)
+    """CPUs by job."""
+
+    @property
+    def open(self) -> bool:
+        return not (self.down or self.drain)
+
+    @property
+    def free(self) -> int:
+        usable = self.open and self.power is not Power.STOPPING and (self.responding or not self.up)
+        return self.cpus - sum(self.jobs.values()) if usable else 0
+
+    @property
+    def up(self) -> bool:
+        return self.power in (Power.UP, Power.LEAVING)
+
+    def turn(self, power: Power, now: float) -> None:
+        self.power, self.since = power, now
+        if power is Power.ASKED:
+            self.asked_at = now
+        if not self.up:
+            self.computer, self.responding = None, False
+        if power is Power.OFF:
+            self.address = None
+
+    def set_reason(self, drained_by: DrainedBy, reason: str, fault: SchedulerFault | None = None) -> None:
+        self.drained_by, self.reason, self.fault, self.mark = drained_by, reason, fault, ReasonTag.OURS
+
+    def fail_check(self, reason: str) -> None:
+        """As NHC does: it leaves alone a node that someone else has closed."""
+        if self.open and self.power is Power.UP:
+            self.drain = True
+            self.set_reason(DrainedBy.CHECKER, f"NHC: {reason}", SchedulerFault.OTHER)
+
+    def reopen(self, now: float) -> None:
+        self.down = self.drain = False
+        self.set_reason(DrainedBy.NOBODY, "")
+        if self.power is Power.STOPPING:
+            self.turn(Power.OFF, now)
+
+    def view(self) -> NodeView:
+        if self.power is Power.OFF and self.open:
+            return RESTING
+        return NodeView(
+            power=self.power,
+            service=Service.DOWN if self.down else Service.DRAINED if self.drain else Service.OPEN,
+            drained_by=DrainedBy.NOBODY if self.open else self.drained_by,
+            fault=None if self.open else self.fault,
+            reason="" if self.open else self.reason,
+            mark=ReasonTag.OURS if self.open else self.mark,
+            drain_flag=self.drain,
+            busy=bool(self.jobs),
+            responding=self.responding,
+            rebooting=self.rebooting,
+            address=self.address,
+            last_busy=self.last_busy,
+            allocated=0 if self.up else sum(self.jobs.values()),
+        )
 
 
 @dataclass
@@ -119,7 +204,7 @@ class SimScheduler:
 
     def update(self, node: Node, order: NodeOrder, now: float) -> None:
         if order.reason:
-            node.blame(DrainedBy.PERSON if order.mark is ReasonTag.PERSONS else DrainedBy.US, order.reason)
+            node.set_reason(DrainedBy.PERSON if order.mark is ReasonTag.PERSONS else DrainedBy.US, order.reason)
             node.mark = order.mark
         if order.step is NodeAction.DOWN or (order.step is NodeAction.DRAIN and not node.up):
             self.evict(node, now, ordered=True)
@@ -175,7 +260,7 @@ class SimScheduler:
             self.evict(node, now)
             if node.open:
                 node.drain = True
-                node.blame(DrainedBy.SCHEDULER, "Low RealMemory")
+                node.set_reason(DrainedBy.SCHEDULER, "Low RealMemory")
             node.fault = None if node.drained_by is DrainedBy.PERSON else SchedulerFault.MISMATCH
         elif node.down and self.return_to_service:
             node.down = False
@@ -183,7 +268,7 @@ class SimScheduler:
     def _fail(self, node: Node, fault: SchedulerFault, reason: str, now: float) -> None:
         self.evict(node, now)
         if node.open or not node.reason:
-            node.blame(DrainedBy.SCHEDULER, reason, fault)
+            node.set_reason(DrainedBy.SCHEDULER, reason, fault)
         node.down = True
 
     def _ping(self, node: Node, now: float) -> None:
@@ -200,10 +285,10 @@ class SimScheduler:
     def _power(self, node: Node, now: float) -> None:
         if node.power is Power.ASKED:
             node.turn(Power.STARTING, now)
-            node.blame(DrainedBy.NOBODY, "")
+            node.set_reason(DrainedBy.NOBODY, "")
         elif node.power is Power.STARTING and now - node.since > self.resume_timeout:
             node.drain = False
-            node.blame(DrainedBy.NOBODY, "")
+            node.set_reason(DrainedBy.NOBODY, "")
             self._fail(node, SchedulerFault.NEVER_CAME, "ResumeTimeout reached", now)
             node.turn(Power.OFF, now)
         elif node.power is Power.LEAVING and not node.jobs:
@@ -227,12 +312,12 @@ class SimScheduler:
         if due and all(node.heard_at == now for node in nodes):
             self.finish(job, "completed", now)
 
-    def _room_on(self, node: Node) -> int:
+    def _free_cpus(self, node: Node) -> int:
         return node.free
 
     def _place(self, job: Job, now: float) -> None:
         nodes = (self.nodes[name] for name in self.record.spec.pools[job.pool].nodes)
-        fitting = sorted((node for node in nodes if self._room_on(node) >= job.cpus), key=lambda node: not node.up)
+        fitting = sorted((node for node in nodes if self._free_cpus(node) >= job.cpus), key=lambda node: not node.up)
         if len(fitting) < job.width:
             self._turned_away.add((job.pool, job.width, job.cpus))
             return

@@ -39,7 +39,7 @@ offerings = [{{ provider = "cloud", zone = "1" }}, {second}]
 
 
 @dataclass(frozen=True)
-class Queue:
+class CallLimits:
     """How fast the provider takes calls, and how often it is listed while nothing moves."""
 
     max_batch: int = 20
@@ -48,7 +48,7 @@ class Queue:
     quiet_poll: float = 1.0
 
 
-PROMPT = Queue()
+PROMPT = CallLimits()
 
 
 @cache
@@ -61,7 +61,7 @@ def small_spec(
     gpus: int = 4,
     repeatable: bool = False,
     metal: bool = False,
-    queue: Queue = PROMPT,
+    queue: CallLimits = PROMPT,
 ) -> Spec:
     """Pools `cpu` of `size` nodes and `gpu` of `gpus`, with short timers. Each text is TOML added to that table."""
     second = "" if metal else '{ provider = "cloud", zone = "2" }'

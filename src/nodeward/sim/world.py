@@ -10,18 +10,16 @@ from nodeward.core.model.spec import Spec
 from nodeward.core.ports.actions import NodeAction, NodeOrder
 from nodeward.core.ports.inputs import Command, QueueMessages, Verb
 from nodeward.core.ports.snapshot import DrainedBy, Power, ReasonTag
-from nodeward.sim import aftermath
 from nodeward.sim.daemon import Setup, SimDaemon
 from nodeward.sim.host import Disk
 from nodeward.sim.host_scheduler import SimHostScheduler
-from nodeward.sim.metal import SimMetal
-from nodeward.sim.nodes import Node
 from nodeward.sim.observer import Observer
-from nodeward.sim.provider import Computer, SimProvider, Weather
+from nodeward.sim.provider import Computer, Faults, SimMetal, SimProvider
 from nodeward.sim.record import Ban, DrainFact, Record, Window
-from nodeward.sim.scheduler import Job, SimScheduler
+from nodeward.sim.scheduler import Job, Node, SimScheduler
+from nodeward.sim.settle import run_until_settled
 
-Like = Literal["slurm", "pbs", "gridengine"]
+SchedulerKind = Literal["slurm", "pbs", "gridengine"]
 Restore = Literal["copy", "snapshot", "rollback"]
 """How an old state file comes back: by cp or rsync, with an image of the whole host, or under a running host."""
 TICK = 1.0
@@ -39,7 +37,7 @@ class World:
         *,
         boot: float = 5.0,
         names_at_launch: bool = True,
-        like: Like = "slurm",
+        like: SchedulerKind = "slurm",
         setup: Setup = _PLAIN,
         now: float = 1_000.0,
     ) -> None:
@@ -157,16 +155,16 @@ class World:
             computer.reachable = True
             computer.fact.healed = self.now if computer.dies_at == math.inf else math.inf
 
-    def drain(self, name: str, words: str) -> None:
+    def drain(self, name: str, reason: str) -> None:
         self.scheduler.update(
-            self.scheduler.nodes[name], NodeOrder(NodeAction.DRAIN, (name,), words, ReasonTag.PERSONS), self.now
+            self.scheduler.nodes[name], NodeOrder(NodeAction.DRAIN, (name,), reason, ReasonTag.PERSONS), self.now
         )
-        self.record.drains.append(DrainFact(name, words, self.now))
+        self.record.drains.append(DrainFact(name, reason, self.now))
 
     def undrain(self, name: str) -> None:
         for drain in self.record.drains:
             if drain.node == name and drain.end == math.inf:
-                drain.end, drain.words_at_end = self.now, self.persons_words(name)
+                drain.end, drain.reason_at_end = self.now, self.admin_reason(name)
         self.scheduler.update(self.scheduler.nodes[name], NodeOrder(NodeAction.OPEN, (name,)), self.now)
         self.observer.resumed(name)
 
@@ -233,7 +231,7 @@ class World:
         if self.like == "gridengine" and how != "copy":
             # Grid Engine keeps no reason, so a person's closing passes for the one that the old state remembers.
             closed = {name for (table, name), record in disk.items() if table == "nodes" and record.closed}
-            for name in sorted(closed & {drain.node for drain in self.record.drains if drain.end == math.inf}):
+            for name in sorted(closed & self.record.drained):
                 self.undrain(name)
         if how == "snapshot":
             self.daemon.reboot()
@@ -249,7 +247,7 @@ class World:
         self.record.fresh_starts.append(self.now)
         self.observer.state_lost(self.daemon.spec)
         if self.like == "gridengine":
-            self.observer.wordless |= {
+            self.observer.reasonless |= {
                 name for name, node in self.scheduler.nodes.items() if node.drained_by is DrainedBy.US
             }
         self._lift_bans(lambda ban: True)
@@ -261,7 +259,7 @@ class World:
 
     def settle(self, limit: float = 1_500.0) -> Record:
         """Clears every fault, lets the work finish and the machines go, and completes the record."""
-        self.provider.weather = Weather()
+        self.provider.faults = Faults()
         self.daemon.programs.complaints.clear()
         self.freeze(False)
         self.scheduler.reservations.clear()
@@ -274,7 +272,7 @@ class World:
         self.command(Verb.RESUME)
         if self.record.held:
             self.command(Verb.RELEASE, nodes=tuple(sorted(self.record.held)))
-        aftermath.settle(self, limit)
+        run_until_settled(self, limit)
         return self.record
 
     def leftovers(self) -> list[str]:
@@ -286,6 +284,6 @@ class World:
         found += [f"machine {m.id}" for m in state.machines.values() if m.instance and m.instance not in known]
         return [f"the state still has {what}" for what in found]
 
-    def persons_words(self, name: str | None) -> str | None:
+    def admin_reason(self, name: str | None) -> str | None:
         node = self.scheduler.nodes.get(name or "")
         return node.reason if node and not node.open and node.drained_by is DrainedBy.PERSON else None

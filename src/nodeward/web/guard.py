@@ -5,7 +5,7 @@ import ipaddress
 import re
 import socket
 
-from nodeward.config.web import WebTable
+from nodeward.config.schema import WebTable
 
 HEADERS = {
     "Content-Security-Policy": (

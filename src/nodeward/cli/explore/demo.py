@@ -21,10 +21,9 @@ from nodeward.cli import tables
 from nodeward.cli.client import Client
 from nodeward.config import hostlist
 from nodeward.core.problem import Problem
-from nodeward.demo.cluster import OPTIONS, Scene
 from nodeward.demo.real import RealCluster
 from nodeward.demo.simulated import SimulatedCluster
-from nodeward.demo.story import Story
+from nodeward.demo.story import OPTIONS, ClusterView, Story
 from nodeward.lab.lab import Lab, require
 
 _COLOURS = {"ready": "green", "booting": "yellow", "requested": "yellow", "out of service": "red"}
@@ -123,7 +122,7 @@ class _Screen:
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self.watched = self._console.is_interactive
         self.keep_time_by(time.monotonic)
-        self._last: Scene | None = None
+        self._last: ClusterView | None = None
 
     def __enter__(self) -> "_Screen":
         if self.watched:
@@ -155,25 +154,25 @@ class _Screen:
         self.say(sentence)
         self._console.print(Text(f"      {address}"), soft_wrap=True)
 
-    def show(self, scene: Scene) -> None:
+    def show(self, view: ClusterView) -> None:
         self._interruption.check()
-        self._last = scene
+        self._last = view
         if self.watched:
-            self._live.update(Group(Rule(style="dim"), _picture(scene)), refresh=True)
+            self._live.update(Group(Rule(style="dim"), _picture(view)), refresh=True)
 
 
-def _picture(scene: Scene) -> RenderableType:
-    pools = tables.pools({"pools": [scene.pool]})
+def _picture(view: ClusterView) -> RenderableType:
+    pools = tables.pools({"pools": [view.pool]})
     # The full heading would not fit in 80 columns beside "breaker open".
     pools.columns[-1].header = "waiting"
-    return Group(pools, "", _nodes(scene), "", _jobs(scene))
+    return Group(pools, "", _nodes(view), "", _jobs(view))
 
 
-def _nodes(scene: Scene) -> Table:
-    closed = {row["node"]: ("out of service", row["reason"]["text"]) for row in scene.status["out_of_service"]}
-    powered = {row["node"]: (row["phase"], row["reason"]["text"]) for row in scene.status["machines"] if row["node"]}
+def _nodes(view: ClusterView) -> Table:
+    closed = {row["node"]: ("out of service", row["reason"]["text"]) for row in view.status["out_of_service"]}
+    powered = {row["node"]: (row["phase"], row["reason"]["text"]) for row in view.status["machines"] if row["node"]}
     groups: dict[str, dict[str, str]] = {}
-    for name in hostlist.expand(f"{scene.pool['name']}-[1-{scene.pool['nodes']}]"):
+    for name in hostlist.expand(f"{view.pool['name']}-[1-{view.pool['nodes']}]"):
         state, why = powered.get(name) or closed.get(name) or ("off", "")
         groups.setdefault(state, {})[name] = why
     table = Table("nodes", Column("state", no_wrap=True), "why", box=None, pad_edge=False)
@@ -184,9 +183,9 @@ def _nodes(scene: Scene) -> Table:
     return table
 
 
-def _jobs(scene: Scene) -> Text:
+def _jobs(view: ClusterView) -> Text:
     groups: dict[str, list[str]] = {}
-    for job in scene.jobs:
+    for job in view.jobs:
         groups.setdefault(job.state.lower(), []).append(job.id)
     listed = "   ".join(f"{state} {','.join(ids)}" for state, ids in groups.items())
     return Text.assemble(("jobs   ", "bold"), listed or "none")

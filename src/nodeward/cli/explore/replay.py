@@ -20,7 +20,7 @@ from nodeward.cli.tables import print_wide
 from nodeward.config import file
 from nodeward.core.model.reasons import one_line, span
 from nodeward.core.problem import BadInput
-from nodeward.replay import advice, clusters, plot, report, source, workload
+from nodeward.replay import advice, plot, report, source, workload
 from nodeward.replay.cloud import Conditions
 from nodeward.replay.sweep import sweep
 from nodeward.replay.trace import Trace
@@ -84,12 +84,12 @@ def _load(path: Path, config_path: Path | None, partition: str | None, boot: int
     # The config in /etc is never taken unasked: the trace may well be another site's.
     if config_path or os.environ.get("NODEWARD_CONFIG"):
         config_path = file.locate(config_path)
-        cluster = clusters.configured(config_path, file.read(config_path), boot)
-    with file.blaming(path):
+        cluster = workload.configured(config_path, file.read(config_path), boot)
+    with file.errors_in(path):
         trace = source.read(path, cluster.spec.zone if cluster else UTC)
         if partition is not None:
             trace.keep_partition(partition)
-    return trace, cluster or clusters.derived(trace.rows, boot)
+    return trace, cluster or workload.derived(trace.rows, boot)
 
 
 def _whole_seconds(flag: str, text: str, most: int) -> int:

@@ -8,7 +8,7 @@ import typer
 from nodeward.cli.client import Client, NotRunning, whereabouts
 from nodeward.cli.options import ConfigOption, JsonOption, print_json
 from nodeward.config import file
-from nodeward.config.web import WebTable
+from nodeward.config.schema import WebTable
 from nodeward.core.problem import BadInput, Problem
 from nodeward.web import token
 

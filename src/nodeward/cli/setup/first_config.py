@@ -7,8 +7,8 @@ import textwrap
 from collections.abc import Iterator
 
 from nodeward.config import hostlist
+from nodeward.config.schema import WEB_PORT
 from nodeward.config.values import is_name
-from nodeward.config.web import PORT
 from nodeward.core.model.reasons import one_line
 from nodeward.core.model.spec import Shape
 from nodeward.schedulers.survey import Group, Survey
@@ -66,7 +66,7 @@ def _scheduler(kind: str, survey: Survey) -> Iterator[str]:
 
 def _web() -> Iterator[str]:
     yield from _prose("The page, /metrics and /healthz, on loopback. `nodeward web` prints the page's address.")
-    yield f"[web]\nport = {PORT}"
+    yield f"[web]\nport = {WEB_PORT}"
 
 
 def _provider() -> Iterator[str]:

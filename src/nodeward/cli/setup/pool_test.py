@@ -198,11 +198,11 @@ class _PoolTest:
                 break
             _require_alive(status)
             if progress.failed:
-                raise _StepFailed("job", f"job {self._job_id}: {progress.words}")
+                raise _StepFailed("job", f"job {self._job_id}: {progress.message}")
         return f"job {self._job_id} ran on {self._status['node']}"
 
     def _job_timeout_message(self) -> str:
-        return f"job {self._job_id} is {self._job.poll().words}{self._other_jobs()}"
+        return f"job {self._job_id} is {self._job.poll().message}{self._other_jobs()}"
 
     def _other_jobs(self) -> str:
         others = [job for job in self._status["jobs"] if job != self._job_id]

@@ -4,8 +4,7 @@ import math
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from nodeward.core.planner.lots import Lot, Origin
-from nodeward.core.planner.packing import JobShape, Packing, has_tags, lacking
+from nodeward.core.planner.packing import JobShape, Lot, Origin, Packing, has_tags, lacking
 from nodeward.core.planner.supply import Supply, Tier
 from nodeward.core.ports.requests import Placement
 from nodeward.core.ports.snapshot import JobView

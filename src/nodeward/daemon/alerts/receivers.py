@@ -86,8 +86,8 @@ async def run(command: Sequence[str], cluster: str, message: Message, timeout: f
         ran = await in_thread(partial(programs.run, command, timeout, text=json.dumps(facts) + "\n"))
     except programs.NotStarted as error:
         raise Undelivered(str(error)) from None
-    if ran.complaint:
-        raise Undelivered(ran.complaint)
+    if ran.error:
+        raise Undelivered(ran.error)
 
 
 def _inert(text: str) -> str:

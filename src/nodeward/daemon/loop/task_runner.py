@@ -81,6 +81,6 @@ def _command(
     variables = {"NODEWARD_POOL": pool.name, "NODEWARD_NODES": nodes if len(nodes) < _LONGEST_VARIABLE else ""}
     text = json.dumps({"version": 1, "event": errand, "pool": pool.name, "machines": machines})
     try:
-        return programs.run(pool.commands[errand], pool.command_timeout, text=text, variables=variables).complaint
+        return programs.run(pool.commands[errand], pool.command_timeout, text=text, variables=variables).error
     except programs.NotStarted as error:
         return str(error)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from nodeward.config import file
-from nodeward.config.schema import Whereabouts
+from nodeward.config.schema import DaemonPaths
 from nodeward.daemon.loaded_config import LoadedConfig
 
 log = logging.getLogger("nodeward")
@@ -12,7 +12,7 @@ log = logging.getLogger("nodeward")
 
 async def listen(loaded: LoadedConfig) -> asyncio.Server | None:
     """Send the two paths to whoever connects. It reads nothing, so it opens no way past the socket's permissions."""
-    answer = loaded.config.model_dump_json(include=set(Whereabouts.model_fields)).encode()
+    answer = loaded.config.model_dump_json(include=set(DaemonPaths.model_fields)).encode()
 
     def tell(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.write(answer)

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime, tzinfo
 
-from nodeward.config import units
+from nodeward.config.values import duration
 from nodeward.core.model.calendar import month_start
 from nodeward.core.problem import BadInput
 
@@ -39,6 +39,6 @@ def _moment(flag: str, text: str, zone: tzinfo, now: float) -> float:
         if re.match(r"2\d{3}-\d", text.strip()):
             moment = datetime.fromisoformat(text.strip())
             return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
-        return now - units.duration(text)
+        return now - duration(text)
     except (ValueError, OverflowError):
         raise BadInput(f"{flag}: {text!r} is not a time; write it like 2026-11-01, 2026-11-01T08:30 or 7d") from None

@@ -8,7 +8,7 @@ from nodeward.doctor.advice import gpus, handshake, jobs, silence, slurm_conf, s
 from nodeward.doctor.advice.context import Advice, Context
 from nodeward.doctor.advice.steps import say
 from nodeward.doctor.report import brief
-from nodeward.schedulers.notes import MARKS
+from nodeward.schedulers.notes import SUFFIXES
 
 # First what cuts nodes off or can spread to all of them, then what drains a node, then what only might.
 ADVICE: dict[str, Callable[[Context], Advice]] = {
@@ -61,8 +61,8 @@ def advise(context: Context) -> Advice:
     """Return the advice for a case. For nodes that nodeward took out, the fix goes through it and not scontrol."""
     advice, shown = ADVICE[context.case.cause](context), context.evidence.shown
     closed = {node: shown[node].reason for node in context.nodes if node in shown and shown[node].closed}
-    held = [node for node, reason in closed.items() if MARKS[ReasonTag.KEPT] in reason]
-    ours = [node for node, reason in closed.items() if MARKS[ReasonTag.OURS] in reason]
+    held = [node for node, reason in closed.items() if SUFFIXES[ReasonTag.KEPT] in reason]
+    ours = [node for node, reason in closed.items() if SUFFIXES[ReasonTag.OURS] in reason]
     if not held and not ours:
         return advice
     summary = f"{advice.summary} nodeward has taken {brief([*held, *ours])} out of service for this."

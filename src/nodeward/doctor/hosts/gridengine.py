@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from nodeward.doctor.hosts.chart import Chart
 from nodeward.doctor.report import brief, counted
-from nodeward.schedulers.gridengine import cell, hosts
+from nodeward.schedulers.gridengine import cell
 from nodeward.schedulers.gridengine.adapter import GridEngine
-from nodeward.schedulers.gridengine.listing import Instance, Listing
+from nodeward.schedulers.gridengine.listing import Instance, Listing, as_host
 
 _OURS = "nodeward-"
 """How placeholders and pools' groups are named, unless a config says otherwise."""
@@ -46,7 +46,7 @@ def _silence(chart: Chart, shown: Listing, real: Mapping[str, Sequence[Instance]
     """A host that was disabled, emptied and then turned off is somebody's plan."""
     lines, booting = {}, []
     for name, instances in real.items():
-        host = hosts.standing(instances, ours=False, reserved=False)
+        host = as_host(instances, ours=False, reserved=False)
         if host.responding or (host.closed and not host.busy):
             continue
         if name in new:

@@ -8,7 +8,7 @@ from typing import Any
 
 from nodeward.doctor import limits, messages
 from nodeward.doctor.evidence import Evidence, Shown, Sighting, Sure, moment, quoted
-from nodeward.schedulers.notes import MARKS
+from nodeward.schedulers.notes import SUFFIXES
 from nodeward.schedulers.slurm.parse import reasons, scontrol
 
 _WORDS = {
@@ -94,7 +94,7 @@ def record(evidence: Evidence, names: Iterable[str], shown: Shown, line: str, *,
     if shown.closed and reason and not found and "INVALID_REG" not in shown.flags:
         evidence.theirs.update(names)
         return
-    if shown.closed and ((found and is_a_persons(reason)) or any(mark in reason for mark in MARKS.values())):
+    if shown.closed and ((found and is_a_persons(reason)) or any(mark in reason for mark in SUFFIXES.values())):
         evidence.theirs.update(names)
         # Slurm says this only of a node that it has flagged or set DOWN.
         if shown.flags and not shown.flags & {"NOT_RESPONDING", "DOWN"}:

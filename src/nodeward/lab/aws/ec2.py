@@ -6,10 +6,10 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from nodeward.lab.aws import account, refusals
+from nodeward.lab.aws import account
 from nodeward.lab.aws.backend import Moto
 from nodeward.lab.aws.fleet import Fleet
-from nodeward.lab.aws.wire import Call, Refusal, Reply, ec2_reply, listed
+from nodeward.lab.aws.wire import Call, Refusal, Reply, ec2_refusal, ec2_reply, listed, listing_refusal
 from nodeward.lab.cloud import Cloud, LostReply
 from nodeward.lab.faults import REFUSALS, FaultKind
 from nodeward.lab.layout import Options
@@ -60,13 +60,13 @@ class Ec2:
         token = (call.get("ClientToken", ""), subnet)
         if token[0] and token in self._launches:
             launch = self._repeat(call, self._launches[token])
-        elif kind := self._cloud.faults.strike(REFUSALS, *where):
-            raise refusals.of_ec2(kind)
+        elif kind := self._cloud.faults.trigger(REFUSALS, *where):
+            raise ec2_refusal(kind)
         else:
             launch = self._launch(call, subnet)
         if launch.ids:
             self._launches[token] = launch
-            if self._cloud.faults.strike([FaultKind.LOST_REPLY], *where):
+            if self._cloud.faults.trigger([FaultKind.LOST_REPLY], *where):
                 raise LostReply
         return launch.reply
 
@@ -89,7 +89,7 @@ class Ec2:
     def _list(self, call: Call) -> Reply:
         """The daemon asks far more often than anything changes, so replies are kept."""
         if self._cloud.faults.has(FaultKind.LISTING_FAILS):
-            raise refusals.of_listing()
+            raise listing_refusal()
         long_ago = time.time() - _REMEMBERED
         shown = {
             key

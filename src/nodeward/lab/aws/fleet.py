@@ -1,9 +1,12 @@
 """Keeps one lab machine behind each of moto's instances."""
 
+import base64
+import email
+import gzip
 from typing import Any
 
 from nodeward.core.model.instances import Instance, InstanceState, Labels
-from nodeward.lab.aws import account, user_data
+from nodeward.lab.aws import account
 from nodeward.lab.aws.backend import Moto
 from nodeward.lab.cloud import Cloud
 
@@ -11,6 +14,7 @@ _SHUT_DOWN = ("Client.InstanceInitiatedShutdown", "Instance initiated shutdown")
 _LATE = ("Server.InternalError", "the lab accepted the launch, and then failed it")
 SPOT = ("Server.SpotInstanceTermination", "Spot instance termination")
 SCALED_IN = ("Client.UserInitiatedShutdown", "User initiated shutdown")
+_GZIP = b"\x1f\x8b"
 
 
 class Fleet:
@@ -45,7 +49,7 @@ class Fleet:
         if now.id in self._seen:
             self._cloud.relabel(now)
         else:
-            script = user_data.script(instance.user_data and str(instance.user_data))
+            script = _last_script(instance.user_data and str(instance.user_data))
             if self._cloud.boot(now, account.offering_of(instance.subnet_id), script).state is InstanceState.BROKEN:
                 instance.stop()
                 _explain(instance, _LATE)
@@ -70,3 +74,22 @@ def _described(instance: Any) -> Instance:
     )
     labels = Labels(cluster, pool or group.partition("-")[0], offering, token, recipe)
     return Instance(instance.id, labels, node=node or None, address=instance.private_ip_address)
+
+
+def _last_script(encoded: str | None) -> str:
+    """Of several scripts the last, since a lab machine runs one and the agent's follows a site's own."""
+    try:
+        found = _scripts(base64.b64decode(encoded or ""))
+    except (ValueError, OSError, EOFError):
+        return ""
+    return found[-1] if found else ""
+
+
+def _scripts(data: bytes) -> list[str]:
+    if data.startswith(_GZIP):
+        return _scripts(gzip.decompress(data))
+    if data.startswith(b"#!"):
+        return [data.decode()]
+    message = email.message_from_bytes(data)
+    parts = [part.get_payload(decode=True) for part in message.walk()] if message.is_multipart() else []
+    return [found for part in parts if isinstance(part, bytes) for found in _scripts(part)]

@@ -5,11 +5,21 @@ import uuid
 from datetime import UTC, datetime
 from typing import Any
 
-from nodeward.lab.aws import account, refusals
+from nodeward.lab.aws import account
 from nodeward.lab.aws.backend import Moto
 from nodeward.lab.aws.fleet import SCALED_IN, Fleet
 from nodeward.lab.aws.queue import Queue
-from nodeward.lab.aws.wire import Call, Refusal, Reply, group_reply, listed
+from nodeward.lab.aws.wire import (
+    ACTIVITIES,
+    Call,
+    Refusal,
+    Reply,
+    activity_failure,
+    fault_message,
+    group_reply,
+    listed,
+    listing_refusal,
+)
 from nodeward.lab.cloud import Cloud, LostReply
 from nodeward.lab.faults import FaultKind
 from nodeward.lab.layout import Options
@@ -44,7 +54,7 @@ class Groups:
             case "DescribeScalingActivities":
                 return self._list_activities(call)
             case "DescribeAutoScalingGroups" if self._faults.has(FaultKind.LISTING_FAILS):
-                raise refusals.of_listing()
+                raise listing_refusal()
         return self._moto.call("autoscaling", call)
 
     async def scale(self) -> None:
@@ -64,10 +74,10 @@ class Groups:
                 self._launch(group, short)
 
     def _launch(self, group: Any, count: int) -> None:
-        if kind := self._faults.strike(refusals.ACTIVITIES, *self._where(group)):
-            words = refusals.of_activity(kind)
+        if kind := self._faults.trigger(ACTIVITIES, *self._where(group)):
+            message = activity_failure(kind)
             self._retry_at[group.name] = time.monotonic() + _RETRY
-            self._record(group, "LAUNCH_ERROR", "", f"Launching a new EC2 instance.  Status Reason: {words}", words)
+            self._record(group, "LAUNCH_ERROR", "", f"Launching a new EC2 instance.  Status Reason: {message}", message)
             return
         self._moto.forget_freed_addresses()
         group.replace_autoscaling_group_instances(count, group.get_propagated_tags())
@@ -84,10 +94,10 @@ class Groups:
         group = self._group(call)
         desired = int(call["DesiredCapacity"])
         launching = desired > group.desired_capacity
-        if launching and self._faults.strike([FaultKind.THROTTLED], *self._where(group)):
-            raise Refusal("Throttling", f"Rate exceeded: {refusals.words(FaultKind.THROTTLED)}")
+        if launching and self._faults.trigger([FaultKind.THROTTLED], *self._where(group)):
+            raise Refusal("Throttling", f"Rate exceeded: {fault_message(FaultKind.THROTTLED)}")
         self._resize(group, group.min_size, group.max_size, desired)
-        if launching and self._faults.strike([FaultKind.LOST_REPLY], *self._where(group)):
+        if launching and self._faults.trigger([FaultKind.LOST_REPLY], *self._where(group)):
             raise LostReply
         return group_reply(call, {})
 
@@ -111,14 +121,14 @@ class Groups:
         members = {m.instance.id: (group, m) for group in self._groups.values() for m in group.instance_states}
         ids = listed(call, "InstanceIds.member") or [call.get("InstanceId", "")]
         if unknown := [key for key in ids if key not in members]:
-            words = f"Instance Id not found - No managed instance found for instance ID: {unknown[0]}"
-            raise Refusal("ValidationError", words)
+            message = f"Instance Id not found - No managed instance found for instance ID: {unknown[0]}"
+            raise Refusal("ValidationError", message)
         activities = []
         for group, member in map(members.__getitem__, ids):
             if call.get("ShouldDecrementDesiredCapacity") == "true":
                 if group.desired_capacity <= group.min_size:
-                    words = "Terminating instance without replacement will violate group's min size constraint."
-                    raise Refusal("ValidationError", words)
+                    message = "Terminating instance without replacement will violate group's min size constraint."
+                    raise Refusal("ValidationError", message)
                 group.desired_capacity -= 1
             if member.instance.state != "terminated":
                 member.instance.terminate()

@@ -41,7 +41,7 @@ class Proxy:
         self._turn = asyncio.Lock()
 
     async def start(self) -> None:
-        self._furnish()
+        self._populate()
         runner = web.ServerRunner(web.Server(self._serve, access_log=None))
         await runner.setup()
         address = urlsplit(AWS_ENDPOINT)
@@ -53,7 +53,7 @@ class Proxy:
             self._queue.warn_of_spot(key, self._moto.instances()[key].availability_zone)
             self._doomed.setdefault(key, time.monotonic() + account.SPOT_NOTICE)
 
-    def _furnish(self) -> None:
+    def _populate(self) -> None:
         if self._options.provider == "ec2":
             self._moto.make_template(account.TEMPLATE, account.TYPES["cpu"], "")
             return

@@ -100,10 +100,10 @@ mount --no-mtab --bind {OWN}/bootstrap {_COMMON}/bootstrap
         await run("spooldefaults", "usersets", f"{_SHARED}/util/resources/usersets")
         await run("spooldefaults", "managers", _user())
         await self._start_server(forget=False)
-        await self._furnish()
+        await self._populate()
         await run("sh", f"{INSIDE}/etc/nodeward/setup.sh", "--tune")
 
-    async def _furnish(self) -> None:
+    async def _populate(self) -> None:
         """What a site would have already."""
         await run("qconf", "-as", "controller")
         # FORCED keeps the jobs that ask for no GPU off the gpu pool, as a partition does in Slurm.

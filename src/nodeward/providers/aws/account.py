@@ -42,8 +42,8 @@ class Account:
             self._pace(service, operation)
             reply: Json = getattr(client, xform_name(operation))(**arguments)
         except ImportError:
-            words = f"boto3 is not installed; run `{sys.executable} -m pip install 'nodeward[aws]'`"
-            raise ProviderError(ErrorClass.CONFIG, words) from None
+            message = f"boto3 is not installed; run `{sys.executable} -m pip install 'nodeward[aws]'`"
+            raise ProviderError(ErrorClass.CONFIG, message) from None
         except exceptions.ClientError as error:
             raise self._refusal(action, error) from None
         except exceptions.BotoCoreError as error:
@@ -105,17 +105,17 @@ class Account:
         said = one_line(str(error))
         if isinstance(error, kinds.EndpointConnectionError | kinds.ConnectTimeoutError | kinds.ProxyConnectionError):
             key = "endpoint_url" if self._settings.endpoint_url else "region"
-            words = f"cannot reach AWS; check `{key}` ({getattr(self._settings, key)}) and the network: {said}"
-            return ProviderError(ErrorClass.TRANSIENT, words)
+            message = f"cannot reach AWS; check `{key}` ({getattr(self._settings, key)}) and the network: {said}"
+            return ProviderError(ErrorClass.TRANSIENT, message)
         if isinstance(error, kinds.HTTPClientError | kinds.ConnectionError | kinds.IncompleteReadError):
             return ProviderError(ErrorClass.UNKNOWN, f"no answer to {action}: {said}")
         if isinstance(error, kinds.ParamValidationError):
             return ProviderError(ErrorClass.CONFIG, f"boto3 cannot send {action}; correct this or upgrade it: {said}")
         self._forget_credentials()
         if isinstance(error, kinds.ProfileNotFound):
-            words = f"{said}; correct `profile`, or add it to the AWS config of the daemon's user"
+            message = f"{said}; correct `profile`, or add it to the AWS config of the daemon's user"
         elif isinstance(error, kinds.NoCredentialsError):
-            words = "no AWS credentials were found; give this host an instance role, or set `profile`"
+            message = "no AWS credentials were found; give this host an instance role, or set `profile`"
         else:
-            words = f"renew the AWS credentials, or correct the AWS config of the daemon's user: {said}"
-        return ProviderError(ErrorClass.CONFIG, words)
+            message = f"renew the AWS credentials, or correct the AWS config of the daemon's user: {said}"
+        return ProviderError(ErrorClass.CONFIG, message)

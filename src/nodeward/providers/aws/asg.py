@@ -21,8 +21,7 @@ from nodeward.plugin import (
 from nodeward.providers.aws import listing
 from nodeward.providers.aws.account import Json
 from nodeward.providers.aws.base import AwsProvider
-from nodeward.providers.aws.group import Group, Member
-from nodeward.providers.aws.scaling import Scaling
+from nodeward.providers.aws.scaling import Group, Member, Scaling
 from nodeward.providers.aws.settings import AsgOptions, AsgTable
 from nodeward.providers.common.cache import Cache
 
@@ -41,49 +40,49 @@ class AsgProvider(AwsProvider):
         self._groups: dict[str, Group] = {}
         """As of the last listing."""
         self._unlisted = Cache[Group](settings.poll, settings.poll)
-        self._homes: dict[str, str] = {}
+        self._group_of: dict[str, str] = {}
         """The group of each instance that was there at the last listing."""
 
     def succeed(self, earlier: Provider) -> None:
         if isinstance(earlier, AsgProvider):
-            self._scaling.succeed(earlier._scaling)
-            self._homes = earlier._homes
+            self._scaling.take_over(earlier._scaling)
+            self._group_of = earlier._group_of
 
     def launch(self, request: LaunchRequest) -> LaunchResult:
         name, wanted = self._name_of(request.offering), len(request.nodes)
         with self._scaling.turn(name):
             group = self._scaling.group(name)
             group.check()
-            room = group.most - len(group.staying)
-            full = Failure(ErrorClass.QUOTA, f"Auto Scaling group {name} may have {group.most} instances at most")
+            room = group.max_size - len(group.staying)
+            full = Failure(ErrorClass.QUOTA, f"Auto Scaling group {name} may have {group.max_size} instances at most")
             if room < max(1, request.min_count):
                 raise ProviderError(full.kind, full.words)
-            came, failure = self._scaling.grow(group, min(wanted, room), self._homes)
-            if came and len(came) < request.min_count:
+            added, failure = self._scaling.grow(group, min(wanted, room), self._group_of)
+            if added and len(added) < request.min_count:
                 # Any that cannot be ended are in the next listing, as machines that arrived unasked.
                 with contextlib.suppress(ProviderError):
-                    self._scaling.terminate(name, came)
-                came = []
+                    self._scaling.terminate(name, added)
+                added = []
                 if failure and failure.kind is ErrorClass.THROTTLED:
                     # These were wasted, so the offering must rest or a slow group would waste them again and again.
                     failure = replace(failure, kind=ErrorClass.CAPACITY)
-        if failure and not came:
+        if failure and not added:
             raise ProviderError(failure.kind, failure.words)
-        made = tuple(Instance(one, self._labels(request.offering)) for one in came)
+        made = tuple(Instance(one, self._labels(request.offering)) for one in added)
         return LaunchResult(made, failure or (full if room < wanted else None))
 
     def instances(self) -> Sequence[Instance]:
         groups = self._scaling.groups()
         offerings = {name: one for one in self.offerings if (name := one.option("group")) in groups and name}
-        found, homes = [], {}
+        found, group_of = [], {}
         for described, name in self._described(list(offerings)):
             member = groups[name].members.get(described["InstanceId"])
             instance = _as_member(listing.instance_of(described, self._labels(offerings[name])), member)
             if instance:
                 found.append(instance)
                 if instance.state is not InstanceState.GONE:
-                    homes[instance.id] = name
-        self._groups, self._homes = groups, homes
+                    group_of[instance.id] = name
+        self._groups, self._group_of = groups, group_of
         return self._health.added_to(found)
 
     def end(self, ids: Sequence[str]) -> None:
@@ -131,13 +130,13 @@ class AsgProvider(AwsProvider):
 
     def limit(self, offering: Offering) -> int | None:
         group = self._groups.get(offering.option("group") or "")
-        return group.most if group else None
+        return group.max_size if group else None
 
     def _name_of(self, offering: Offering) -> str:
         name = offering.option("group") or ""
         if any(other.option("group") == name and other.key != offering.key for other in self.offerings):
-            words = f"Auto Scaling group {name} is named by two offerings; give each a group of its own"
-            raise ProviderError(ErrorClass.CONFIG, words)
+            message = f"Auto Scaling group {name} is named by two offerings; give each a group of its own"
+            raise ProviderError(ErrorClass.CONFIG, message)
         return name
 
     def _group(self, offering: Offering) -> Group:
@@ -151,7 +150,7 @@ class AsgProvider(AwsProvider):
         """Each with its group's name. One that has lost the group's tag since the last listing is followed by id."""
         found = listing.describe(self.account, f"tag:{listing.GROUP}", names)
         pairs = [(one, listing.tags_of(one).get(listing.GROUP, "")) for one in found]
-        missing = {one: name for one, name in self._homes.items() if name in names}
+        missing = {one: name for one, name in self._group_of.items() if name in names}
         for one in found:
             missing.pop(one["InstanceId"], None)
         followed = listing.describe(self.account, "instance-id", list(missing))

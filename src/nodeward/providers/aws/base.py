@@ -8,7 +8,7 @@ from nodeward.providers.aws import listing, sqs
 from nodeward.providers.aws.account import Account
 from nodeward.providers.aws.catalogue import Catalogue
 from nodeward.providers.aws.errors import Refused
-from nodeward.providers.aws.health import Health
+from nodeward.providers.aws.listing import StatusChecks
 from nodeward.providers.aws.settings import AwsTable
 
 _NAMES_KEPT = 10_000
@@ -21,7 +21,7 @@ class AwsProvider(Provider):
         super().__init__(settings, cluster_id)
         self.account = Account(settings)
         self._catalogue = Catalogue(self.account, settings)
-        self._health = Health(self.account, settings.poll)
+        self._health = StatusChecks(self.account, settings.poll)
         self._naming = threading.Lock()
         self._named: dict[str, str] = {}
         self.traits = Traits(

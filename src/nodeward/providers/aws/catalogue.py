@@ -50,16 +50,16 @@ class Catalogue:
         arguments = {key: name, "Versions": [version], "ResolveAlias": True}
         for found in self._account.call("ec2:DescribeLaunchTemplateVersions", **arguments)["LaunchTemplateVersions"]:
             return Template(found["LaunchTemplateId"], str(found["VersionNumber"]), found.get("LaunchTemplateData", {}))
-        words = f"launch template {name} has no version {version} in {self._region}; correct the version"
-        raise ProviderError(ErrorClass.CONFIG, words)
+        message = f"launch template {name} has no version {version} in {self._region}; correct the version"
+        raise ProviderError(ErrorClass.CONFIG, message)
 
     def _shape(self, kind: str) -> Shape:
         for found in self._account.call("ec2:DescribeInstanceTypes", InstanceTypes=[kind])["InstanceTypes"]:
             # A fraction of a GPU has a Count of 0, and is one device to the machine.
             gpus = sum(gpu.get("Count") or gpu.get("LogicalGpuCount", 1) for gpu in _gpus(found))
             return Shape(found["VCpuInfo"]["DefaultVCpus"], found["MemoryInfo"]["SizeInMiB"], gpus)
-        words = f"{self._region} has no instance type {kind}; correct the offering's `type`, or `region`"
-        raise ProviderError(ErrorClass.CONFIG, words)
+        message = f"{self._region} has no instance type {kind}; correct the offering's `type`, or `region`"
+        raise ProviderError(ErrorClass.CONFIG, message)
 
 
 def _gpus(kind: Json) -> list[Json]:

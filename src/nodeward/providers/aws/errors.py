@@ -71,7 +71,7 @@ _ACTIVITIES = {
     ErrorClass.THROTTLED: ("request limit exceeded", "rate exceeded"),
     ErrorClass.CONFIG: ("does not exist", "invalid", "not valid", "client.", "not authorized", "not supported"),
 }
-_DEATHS = {
+_STATE_REASONS = {
     "Server.InsufficientInstanceCapacity": ErrorClass.CAPACITY,
     "Server.SpotInstanceTermination": ErrorClass.CAPACITY,
     "Server.SpotInstanceShutdown": ErrorClass.CAPACITY,
@@ -92,10 +92,10 @@ class Refused(ProviderError):
         if code in CREDENTIALS:
             fix = "renew the AWS credentials, and check the clock and that {region} is enabled"
         # AWS's words come first, for `sinfo -R`. They can end in pages of encoded detail, which would push out the fix.
-        words = (
+        text = (
             f"{code}: {message[:_LONGEST]}; {fix.format(action=action, region=region)}" if fix else f"{code}: {message}"
         )
-        super().__init__(_class_of(code, status), one_line(words))
+        super().__init__(_class_of(code, status), one_line(text))
 
 
 def _class_of(code: str, status: int) -> ErrorClass:
@@ -118,6 +118,6 @@ def of_activity(message: str) -> Failure:
     return Failure(next(kinds, ErrorClass.TRANSIENT), one_line(message) or "a scaling activity failed")
 
 
-def of_death(code: str, message: str) -> Failure | None:
+def of_ending(code: str, message: str) -> Failure | None:
     """None for a shutdown by a person or by the machine itself, which says nothing about its offering."""
-    return Failure(_DEATHS[code], one_line(message or code)) if code in _DEATHS else None
+    return Failure(_STATE_REASONS[code], one_line(message or code)) if code in _STATE_REASONS else None

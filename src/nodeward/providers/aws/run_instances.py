@@ -1,11 +1,16 @@
 """The arguments of RunInstances. They depend on the request and the template alone, so a repeat is identical."""
 
+import base64
+import gzip
+
 from nodeward.plugin import ErrorClass, LaunchRequest, Offering, ProviderError
-from nodeward.providers.aws import listing, user_data
+from nodeward.providers.aws import listing
 from nodeward.providers.aws.account import Json
 from nodeward.providers.aws.catalogue import Template
+from nodeward.providers.common import cloud_init
 
 _LONGEST_TAG = 256
+USER_DATA_LIMIT = 16 * 1024
 
 
 def type_of(offering: Offering, template: Template) -> str:
@@ -16,11 +21,11 @@ def type_of(offering: Offering, template: Template) -> str:
 
 def check(offering: Offering, template: Template) -> None:
     if offering.market != "spot" and template.data.get("InstanceMarketOptions", {}).get("MarketType") == "spot":
-        words = f"launch template {template.id} asks for spot; remove that from it, or set the offering's `market`"
-        raise ProviderError(ErrorClass.CONFIG, words)
+        message = f"launch template {template.id} asks for spot; remove that from it, or set the offering's `market`"
+        raise ProviderError(ErrorClass.CONFIG, message)
     if len(offering.key) > _LONGEST_TAG:
-        words = f"the offering's names are longer than a tag's {_LONGEST_TAG} characters; use ids in its `options`"
-        raise ProviderError(ErrorClass.CONFIG, words)
+        message = f"the offering's names are longer than a tag's {_LONGEST_TAG} characters; use ids in its `options`"
+        raise ProviderError(ErrorClass.CONFIG, message)
 
 
 def arguments(request: LaunchRequest, template: Template) -> Json:
@@ -37,7 +42,7 @@ def arguments(request: LaunchRequest, template: Template) -> Json:
         "TagSpecifications": [{"ResourceType": "instance", "Tags": listing.tags_for(request.labels)}],
     }
     if request.user_data:
-        given["UserData"] = user_data.combined(template.data.get("UserData", ""), request.user_data)
+        given["UserData"] = joined_user_data(template.data.get("UserData", ""), request.user_data)
     return given | _network(offering, template) | _placement(offering, template) | _purchase(offering, template)
 
 
@@ -77,3 +82,25 @@ def _purchase(offering: Offering, template: Template) -> Json:
         key = "CapacityReservationResourceGroupArn" if reservation.startswith("arn:") else "CapacityReservationId"
         given["CapacityReservationSpecification"] = {"CapacityReservationTarget": {key: reservation}}
     return given
+
+
+def joined_user_data(templates: str, script: str) -> bytes:
+    """`templates` is in base64, as EC2 gives it. Equal arguments give equal bytes, as a repeated token needs."""
+    data = cloud_init.joined(_decoded(templates), script.encode())
+    if len(data) > USER_DATA_LIMIT:
+        data = gzip.compress(data, mtime=0)
+    if len(data) > USER_DATA_LIMIT:
+        raise ProviderError(
+            ErrorClass.CONFIG,
+            f"the template's user data and the agent's come to {len(data)} bytes compressed, "
+            f"and EC2 takes {USER_DATA_LIMIT}; move some of the template's into the image",
+        )
+    return data
+
+
+def _decoded(text: str) -> bytes:
+    try:
+        return cloud_init.unpacked(base64.b64decode(text))
+    except ValueError:
+        message = "the launch template's user data is not valid base64 or gzip; correct the template"
+        raise ProviderError(ErrorClass.CONFIG, message) from None

@@ -3,16 +3,98 @@
 import contextlib
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
+from dataclasses import dataclass
 
 from nodeward.plugin import ErrorClass, Failure, ProviderError
 from nodeward.providers.aws import errors, listing
 from nodeward.providers.aws.account import Account, Json, chunks
-from nodeward.providers.aws.group import Group
 from nodeward.providers.aws.settings import AsgTable
 
 _STALE = 120.0
 """How long a reading may still show a terminated instance in service. After that, the termination has failed."""
+
+
+@dataclass(frozen=True)
+class Member:
+    id: str
+    leaving: bool
+    in_size: bool
+    """It takes a place in the desired size, which one on standby does not."""
+    healthy: bool
+    unprotected: bool
+    """It is in service, and AWS may choose it when the size falls."""
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    min_size: int
+    max_size: int
+    desired: int
+    members: dict[str, Member]
+    described: Json
+
+    @classmethod
+    def of(cls, described: Json, ended: Container[str]) -> "Group":
+        """`ended` are those that we have terminated, which a stale reading still shows in service."""
+        members = {one["InstanceId"]: _member(one, ended) for one in described.get("Instances", ())}
+        sizes = (described["MinSize"], described["MaxSize"], described["DesiredCapacity"])
+        return cls(described["AutoScalingGroupName"], *sizes, members, described)
+
+    @property
+    def staying(self) -> list[str]:
+        """An unhealthy member is left out if the group is about to replace it."""
+        kept = not self._suspended.isdisjoint(("ReplaceUnhealthy", "Terminate"))
+        return [one.id for one in self.members.values() if one.in_size and (one.healthy or kept) and not one.leaving]
+
+    @property
+    def _suspended(self) -> set[str]:
+        return {one["ProcessName"] for one in self.described.get("SuspendedProcesses", ())}
+
+    @property
+    def template(self) -> tuple[str, str]:
+        """Its id or name, and its version."""
+        named = self.described.get("LaunchTemplate") or self._mixed.get("LaunchTemplateSpecification")
+        if not named:
+            raise self._unfit("has no launch template; give it one in place of its launch configuration")
+        return named.get("LaunchTemplateId") or named["LaunchTemplateName"], named.get("Version") or "$Default"
+
+    @property
+    def overrides(self) -> list[Json]:
+        return list(self._mixed.get("Overrides", ()))
+
+    def check(self) -> None:
+        """Whether it is fit to be asked for machines."""
+        if not self.described.get("NewInstancesProtectedFromScaleIn"):
+            raise self._unfit(
+                "could end a busy machine; run `aws autoscaling update-auto-scaling-group "
+                "--new-instances-protected-from-scale-in` on it"
+            )
+        weighted = any(one.get("WeightedCapacity", "1") != "1" for one in self.overrides)
+        if weighted or self.described.get("DesiredCapacityType", "units") != "units":
+            raise self._unfit("does not count its size in instances; remove its weights and its capacity type")
+        if "Launch" in self._suspended:
+            raise self._unfit("has its Launch process suspended; run `aws autoscaling resume-processes` on it")
+
+    @property
+    def _mixed(self) -> Json:
+        return dict(self.described.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {}))
+
+    def _unfit(self, message: str) -> ProviderError:
+        return ProviderError(ErrorClass.CONFIG, f"Auto Scaling group {self.name} {message}")
+
+
+def _member(described: Json, ended: Container[str]) -> Member:
+    name, state = described["InstanceId"], described["LifecycleState"]
+    leaving = state.startswith("Terminat") or name in ended
+    return Member(
+        name,
+        leaving,
+        in_size=not state.startswith(("Standby", "EnteringStandby", "Detach", "Warmed")),
+        healthy=described.get("HealthStatus", "").lower() != "unhealthy",
+        unprotected=state == "InService" and not leaving and not described.get("ProtectedFromScaleIn"),
+    )
 
 
 class Scaling:
@@ -26,7 +108,7 @@ class Scaling:
         self._suspect: set[str] = set()
         """In a batch that failed, and so to be sent alone."""
 
-    def succeed(self, earlier: "Scaling") -> None:
+    def take_over(self, earlier: "Scaling") -> None:
         """Shares its locks and memory, or a launch on each side of a reload could claim the same instance."""
         self._turns, self._lock, self._given = earlier._turns, earlier._lock, earlier._given
         self._ended, self._suspect = earlier._ended, earlier._suspect
@@ -76,18 +158,18 @@ class Scaling:
         earlier = self._activities(group.name)
         # Room that is already asked for, as by a call whose answer was lost, is used and not asked for again.
         self._raise_to(group, len(group.staying) + count)
-        came, failure = self._await(group.name, old, count, earlier)
+        added, failure = self._await(group.name, old, count, earlier)
         if failure:
             try:
-                came = self._take_back(group.name, old)
+                added = self._take_back(group.name, old)
             except ProviderError as error:
                 # The group is still trying, so the core must look out for what it makes.
                 failure = Failure(ErrorClass.UNKNOWN, f"{failure.words}; its size could not be lowered: {error}")
-        self._given[group.name] = came[:count]
-        return came[:count], failure if len(came) < count else None
+        self._given[group.name] = added[:count]
+        return added[:count], failure if len(added) < count else None
 
     def protect(self, group: Group) -> None:
-        for batch in chunks([one.id for one in group.members.values() if one.exposed], 50):
+        for batch in chunks([one.id for one in group.members.values() if one.unprotected], 50):
             self._call("SetInstanceProtection", group.name, InstanceIds=batch, ProtectedFromScaleIn=True)
 
     def terminate(self, name: str, ids: Sequence[str]) -> None:
@@ -103,7 +185,7 @@ class Scaling:
         group = self.group(name)
         live = [group.members[one] for one in ids if one in group.members and not group.members[one].leaving]
         # The size never falls below the members that stay, so a repeat cannot lower it twice for one machine.
-        spare = max(0, group.desired - max(group.least, len(set(group.staying) - set(ids))))
+        spare = max(0, group.desired - max(group.min_size, len(set(group.staying) - set(ids))))
         lowering = [one.id for one in live if one.in_size][:spare]
         refusals = []
         for lower, some in ((True, lowering), (False, [one.id for one in live if one.id not in lowering])):
@@ -162,26 +244,26 @@ class Scaling:
     def _await(self, name: str, old: set[str], count: int, earlier: list[Json]) -> tuple[list[str], Failure | None]:
         wait = self._settings.launch_wait
         until, pause = time.monotonic() + wait, 0.1
-        came: list[str] = []
+        added: list[str] = []
         while True:
             # The size is raised, so a failed reading is no reason to say that the launch failed.
             with contextlib.suppress(ProviderError):
-                came = _newcomers(old, self.group(name))
-                if len(came) >= count:
-                    return came, None
+                added = _newcomers(old, self.group(name))
+                if len(added) >= count:
+                    return added, None
                 if failure := _first_failure(earlier, self._activities(name)):
-                    return came, failure
+                    return added, failure
             if time.monotonic() >= until:
-                words = f"Auto Scaling group {name} added {len(came)} of {count} instances in {wait:g}s"
+                message = f"Auto Scaling group {name} added {len(added)} of {count} instances in {wait:g}s"
                 # A large group adds its instances in steps, which is no fault of the offering.
-                return came, Failure(ErrorClass.THROTTLED if came else ErrorClass.TRANSIENT, words)
+                return added, Failure(ErrorClass.THROTTLED if added else ErrorClass.TRANSIENT, message)
             pause = min(2 * pause, self._settings.busy_poll)
             time.sleep(max(0.0, min(pause, until - time.monotonic())))
 
     def _take_back(self, name: str, old: set[str]) -> list[str]:
         """Or the group would go on trying, and start machines long after their jobs have run elsewhere."""
         group = self.group(name)
-        size = max(group.least, len(group.staying))
+        size = max(group.min_size, len(group.staying))
         if size < group.desired:
             self.protect(group)
             self._call("SetDesiredCapacity", group.name, DesiredCapacity=size)

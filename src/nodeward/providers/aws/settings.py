@@ -5,8 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
-from nodeward.config.units import Duration
-from nodeward.config.values import Table, Text, Wait
+from nodeward.config.values import Duration, Table, Text, Wait
 
 
 def _url(value: str) -> str:

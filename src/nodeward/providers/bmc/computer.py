@@ -1,60 +1,153 @@
-"""One computer: the steps of a power change, each read back, and when its BMC is worth asking."""
+"""One computer: the queue of commands to its BMC, and the steps of a power change, each of which is read back."""
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from nodeward.core.model.reasons import span
 from nodeward.plugin import ErrorClass, Failure, ProviderError, Restart
-from nodeward.providers.bmc.line import line_to
 from nodeward.providers.bmc.protocol import Bmc, Power, Switch
 from nodeward.providers.bmc.settings import BmcTable
 
 _SHORTEST_READ_BACK = 0.1
 
 
+@dataclass(frozen=True)
+class _Reading:
+    began: float
+    ended: float
+    answer: Power | Failure
+
+
+class CommandQueue:
+    """Gives one BMC one command at a time, in order of asking, and shares each reading with all who wait for one.
+
+    A failure is shared only among the callers of one `Bmc` object. Another may have other settings, such as the
+    corrected password or `ca_file` of a reload, and so must try for itself.
+    """
+
+    def __init__(self) -> None:
+        self.changing = threading.Lock()
+        """Held for a whole power change. Readings do not need it."""
+        self.ending = threading.Lock()
+        self.last_launch: tuple[str, Restart | None] | None = None
+        """The token and kind of the last that succeeded, so that a repeat of it restarts nothing."""
+        self._power: _Reading | None = None
+        self._failures: WeakKeyDictionary[Bmc, _Reading] = WeakKeyDictionary()
+        self._changed = threading.Condition()
+        self._waiting: deque[object] = deque()
+        self._free_at = 0.0
+        self._busy_since: float | None = None
+
+    def last(self, bmc: Bmc) -> _Reading | None:
+        """Returns the later of the last power state that anyone read and the last failure of `bmc`."""
+        readings = filter(None, (self._failures.get(bmc), self._power))
+        return max(readings, key=lambda reading: reading.began, default=None)
+
+    def since(self, bmc: Bmc, moment: float) -> Power | Failure | None:
+        last = self.last(bmc)
+        return last.answer if last and last.began >= moment else None
+
+    def busy_for(self) -> float:
+        since = self._busy_since
+        return 0.0 if since is None else time.monotonic() - since
+
+    @contextmanager
+    def turn(self, spacing: float, needless: Callable[[], object] = lambda: False) -> Iterator[bool]:
+        """Yields False, with no turn taken, if the command became needless while it waited."""
+        ticket = object()
+        with self._changed:
+            self._waiting.append(ticket)
+            while (needed := not needless()) and (self._waiting[0] is not ticket or time.monotonic() < self._free_at):
+                self._changed.wait(self._free_at - time.monotonic() if self._waiting[0] is ticket else None)
+            if needed:
+                self._busy_since = time.monotonic()
+                self._changed.notify_all()
+        try:
+            yield needed
+        finally:
+            with self._changed:
+                if needed:
+                    self._busy_since, self._free_at = None, time.monotonic() + spacing
+                self._waiting.remove(ticket)
+                self._changed.notify_all()
+
+    def read(self, bmc: Bmc, since: float, spacing: float, ask: Callable[[], Power | Failure]) -> Power | Failure:
+        """Asks only if nobody else has begun to since that moment."""
+        with self.turn(spacing, lambda: self.since(bmc, since)) as needed:
+            if needed:
+                began = time.monotonic()
+                answer = ask()
+                reading = _Reading(began, time.monotonic(), answer)
+                if isinstance(answer, Failure):
+                    self._failures[bmc] = reading
+                else:
+                    self._power = reading
+            last = self.last(bmc)
+            assert last
+            return last.answer
+
+    def await_reading(self, bmc: Bmc, moment: float, patience: float) -> None:
+        """Returns when there is one that began after `moment`, or when a command has outlasted `patience`."""
+        with self._changed:
+            while self.since(bmc, moment) is None and (left := patience - self.busy_for()) > 0:
+                self._changed.wait(left)
+
+
+_QUEUES: WeakValueDictionary[Hashable, CommandQueue] = WeakValueDictionary()
+"""A reload makes a new provider while the old one's calls run on. Without a line in common, an old shutdown
+could miss the moment that its computer was off, and cut the power of the next job."""
+
+
+def _queue_for(target: Hashable) -> CommandQueue:
+    return _QUEUES.setdefault(target, CommandQueue())
+
+
 class Computer:
-    def __init__(self, bmc: Bmc, table: BmcTable, orders: threading.Semaphore) -> None:
+    def __init__(self, bmc: Bmc, table: BmcTable, change_slots: threading.Semaphore) -> None:
         self.bmc = bmc
-        self.line = line_to(table.target(bmc.node))
+        self.queue = _queue_for(table.target(bmc.node))
         self.retrying = False
         self._table = table
-        self._orders = orders
+        self._change_slots = change_slots
         self._retry_wait = 0.0
         self._shutdown_refused = False
 
-    def is_sound(self) -> bool:
-        last, patience = self.line.last(self.bmc), self._table.listing_wait
+    def is_responsive(self) -> bool:
+        last, patience = self.queue.last(self.bmc), self._table.listing_wait
         prompt = last is None or (isinstance(last.answer, Power) and last.ended - last.began <= patience)
-        return prompt and self.line.busy_for() < patience
+        return prompt and self.queue.busy_for() < patience
 
     def is_due(self) -> bool:
-        last = self.line.last(self.bmc)
+        last = self.queue.last(self.bmc)
         return not self.retrying and last is not None and time.monotonic() >= last.ended + self._retry_wait
 
-    def watch(self, since: float, place: threading.Semaphore) -> None:
+    def watch(self, since: float, slot: threading.Semaphore) -> None:
         try:
             self._read(since, self.bmc.power)
             longer = min(max(2 * self._retry_wait, self._table.busy_poll), self._table.max_retry)
-            self._retry_wait = 0.0 if self.is_sound() else longer
+            self._retry_wait = 0.0 if self.is_responsive() else longer
         finally:
             self.retrying = False
-            place.release()
+            slot.release()
 
     def seen(self, since: float) -> Power | Failure:
-        if answer := self.line.since(self.bmc, since):
+        if answer := self.queue.since(self.bmc, since):
             return answer
-        if (last := self.line.last(self.bmc)) and isinstance(last.answer, Failure):
+        if (last := self.queue.last(self.bmc)) and isinstance(last.answer, Failure):
             return last.answer
-        words = f"is unreachable or slow: no answer within listing_wait ({self._table.listing_wait:g}s)"
-        return self.bmc.error(ErrorClass.TRANSIENT, words).failure
+        message = f"is unreachable or slow: no answer within listing_wait ({self._table.listing_wait:g}s)"
+        return self.bmc.error(ErrorClass.TRANSIENT, message).failure
 
     def power_on(self, restart: Restart | None, token: str) -> None:
         with self._changing():
             power = self._power()
             launch = (token, restart)
-            if self.line.last_launch == launch:
+            if self.queue.last_launch == launch:
                 restart = None
             if power is Power.FALLING and restart is None:
                 power = self._await(Power.OFF, "finish powering off")
@@ -68,31 +161,31 @@ class Computer:
                 self._await(Power.ON, "come back on after a reset")
             elif power is not Power.ON:
                 self._await(Power.ON, "finish powering on")
-            self.line.last_launch = launch
+            self.queue.last_launch = launch
 
     def power_off(self) -> None:
         # A repeat must not queue: by its turn, the computer could be on again for another job.
-        if not self.line.ending.acquire(blocking=False):
+        if not self.queue.ending.acquire(blocking=False):
             return
         try:
             with self._changing():
                 if self._power() is not Power.OFF and not self._shut_down():
                     self._change(Switch.OFF, Power.OFF)
         finally:
-            self.line.ending.release()
+            self.queue.ending.release()
 
     def event_log(self) -> str | None:
-        with self.line.turn(self._table.spacing), self._orders:
+        with self.queue.turn(self._table.spacing), self._change_slots:
             return self.bmc.event_log()
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        if not self.line.changing.acquire(timeout=self._table.power_wait):
+        if not self.queue.changing.acquire(timeout=self._table.power_wait):
             raise self.bmc.error(ErrorClass.TRANSIENT, "is still busy with an earlier power change")
         try:
             yield
         finally:
-            self.line.changing.release()
+            self.queue.changing.release()
 
     def _shut_down(self) -> bool:
         if not self._table.graceful_wait:
@@ -130,26 +223,26 @@ class Computer:
         if isinstance(answer, Failure):
             raise ProviderError(ErrorClass.UNKNOWN, answer.words)
         if answer is not wanted:
-            words = f"did not {what} in {span(self._table.power_wait)}; the computer is {answer}"
-            raise self.bmc.error(ErrorClass.UNKNOWN, words)
+            message = f"did not {what} in {span(self._table.power_wait)}; the computer is {answer}"
+            raise self.bmc.error(ErrorClass.UNKNOWN, message)
         return answer
 
     def _follow(self, wanted: Power, limit: float) -> Power | Failure:
         """The last answer. BMCs often drop out while the power changes, but a refused password could lock us out."""
         deadline = time.monotonic() + limit
         while True:
-            answer = self._read(time.monotonic(), self._ordered_read)
+            answer = self._read(time.monotonic(), self._read_back)
             refused = isinstance(answer, Failure) and answer.kind is ErrorClass.CONFIG
             if answer is wanted or refused or time.monotonic() >= deadline:
                 return answer
             time.sleep(_SHORTEST_READ_BACK)
 
     def _send(self, switch: Switch) -> None:
-        with self.line.turn(self._table.spacing), self._orders:
+        with self.queue.turn(self._table.spacing), self._change_slots:
             self.bmc.switch(switch)
 
     def _power(self) -> Power:
-        answer = self._read(time.monotonic(), self._ordered_read)
+        answer = self._read(time.monotonic(), self._read_back)
         if isinstance(answer, Failure):
             # Nothing has been changed yet, so nothing is in doubt.
             raise ProviderError(
@@ -157,12 +250,12 @@ class Computer:
             )
         return answer
 
-    def _ordered_read(self) -> Power:
-        with self._orders:
+    def _read_back(self) -> Power:
+        with self._change_slots:
             return self.bmc.power()
 
     def _read(self, since: float, read: Callable[[], Power]) -> Power | Failure:
-        return self.line.read(self.bmc, since, self._table.spacing, lambda: self._answer(read))
+        return self.queue.read(self.bmc, since, self._table.spacing, lambda: self._answer(read))
 
     def _answer(self, read: Callable[[], Power]) -> Power | Failure:
         try:

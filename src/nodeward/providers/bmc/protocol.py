@@ -46,8 +46,8 @@ class Bmc(ABC):
     @abstractmethod
     def event_log(self) -> str | None: ...
 
-    def error(self, kind: ErrorClass, words: str) -> ProviderError:
-        return ProviderError(kind, one_line(f"{self.node}: the BMC at {self.address} {words}"))
+    def error(self, kind: ErrorClass, message: str) -> ProviderError:
+        return ProviderError(kind, one_line(f"{self.node}: the BMC at {self.address} {message}"))
 
     def password(self) -> str:
         """Read each time, so that a new one needs no reload."""
@@ -55,11 +55,11 @@ class Bmc(ABC):
             with self._password_file.open("rb") as file:
                 password = file.read(_LONGEST_PASSWORD + 1).decode("utf-8-sig").rstrip("\r\n")
         except OSError as error:
-            words = f"cannot read the BMC's password from {self._password_file} ({error.strerror}); see password_file"
-            raise ProviderError(ErrorClass.CONFIG, f"{self.node}: {words}") from None
+            message = f"cannot read the BMC's password from {self._password_file} ({error.strerror}); see password_file"
+            raise ProviderError(ErrorClass.CONFIG, f"{self.node}: {message}") from None
         except UnicodeDecodeError:
             password = ""
         if not 0 < len(password) <= _LONGEST_PASSWORD or not password.isprintable():
-            words = f"{self._password_file} must hold the BMC's password on one line, and nothing else"
-            raise ProviderError(ErrorClass.CONFIG, f"{self.node}: {words}")
+            message = f"{self._password_file} must hold the BMC's password on one line, and nothing else"
+            raise ProviderError(ErrorClass.CONFIG, f"{self.node}: {message}")
         return password

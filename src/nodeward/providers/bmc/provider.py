@@ -24,7 +24,7 @@ from nodeward.providers.bmc.settings import BmcTable
 # each, together they stay well inside the usual limit of 1,024 open files.
 _LISTING_AT_ONCE = 100
 _RETRIES_AT_ONCE = 25
-_ORDERS_AT_ONCE = 50
+_CHANGES_AT_ONCE = 50
 
 
 class BmcProvider(Provider):
@@ -32,11 +32,11 @@ class BmcProvider(Provider):
 
     def __init__(self, settings: BmcTable, cluster_id: str, connect: Callable[[str], Bmc]) -> None:
         super().__init__(settings, cluster_id)
-        orders = threading.Semaphore(_ORDERS_AT_ONCE)
-        self._computers = {node: Computer(connect(node), settings, orders) for node in settings.nodes}
+        change_slots = threading.Semaphore(_CHANGES_AT_ONCE)
+        self._computers = {node: Computer(connect(node), settings, change_slots) for node in settings.nodes}
         self._labels = Labels(cluster_id, pool="", offering="", token="", recipe="")
-        self._listing_places = threading.Semaphore(_LISTING_AT_ONCE)
-        self._retry_places = threading.Semaphore(_RETRIES_AT_ONCE)
+        self._listing_slots = threading.Semaphore(_LISTING_AT_ONCE)
+        self._retry_slots = threading.Semaphore(_RETRIES_AT_ONCE)
         # The longest call has three waits and five commands, each of which may stand behind a listing's read.
         commands = 10 * (settings.timeout + settings.spacing)
         self.traits = Traits(
@@ -71,24 +71,24 @@ class BmcProvider(Provider):
     def instances(self) -> Sequence[Instance]:
         """Waits only for BMCs that answered promptly last time. The others are tried again behind its back."""
         began = time.monotonic()
-        sound, due = [], []
+        responsive, due = [], []
         for computer in self._computers.values():
-            if computer.is_sound():
-                sound.append(computer)
+            if computer.is_responsive():
+                responsive.append(computer)
             elif computer.is_due():
                 computer.retrying = True
                 due.append(computer)
-        _in_background(self._watch, due, began, self._retry_places)
-        self._watch(sound, began, self._listing_places)
-        for computer in sound:
-            computer.line.await_reading(computer.bmc, began, self.settings.listing_wait)
+        _in_background(self._watch, due, began, self._retry_slots)
+        self._watch(responsive, began, self._listing_slots)
+        for computer in responsive:
+            computer.queue.await_reading(computer.bmc, began, self.settings.listing_wait)
         return [self._instance(node, computer.seen(began)) for node, computer in self._computers.items()]
 
     @staticmethod
-    def _watch(computers: Sequence[Computer], since: float, places: threading.Semaphore) -> None:
+    def _watch(computers: Sequence[Computer], since: float, slots: threading.Semaphore) -> None:
         for computer in computers:
-            places.acquire()
-            _in_background(computer.watch, since, places)
+            slots.acquire()
+            _in_background(computer.watch, since, slots)
 
     def _named(self, nodes: Sequence[str]) -> list[Computer]:
         for node in nodes:

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from nodeward.config.units import Duration
-from nodeward.config.values import FullPath, Names, Table, Text, Wait
+from nodeward.config.values import Duration, FullPath, Names, Table, Text, Wait
 
 
 def _template(value: str) -> str:

@@ -1,4 +1,4 @@
-"""Single HTTP calls to the cloud. openstacksdk reads clouds.yaml, logs in and finds the endpoints."""
+"""Single HTTP calls to the cloud, and what its errors mean. openstacksdk reads clouds.yaml and logs in."""
 
 import sys
 import threading
@@ -8,12 +8,16 @@ from enum import StrEnum
 from typing import Any
 
 from nodeward.core.model.reasons import one_line
-from nodeward.plugin import ErrorClass, ProviderError
-from nodeward.providers.openstack.errors import Refusal
+from nodeward.plugin import ErrorClass, Failure, ProviderError
 from nodeward.providers.openstack.settings import OpenStackTable
 
 _MICROVERSION = "2.61"
 """Tags at creation need 2.52, and extra specs in a flavor's description 2.61."""
+_SIGNS = {
+    ErrorClass.CAPACITY: ("no valid host", "no fixed ip addresses available", "no more ip addresses available"),
+    ErrorClass.QUOTA: ("quota exceeded", "maximum number of ports exceeded", "exceeds allowed", "limitexceeded"),
+    ErrorClass.CONFIG: ("is unacceptable", "disk is too small", "memory is too small", "disk is smaller than"),
+}
 
 
 class Service(StrEnum):
@@ -99,20 +103,20 @@ class Api:
             import openstack.exceptions
             from keystoneauth1 import exceptions
         except ImportError:
-            words = f"openstacksdk is not installed; run `{sys.executable} -m pip install 'nodeward[openstack]'`"
-            raise ProviderError(ErrorClass.CONFIG, words) from None
+            message = f"openstacksdk is not installed; run `{sys.executable} -m pip install 'nodeward[openstack]'`"
+            raise ProviderError(ErrorClass.CONFIG, message) from None
         try:
             yield
         except (exceptions.ClientException, openstack.exceptions.SDKException) as error:
-            words, status = one_line(str(error)), getattr(error, "http_status", 0)
+            message, status = one_line(str(error)), getattr(error, "http_status", 0)
             if status in (400, 401, 403, 404):
-                raise self._misconfigured(self._refused_login(words)) from None
+                raise self._misconfigured(self._refused_login(message)) from None
             if isinstance(error, exceptions.AuthPluginException | exceptions.CatalogException):
                 raise self._incomplete(error) from None
             if status == 429:
-                raise ProviderError(ErrorClass.THROTTLED, words) from None
+                raise ProviderError(ErrorClass.THROTTLED, message) from None
             fix = "if this lasts, check the network, and `auth_url` and `cacert` in clouds.yaml"
-            raise ProviderError(unclear, f"no answer from the cloud ({words}); {fix}") from None
+            raise ProviderError(unclear, f"no answer from the cloud ({message}); {fix}") from None
         except Exception as error:
             # keystoneauth reports a missing password with no class of its own.
             if type(error) is Exception and unclear is not ErrorClass.UNKNOWN:
@@ -122,16 +126,16 @@ class Api:
     def _incomplete(self, error: Exception) -> ProviderError:
         return self._misconfigured(f"{one_line(str(error))}; correct cloud {self._settings.cloud!r} in clouds.yaml")
 
-    def _refused_login(self, words: str = "HTTP 401") -> str:
+    def _refused_login(self, message: str = "HTTP 401") -> str:
         return (
-            f"the credentials of cloud {self._settings.cloud!r} are wrong or have expired ({words}); "
+            f"the credentials of cloud {self._settings.cloud!r} are wrong or have expired ({message}); "
             "put working ones in clouds.yaml"
         )
 
-    def _misconfigured(self, words: str) -> ProviderError:
+    def _misconfigured(self, message: str) -> ProviderError:
         """The next call reads clouds.yaml again, so that a correction needs no restart."""
         self._connection = None
-        return ProviderError(ErrorClass.CONFIG, words)
+        return ProviderError(ErrorClass.CONFIG, message)
 
 
 def _json(reply: Any) -> Any:
@@ -146,3 +150,38 @@ def _without_quotation(error: Exception) -> str:
     if mark := getattr(error, "problem_mark", None):
         return f"it is not valid YAML near line {mark.line + 1}"
     return one_line(str(error)).rstrip(".")
+
+
+class Refusal(ProviderError):
+    """An answer with an HTTP error status."""
+
+    def __init__(self, service: str, status: int, body: Any, *, unclear: ErrorClass) -> None:
+        """`unclear` is the class of an answer that does not say whether the call took effect."""
+        message = _message(body) or "no reason was given"
+        super().__init__(_class_of(status, message, unclear), f"{message} ({service}, HTTP {status})")
+        self.status = status
+
+
+def fault_failure(message: str) -> Failure:
+    """Nova gives every fault the code 500, so only its words tell them apart."""
+    return Failure(_by_words(message) or ErrorClass.TRANSIENT, one_line(message))
+
+
+def _class_of(status: int, message: str, unclear: ErrorClass) -> ErrorClass:
+    if status >= 500 or status == 408:
+        return unclear
+    if kind := _by_words(message):
+        return kind
+    if status in (413, 429):
+        return ErrorClass.THROTTLED
+    return ErrorClass.TRANSIENT if status == 409 and "is locked" not in message else ErrorClass.CONFIG
+
+
+def _by_words(message: str) -> ErrorClass | None:
+    return next((kind for kind, signs in _SIGNS.items() if any(sign in message.lower() for sign in signs)), None)
+
+
+def _message(body: Any) -> str:
+    """Each service wraps its message under a key of its own."""
+    parts = [body, *body.values()] if isinstance(body, dict) else []
+    return one_line(next((str(part["message"]) for part in parts if isinstance(part, dict) and "message" in part), ""))

@@ -80,8 +80,8 @@ def shape_of(flavor: Mapping[str, Any], gpu_aliases: Collection[str] | None) -> 
         if gpu_aliases is None or alias.strip() in gpu_aliases:
             counts.append(count or "1")
     if not all(count.strip().isdecimal() for count in counts):
-        words = f"flavor {flavor['name']!r} has a count of GPUs that is not a number; have its extra specs corrected"
-        raise ProviderError(ErrorClass.CONFIG, words)
+        message = f"flavor {flavor['name']!r} has a count of GPUs that is not a number; have its extra specs corrected"
+        raise ProviderError(ErrorClass.CONFIG, message)
     return Shape(flavor["vcpus"], flavor["ram"], sum(map(int, counts)))
 
 
@@ -90,5 +90,5 @@ def _only(found: _Found, kind: str, name: str, key: str) -> Mapping[str, Any]:
         return found[0]
     if found:
         raise ProviderError(ErrorClass.CONFIG, f"{len(found)} {kind}s are named {name!r}; set `{key}` to the id of one")
-    words = f"the project has no usable {kind} {name!r}; set `{key}` to one that `openstack {kind} list` shows"
-    raise ProviderError(ErrorClass.CONFIG, words)
+    message = f"the project has no usable {kind} {name!r}; set `{key}` to one that `openstack {kind} list` shows"
+    raise ProviderError(ErrorClass.CONFIG, message)

@@ -23,10 +23,10 @@ from nodeward.plugin import (
     Shape,
     Traits,
 )
-from nodeward.providers.openstack import servers, user_data
-from nodeward.providers.openstack.api import Api, Service
+from nodeward.providers.openstack import servers
+from nodeward.providers.openstack.api import Api, Refusal, Service
 from nodeward.providers.openstack.catalogue import Catalogue, shape_of
-from nodeward.providers.openstack.errors import Refusal
+from nodeward.providers.openstack.servers import encode_user_data, read_user_data
 from nodeward.providers.openstack.settings import OpenStackOptions, OpenStackTable
 
 log = logging.getLogger("nodeward")
@@ -116,7 +116,7 @@ class OpenStackProvider(Provider):
             raise errors[0]
 
     def recipe(self, offering: Offering) -> str:
-        site = hashlib.sha256(user_data.read(self.settings.user_data_file)).hexdigest()
+        site = hashlib.sha256(read_user_data(self.settings.user_data_file)).hexdigest()
         return json.dumps([self._template(offering), site], sort_keys=True)
 
     def shape(self, offering: Offering) -> Shape:
@@ -156,7 +156,7 @@ class OpenStackProvider(Provider):
         return {key: value for key, value in body.items() if value}
 
     def _body(self, request: LaunchRequest) -> dict[str, Any]:
-        data = user_data.encode(user_data.read(self.settings.user_data_file), request.user_data)
+        data = encode_user_data(read_user_data(self.settings.user_data_file), request.user_data)
         return self._template(request.offering) | ({"user_data": data} if data else {})
 
     def _create(self, body: dict[str, Any], request: LaunchRequest, node: str, deadline: float) -> Instance | Failure:

@@ -1,11 +1,15 @@
-"""How a machine is written on a Nova server, and read back."""
+"""Writes a machine's labels and user data for a Nova server, and reads a server back as an instance."""
 
+import base64
+import gzip
 from collections.abc import Mapping
 from dataclasses import asdict, fields
+from pathlib import Path
 from typing import Any
 
-from nodeward.plugin import ErrorClass, Failure, Instance, InstanceState, Labels
-from nodeward.providers.openstack import errors
+from nodeward.plugin import ErrorClass, Failure, Instance, InstanceState, Labels, ProviderError
+from nodeward.providers.common import cloud_init
+from nodeward.providers.openstack.api import fault_failure
 
 Server = Mapping[str, Any]
 _PREFIX = "nodeward:"
@@ -13,6 +17,8 @@ _RUNNING = 1
 """Among Nova's power states."""
 _STOPPED = ("SHUTOFF", "SHELVED", "SHELVED_OFFLOADED")
 _FROZEN = ("PAUSED", "SUSPENDED", "RESCUE")
+_USER_DATA_LIMIT = 65535
+"""Nova's, in base64 characters."""
 
 
 def tag(cluster_id: str) -> str:
@@ -46,15 +52,15 @@ def fault(server: Server) -> str:
 def instance(server: Server) -> Instance:
     labels = Labels(*(_label(server, field.name) for field in fields(Labels)))
     state, status = _state(server), server["status"]
-    words = fault(server) or f"Nova gives its status as {status}"
+    message = fault(server) or f"Nova gives its status as {status}"
     failure = None
     if state is InstanceState.UNKNOWN:
-        failure = Failure(ErrorClass.UNKNOWN, words)
+        failure = Failure(ErrorClass.UNKNOWN, message)
     elif status == "ERROR" and state is not InstanceState.ALIVE:
-        failure = errors.of_fault(words)
-    complaint = words if state is InstanceState.ALIVE and status in ("ERROR", *_FROZEN) else None
+        failure = fault_failure(message)
+    problem = message if state is InstanceState.ALIVE and status in ("ERROR", *_FROZEN) else None
     node = _label(server, "node") or None
-    return Instance(server["id"], labels, state, node, _address(server), failure, complaint=complaint)
+    return Instance(server["id"], labels, state, node, _address(server), failure, complaint=problem)
 
 
 def _label(server: Server, key: str) -> str:
@@ -78,3 +84,23 @@ def _address(server: Server) -> str | None:
     every = (address for network in server.get("addresses", {}).values() for address in network)
     fixed = [address for address in every if address.get("OS-EXT-IPS:type") != "floating"]
     return min(fixed, key=lambda address: address["version"])["addr"] if fixed else None
+
+
+def read_user_data(path: Path | None) -> bytes:
+    try:
+        return cloud_init.unpacked(path.read_bytes()) if path else b""
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", None) or error
+        raise ProviderError(ErrorClass.CONFIG, f"cannot read {path} ({why}); correct `user_data_file`") from None
+
+
+def encode_user_data(site: bytes, script: str) -> str:
+    data = cloud_init.joined(site, script.encode())
+    text = base64.b64encode(data)
+    if len(text) > _USER_DATA_LIMIT:
+        text = base64.b64encode(gzip.compress(data))
+    if len(text) > _USER_DATA_LIMIT:
+        # Nova's own refusal would quote the data, secret and all.
+        sizes = f"the user data is {len(text):,} characters, and Nova takes {_USER_DATA_LIMIT:,}"
+        raise ProviderError(ErrorClass.CONFIG, f"{sizes}; shorten `user_data_file`")
+    return text.decode()

@@ -1,29 +1,24 @@
 """The keys of an `openstack` provider, and of its offerings' `options`."""
 
-from typing import Annotated
+from pydantic import StrictBool
 
-from pydantic import Field, StrictBool
-
-from nodeward.config.units import Duration
-from nodeward.config.values import FullPath, Positive, Table, Text, Wait
-
-_Given = Annotated[Text, Field(min_length=1)]
+from nodeward.config.values import Duration, FullPath, NonEmptyText, Positive, Table, Wait
 
 
 class OpenStackTable(Table):
-    cloud: _Given
+    cloud: NonEmptyText
     """The entry of clouds.yaml to use."""
     clouds_file: FullPath | None = None
     """That file. Unset, it is looked for in openstacksdk's usual places."""
-    region: _Given | None = None
+    region: NonEmptyText | None = None
     """Unset, it is the entry's own."""
-    image: _Given
+    image: NonEmptyText
     """A name or an id."""
-    network: _Given
+    network: NonEmptyText
     """A name or an id."""
-    security_groups: tuple[_Given, ...] = ()
+    security_groups: tuple[NonEmptyText, ...] = ()
     """Names or ids. With none, Nova uses the project's default group."""
-    key_name: _Given | None = None
+    key_name: NonEmptyText | None = None
     """A key pair for logging in."""
     user_data_file: FullPath | None = None
     """The site's own user data."""
@@ -31,7 +26,7 @@ class OpenStackTable(Table):
     """Whether user data goes on a config drive, for a network with no metadata service."""
     boot_volume_gb: Positive | None = None
     """Boot from a new volume of this size, which is deleted with the server."""
-    gpu_aliases: tuple[_Given, ...] | None = None
+    gpu_aliases: tuple[NonEmptyText, ...] | None = None
     """The PCI aliases that are GPUs. Unset, all are."""
     timeout: Wait = 30.0
     """The longest wait for one answer."""
@@ -42,5 +37,5 @@ class OpenStackTable(Table):
 
 
 class OpenStackOptions(Table):
-    image: _Given | None = None
-    network: _Given | None = None
+    image: NonEmptyText | None = None
+    network: NonEmptyText | None = None

@@ -7,9 +7,10 @@ from nodeward.config.schema import Config
 from nodeward.core.model.spec import Spec
 from nodeward.core.ports.snapshot import DrainedBy, Focus, Host, JobView, Snapshot
 from nodeward.schedulers.commands import chunks
-from nodeward.schedulers.gridengine import check, hosts, offers, render
+from nodeward.schedulers.gridengine import check, offers, render
 from nodeward.schedulers.gridengine.commands import GridEngineCommands
 from nodeward.schedulers.gridengine.describe import describe
+from nodeward.schedulers.gridengine.listing import as_host
 from nodeward.schedulers.gridengine.members import Members
 from nodeward.schedulers.gridengine.reader import Reader
 from nodeward.schedulers.gridengine.settings import GridEngineSettings, GridEngineTable
@@ -60,7 +61,7 @@ class GridEngine(HostScheduler):
 
     def _measured(self, name: str, host: Host, values: Mapping[str, str]) -> Host:
         cpus, memory = values.get("num_proc"), values.get("mem_total")
-        return self.judged(
+        return self.checked(
             name, host, int(number(cpus)) if cpus else None, rounded_up(memory) / MEGABYTE if memory else None
         )
 
@@ -72,19 +73,19 @@ class GridEngine(HostScheduler):
         return self.reader.look(names)
 
     def add(self, pool: str, names: Sequence[str]) -> None:
-        values = offers.given(self._all, self.spec.pools[pool], self.reader.ground().cell)
+        values = offers.given(self._all, self.spec.pools[pool], self.reader.config().cell)
         self._members.join(names, self._all.group(pool), values, submit=self._all.pools[pool].submit_hosts)
 
     def close(self, names: Sequence[str], note: str) -> None:
         """Grid Engine has nowhere to keep the note."""
-        self._qmod(["-d"], self._not_a_persons(names).values())
+        self._qmod(["-d"], self._not_drained_by_admin(names).values())
 
     def open(self, names: Sequence[str]) -> None:
         self._cycles_owed = _CYCLES_FOR_A_JOIN
-        self._qmod(["-cq", "-e"], self._not_a_persons(names).values())
+        self._qmod(["-cq", "-e"], self._not_drained_by_admin(names).values())
 
     def remove(self, names: Sequence[str]) -> None:
-        spellings = self._not_a_persons(names)
+        spellings = self._not_drained_by_admin(names)
         self._members.leave_queues(spellings)
         # One that is still listed has a job or a reservation after all, and keeps its execd.
         listed = self.reader.listing("-s", "rs").hosts
@@ -92,14 +93,14 @@ class GridEngine(HostScheduler):
         pools = {name: self._all.pools[pool.name] for name in gone if (pool := self.spec.pool_of.get(name))}
         self._members.delete([*gone.values()], submit=[gone[name] for name, own in pools.items() if own.submit_hosts])
 
-    def _not_a_persons(self, names: Sequence[str]) -> dict[str, str]:
+    def _not_drained_by_admin(self, names: Sequence[str]) -> dict[str, str]:
         """Each host's spelling, less those with only some queues disabled: that could not be put back as it was."""
         shown = self.reader.listing("-s", "rs")
         listed = (name for name in names if name in shown.hosts)
         return {
             name: shown.spellings[name]
             for name in listed
-            if hosts.standing(shown.hosts[name], ours=True, reserved=False).drained_by is not DrainedBy.PERSON
+            if as_host(shown.hosts[name], ours=True, reserved=False).drained_by is not DrainedBy.PERSON
         }
 
     def _qmod(self, options: Sequence[str], spellings: Iterable[str]) -> None:
@@ -126,7 +127,7 @@ class GridEngine(HostScheduler):
 
         It does not start a scheduler thread that an administrator has stopped.
         """
-        if self._cycles_owed or self.reader.ground().cell.limit("schedule_interval") > _OFTEN_ENOUGH:
+        if self._cycles_owed or self.reader.config().cell.limit("schedule_interval") > _OFTEN_ENOUGH:
             self._cycles_owed = max(0, self._cycles_owed - 1)
             self.commands.attempt("qconf", "-tsm")
 

@@ -1,15 +1,27 @@
-"""Runs Grid Engine's own commands."""
+"""Runs Grid Engine's own commands, and parses their XML, which holds users' bytes as they were typed."""
 
 import os
+import pwd
 import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from nodeward.schedulers.commands import Commands
-from nodeward.schedulers.gridengine import defaults, documents
 from nodeward.schedulers.gridengine.settings import GridEngineTable
 from nodeward.schedulers.scheduler import Finding, SchedulerError
 
 _NONE_DEFINED = re.compile(r"no [\w ]+ defined|No resource quota set found|No cluster queue or queue instance .*")
+DEBIAN_ROOT = "/var/lib/gridengine"
+"""Debian's commands use it when SGE_ROOT is not set."""
+_FILTERS = {"-q", "-l", "-pe", "-U", "-qs"}
+"""With one of these, qstat leaves out hosts and their running jobs, and does not say so."""
+_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_JOB = re.compile(r"(<job_list\b[^>]*>)(.*?)</job_list>", re.DOTALL)
+_ESSENTIAL = ("JB_job_number", "JB_owner", "state", "slots", "tasks")
+GARBLED = "garbled"
+"""The element that marks a job of which only the essentials could be saved."""
 
 
 def variables(table: GridEngineTable) -> dict[str, str]:
@@ -27,10 +39,10 @@ class GridEngineCommands(Commands):
         text = self.run(program, "-xml", *arguments)
         if program == "qstat" and (found := self.filters()):
             raise SchedulerError(f"{found[0].summary}; {found[0].fix}")
-        return documents.parse(text, program, *roots)
+        return parse_xml(text, program, *roots)
 
     def filters(self) -> list[Finding]:
-        return list(defaults.filters(self._environment))
+        return list(_qstat_filters(self._environment))
 
     def show(self, *arguments: str) -> str:
         """What qconf prints, with long lines joined. It exits 1 both for an empty list and for a dead qmaster."""
@@ -42,3 +54,46 @@ class GridEngineCommands(Commands):
         if reply.code:
             raise reply.refusal()
         return re.sub(r"\\\n\s*", "", reply.out)
+
+
+def _qstat_filters(environment: Mapping[str, str]) -> Iterator[Finding]:
+    cell = Path(environment.get("SGE_ROOT", DEBIAN_ROOT), environment.get("SGE_CELL", "default"))
+    for path in (cell / "common/sge_qstat", Path(_home(), ".sge_qstat")):
+        try:
+            text = path.read_text(errors="replace")
+        except OSError:
+            continue
+        if found := _FILTERS.intersection(re.sub(r"#.*", "", text).split()):
+            yield Finding(f"{path} gives qstat {min(found)}, which hides hosts or jobs", "take that option out of it")
+
+
+def _home() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_dir
+    except KeyError:
+        return "/"
+
+
+def parse_xml(text: str, program: str, *roots: str) -> Element:
+    """A document that is cut off is an error, whatever it holds."""
+    text = _FORBIDDEN.sub("\ufffd", text)
+    root = _parsed(text)
+    if root is None:
+        root = _parsed(_JOB.sub(_mended, text))
+    if root is None or root.tag not in roots:
+        raise SchedulerError(f"{program}'s answer is cut off, or is not the XML that was asked for")
+    return root
+
+
+def _parsed(text: str) -> Element | None:
+    try:
+        return ElementTree.fromstring(text)
+    except ElementTree.ParseError:
+        return None
+
+
+def _mended(job: re.Match[str]) -> str:
+    if _parsed(job[0]) is not None:
+        return job[0]
+    found = (re.search(rf"<{tag}>[^<>&]*</{tag}>", job[2]) for tag in _ESSENTIAL)
+    return f"{job[1]}{''.join(field[0] for field in found if field)}<{GARBLED}/></job_list>"

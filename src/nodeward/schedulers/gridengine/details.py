@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from nodeward.schedulers.gridengine import documents
-from nodeward.schedulers.gridengine.commands import GridEngineCommands
+from nodeward.schedulers.gridengine.commands import GridEngineCommands, parse_xml
 from nodeward.schedulers.scheduler import SchedulerError
 
 _BATCH = 100
@@ -60,7 +59,7 @@ class Details:
         if "<unknown_jobs" in text[:200]:
             return {}
         try:
-            root = documents.parse(text, "qstat -j", "detailed_job_info")
+            root = parse_xml(text, "qstat -j", "detailed_job_info")
             return {job.findtext("JB_job_number", ""): _detail(job) for job in root.iterfind("djob_info/element")}
         except (SchedulerError, ValueError):
             if not (crashed or text.rstrip().endswith("</detailed_job_info>")):

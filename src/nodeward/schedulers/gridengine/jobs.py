@@ -8,12 +8,12 @@ from nodeward.core.model.reasons import Cause, Reason
 from nodeward.core.ports.snapshot import JobView, Stage
 from nodeward.schedulers.gridengine.details import Detail
 from nodeward.schedulers.gridengine.listing import Listing, Request, Row
-from nodeward.schedulers.gridengine.offers import Ground
+from nodeward.schedulers.gridengine.offers import CellConfig
+from nodeward.schedulers.gridengine.placements import Outcome
 from nodeward.schedulers.gridengine.values import ranges
-from nodeward.schedulers.gridengine.ways import Outcome
 
 
-def running(listing: Listing, details: Mapping[str, Detail], ground: Ground) -> dict[str, JobView]:
+def running(listing: Listing, details: Mapping[str, Detail], config: CellConfig) -> dict[str, JobView]:
     """Suspended jobs too, and those on their way in or out."""
     shares: dict[str, list[tuple[str, str, Row]]] = {}
     for host, instances in listing.hosts.items():
@@ -26,7 +26,7 @@ def running(listing: Listing, details: Mapping[str, Detail], ground: Ground) -> 
         detail = details.get(row.number, Detail())
         rerun = detail.rerun
         if rerun is None:
-            queues = (ground.cell.queue(queue, host, ground.groups(host)) for host, queue, _ in found)
+            queues = (config.cell.queue(queue, host, config.groups(host)) for host, queue, _ in found)
             # One that is not known to allow it must not be run twice.
             rerun = row.number in details and all(queue.record.get("rerun", "").upper() == "TRUE" for queue in queues)
         jobs[key] = JobView(
@@ -51,7 +51,7 @@ class Pending:
     doubtful: Collection[str]
     """The jobs that cannot be judged without their details."""
     details: Mapping[str, Detail]
-    ways: Callable[[Request], Outcome]
+    placements: Callable[[Request], Outcome]
     array_limit: float
     now: float
 
@@ -81,10 +81,10 @@ class Pending:
             most, name = min((detail.task_limit or float("inf"), "-tc"), (self.array_limit, "max_aj_instances"))
             if (count := int(min(count, most - started))) <= 0:
                 return _blocked(row, row.number, Cause.OVER_LIMIT.because(limit=f"{most:.0f} tasks at once ({name})"))
-        ways = self.ways(row.request)
-        if isinstance(ways, Reason):
-            return _blocked(row, row.number, ways)
-        return JobView(row.number, Stage.WAITING, user=row.request.user, ways=ways, count=count)
+        placements = self.placements(row.request)
+        if isinstance(placements, Reason):
+            return _blocked(row, row.number, placements)
+        return JobView(row.number, Stage.WAITING, user=row.request.user, ways=placements, count=count)
 
     def _obstacle(self, rows: list[Row], detail: Detail) -> Reason | None:
         if any(row.garbled or not _tasks(row) for row in rows):

@@ -1,15 +1,18 @@
-"""What qstat, qhost and qrstat print, as records."""
+"""What qstat and qhost print, as records, and what the states of a host's queue instances mean."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from nodeward.schedulers.gridengine.documents import GARBLED
+from nodeward.core.model.reasons import one_line
+from nodeward.core.ports.snapshot import DrainedBy, Host, SchedulerFault
+from nodeward.schedulers.gridengine.commands import GARBLED
 from nodeward.schedulers.gridengine.names import Names
 from nodeward.schedulers.scheduler import SchedulerError
 
 GLOBAL = "global"
 """The host that stands for the whole cell."""
+_FAULTS = {"E": "is in an error state", "c": "has settings that contradict each other"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,3 +156,36 @@ def outdated(root: Element, names: Names, later: Listing) -> Iterator[str]:
         seen = ((job.get("name"), job.findtext("jobvalue[@name='taskid']", "")) for job in host.iterfind("job"))
         if not left.issuperset(seen):
             yield name
+
+
+def as_host(instances: Sequence[Instance], *, ours: bool, reserved: bool) -> Host:
+    responding = not any("u" in instance.state for instance in instances)
+    busy = reserved or any(instance.occupied for instance in instances)
+    # An instance whose host has left the queue takes no job, and goes with the last one that it has.
+    present = [instance for instance in instances if "o" not in instance.state]
+    disabled = sum("d" in instance.state for instance in present)
+    broken = next((i for i in present if not _FAULTS.keys().isdisjoint(i.state)), None) if ours else None
+    fault = SchedulerFault.OTHER if broken else None
+    if disabled == len(present):
+        return Host(responding, closed=True, fault=fault, busy=busy)
+    if disabled and ours:
+        # We disable all of a host's queues or none, so this is a person's doing, whatever our records say.
+        return Host(responding, closed=True, drained_by=DrainedBy.PERSON, busy=busy)
+    if broken:
+        message = next(f"{broken.queue} {message}" for letter, message in _FAULTS.items() if letter in broken.state)
+        return Host(
+            responding,
+            drained_by=DrainedBy.SCHEDULER,
+            fault=fault,
+            reason=one_line(broken.message or message),
+            busy=busy,
+        )
+    return Host(responding, busy=busy)
+
+
+def usable_instances(instances: Sequence[Instance]) -> list[Instance]:
+    """Those that would take a job if the host were open and responding."""
+    present = [instance for instance in instances if "o" not in instance.state]
+    enabled = [instance for instance in present if "d" not in instance.state] or present
+    # A silent host is in alarm only for want of a load report.
+    return [i for i in enabled if set("sSCDEc" if "u" in i.state else "sSCDEcaA").isdisjoint(i.state)]

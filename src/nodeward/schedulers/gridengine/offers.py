@@ -7,13 +7,11 @@ from functools import cached_property
 
 from nodeward.core.model.spec import Pool, Spec
 from nodeward.core.ports.requests import CPUS, GPUS, MEMORY
-from nodeward.schedulers.gridengine import hosts
 from nodeward.schedulers.gridengine.cell import Cell, Queue
-from nodeward.schedulers.gridengine.listing import GLOBAL, Listing
+from nodeward.schedulers.gridengine.listing import GLOBAL, Listing, usable_instances
 from nodeward.schedulers.gridengine.names import HostIndex, Names
-from nodeward.schedulers.gridengine.quotas import Quotas, Rule
+from nodeward.schedulers.gridengine.quotas import Quotas, Rule, Usage, excludes
 from nodeward.schedulers.gridengine.settings import GridEngineSettings
-from nodeward.schedulers.gridengine.usage import Usage, excludes
 from nodeward.schedulers.gridengine.values import MEGABYTE, number, rounded_up
 
 _STOPPED = set("dDsC")
@@ -21,7 +19,7 @@ _STOPPED = set("dDsC")
 
 
 @dataclass(frozen=True)
-class Seat:
+class QueueKind:
     """A queue on some host, with all of that host that a job can choose by. Many hosts share one."""
 
     queue: Queue
@@ -39,7 +37,7 @@ class Seat:
 class Offer:
     host: str
     """Empty for a new one."""
-    seats: tuple[Seat, ...]
+    kinds: tuple[QueueKind, ...]
     free: Mapping[str, float]
     """In the planner's names and units."""
     values: Mapping[str, str]
@@ -71,7 +69,7 @@ def _reported(settings: GridEngineSettings, pool: Pool) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Ground:
+class CellConfig:
     """What stays the same from one reading to the next."""
 
     settings: GridEngineSettings
@@ -105,64 +103,64 @@ def slots_in(queue: str) -> str:
 
 class Offers:
     def __init__(
-        self, ground: Ground, listing: Listing, values: Mapping[str, Mapping[str, str]], asked: Collection[str]
+        self, config: CellConfig, listing: Listing, values: Mapping[str, Mapping[str, str]], asked: Collection[str]
     ) -> None:
         """`values` are qhost's. `asked` are the resources that matter to waiting jobs."""
-        self.ground = ground
-        self.usage = Usage(listing, ground.cell, ground.quotas, ground.rules)
+        self.config = config
+        self.usage = Usage(listing, config.cell, config.quotas, config.rules)
         self.shared = values.get(GLOBAL, {})
         self._listing = listing
-        self._asked = sorted(name for name in asked if name in ground.cell.complexes)
-        self.stopped: list[Seat] = []
+        self._asked = sorted(name for name in asked if name in config.cell.complexes)
+        self.stopped: list[QueueKind] = []
         """What new hosts would have, if an administrator or a calendar had not stopped the queue."""
-        self.fresh = {pool.name: offer for pool in ground.spec.pools.values() if (offer := self._fresh(pool))}
-        real = (name for name in listing.hosts if name not in ground.names.placeholders)
+        self.fresh = {pool.name: offer for pool in config.spec.pools.values() if (offer := self._fresh(pool))}
+        real = (name for name in listing.hosts if name not in config.names.placeholders)
         self.live = {name: offer for name in real if (offer := self._live(name, values.get(name, {})))}
-        self.hosts = HostIndex(ground.names, frozenset([*ground.spec.names, *self.live]), ground.groups)
+        self.hosts = HostIndex(config.names, frozenset([*config.spec.names, *self.live]), config.groups)
 
     def _fresh(self, pool: Pool) -> Offer | None:
-        settings, cell = self.ground.settings, self.ground.cell
+        settings, cell = self.config.settings, self.config.cell
         groups = cell.groups_over(settings.group(pool.name))
         queues = [queue for queue in cell.queues_over(groups) if queue.slots]
         values = _reported(settings, pool) | given(settings, pool, cell)
-        rules = self.ground.quotas.rules_on(pool.nodes[0] if pool.nodes else "", groups)
+        rules = self.config.quotas.rules_on(pool.nodes[0] if pool.nodes else "", groups)
         facts = self._facts(values)
         shown = self._listing.hosts.get(settings.placeholder(pool.name), ())
         stopped = {instance.queue for instance in shown if _STOPPED.intersection(instance.state)}
-        self.stopped += (Seat(queue, groups, rules, facts) for queue in queues if queue.name in stopped)
-        slots = {Seat(queue, groups, rules, facts): queue.slots for queue in queues if queue.name not in stopped}
+        self.stopped += (QueueKind(queue, groups, rules, facts) for queue in queues if queue.name in stopped)
+        slots = {QueueKind(queue, groups, rules, facts): queue.slots for queue in queues if queue.name not in stopped}
         return self._offer("", slots, values, empty=True) if queues else None
 
     def _live(self, name: str, values: Mapping[str, str]) -> Offer | None:
-        ground, instances = self.ground, self._listing.hosts[name]
-        if not (usable := hosts.usable(instances)):
+        config, instances = self.config, self._listing.hosts[name]
+        if not (usable := usable_instances(instances)):
             return None
-        if pool := ground.spec.pool_of.get(name):
+        if pool := config.spec.pool_of.get(name):
             # It has no load values for a while after the qmaster restarts, and no values if it has just been added.
-            values = {**_reported(ground.settings, pool), **(values or given(ground.settings, pool, ground.cell))}
+            values = {**_reported(config.settings, pool), **(values or given(config.settings, pool, config.cell))}
         rows = [row for instance in instances for row in instance.rows]
-        taken = any(excludes(ground.cell, row.request) for row in rows)
-        groups, rules, facts = ground.groups(name), ground.rules(name), self._facts(values)
+        taken = any(excludes(config.cell, row.request) for row in rows)
+        groups, rules, facts = config.groups(name), config.rules(name), self._facts(values)
         slots = {
-            Seat(ground.cell.queue(instance.queue, name, groups), groups, rules, facts): instance.free_slots
+            QueueKind(config.cell.queue(instance.queue, name, groups), groups, rules, facts): instance.free_slots
             for instance in usable
             if instance.free_slots and not taken
         }
         return self._offer(name, slots, values, empty=not rows)
 
     def _facts(self, values: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
-        complexes = self.ground.cell.complexes
+        complexes = self.config.cell.complexes
         return tuple((name, "" if complexes[name].counted else values[name]) for name in self._asked if name in values)
 
-    def _offer(self, host: str, slots: Mapping[Seat, int], values: Mapping[str, str], *, empty: bool) -> Offer:
-        ground = self.ground
+    def _offer(self, host: str, slots: Mapping[QueueKind, int], values: Mapping[str, str], *, empty: bool) -> Offer:
+        config = self.config
         free: dict[str, float] = {CPUS: max(0, min(sum(slots.values()), number(values.get("slots", "infinity"))))}
-        if len(ground.cell.queues) > 1:
-            free |= {slots_in(seat.queue.name): count for seat, count in slots.items()}
-        for name in (name for name in self._asked if ground.cell.complexes[name].counted):
-            in_queues = sum(self._left_in(host, seat.queue, name) for seat in slots)
+        if len(config.cell.queues) > 1:
+            free |= {slots_in(kind.queue.name): count for kind, count in slots.items()}
+        for name in (name for name in self._asked if config.cell.complexes[name].counted):
+            in_queues = sum(self._left_in(host, kind.queue, name) for kind in slots)
             left = min(in_queues, rounded_up(values.get(name, "infinity")))
-            free[ground.label(name)] = ground.scaled(name, max(0.0, left))
+            free[config.label(name)] = config.scaled(name, max(0.0, left))
         return Offer(host, tuple(slots), free, values, empty)
 
     def _left_in(self, host: str, queue: Queue, resource: str) -> float:

@@ -7,17 +7,17 @@ from xml.etree.ElementTree import Element
 
 from nodeward.core.model.spec import Spec
 from nodeward.core.ports.snapshot import Host, Snapshot
-from nodeward.schedulers.gridengine import hosts, jobs, listing
+from nodeward.schedulers.gridengine import jobs, listing
 from nodeward.schedulers.gridengine.cell import Cell
 from nodeward.schedulers.gridengine.commands import GridEngineCommands
 from nodeward.schedulers.gridengine.details import Details
-from nodeward.schedulers.gridengine.listing import Listing, Row
+from nodeward.schedulers.gridengine.listing import Listing, Row, as_host
 from nodeward.schedulers.gridengine.names import Names
-from nodeward.schedulers.gridengine.offers import Ground, Offers
+from nodeward.schedulers.gridengine.offers import CellConfig, Offers
+from nodeward.schedulers.gridengine.placements import Placements
 from nodeward.schedulers.gridengine.quotas import Quotas
 from nodeward.schedulers.gridengine.reservations import Reservations
 from nodeward.schedulers.gridengine.settings import GridEngineSettings
-from nodeward.schedulers.gridengine.ways import Ways
 
 _QUICK = 1.0
 """A configuration that takes longer than this to read is read for at most a tenth of the time."""
@@ -32,20 +32,20 @@ class Reader:
         self._settings = settings
         self._spec = spec
         self._commands = commands
-        self._ground: Ground | None = None
-        self._ground_at = self._ground_took = 0.0
+        self._config: CellConfig | None = None
+        self._config_at = self._config_took = 0.0
         self._waiting: set[str] = set()
         self._asked: set[str] = set()
 
-    def ground(self, *, suspect: bool = False) -> Ground:
+    def config(self, *, suspect: bool = False) -> CellConfig:
         began = time.monotonic()
-        age = began - self._ground_at
-        affordable = self._ground_took < _QUICK or age > 10 * self._ground_took
-        if self._ground is None or age > self._settings.table.config_poll or (suspect and affordable):
+        age = began - self._config_at
+        affordable = self._config_took < _QUICK or age > 10 * self._config_took
+        if self._config is None or age > self._settings.table.config_poll or (suspect and affordable):
             cell = Cell(self._commands, self.names)
-            self._ground = Ground(self._settings, self._spec, self.names, cell, Quotas(cell, self.names))
-            self._ground_at, self._ground_took = began, time.monotonic() - began
-        return self._ground
+            self._config = CellConfig(self._settings, self._spec, self.names, cell, Quotas(cell, self.names))
+            self._config_at, self._config_took = began, time.monotonic() - began
+        return self._config
 
     def listing(self, *arguments: str) -> Listing:
         """Without -f, a parallel job shows only its master's host."""
@@ -60,9 +60,9 @@ class Reader:
         """Only for the jobs on the `examined` hosts is it asked again whether they may be rerun."""
         at = time.time()
         shown = self.listing("-s", "rs")
-        standing = self._hosts(shown, self._reserved())
+        hosts = self._hosts(shown, self._reserved())
         details = self.details.current(_numbers_on(shown, [name for name in examined if name in shown.hosts]))
-        return Snapshot(at, {}, jobs.running(shown, details, self.ground()), hosts=standing)
+        return Snapshot(at, {}, jobs.running(shown, details, self.config()), hosts=hosts)
 
     def read(self) -> tuple[Snapshot, Values]:
         """Also what each host reports."""
@@ -75,28 +75,28 @@ class Reader:
         eligible = [row for row in shown.pending if row.eligible]
         # A job may come with a quota or a queue that was made for it a moment ago.
         waiting = {row.number for row in eligible}
-        ground = self.ground(suspect=not waiting <= self._waiting)
+        config = self.config(suspect=not waiting <= self._waiting)
         self._waiting = waiting
         reserved = self._reserved()
         doubtful = dict.fromkeys(self._doubtful(eligible, any_reservation=bool(reserved)))
         details = self.details.recent(doubtful | _numbers_on(shown, [n for n in shown.hosts if n in self.names]))
         self._asked = {name for row in eligible for name, _ in row.request.resources}
         values = self._values(early, shown, self._measured() - measured)
-        offers = Offers(ground, shown, values, self._asked | _always_asked(ground))
-        ways = Ways(offers)
-        pending = jobs.Pending(shown, doubtful, details, ways.of, ground.cell.limit("max_aj_instances"), at)
-        found = {job.id: job for job in pending.jobs()} | jobs.running(shown, details, ground)
-        standing = {
-            name: replace(host, room=ways.room(offers.live[name])) if name in offers.live else host
+        offers = Offers(config, shown, values, self._asked | _always_asked(config))
+        placements = Placements(offers)
+        pending = jobs.Pending(shown, doubtful, details, placements.of, config.cell.limit("max_aj_instances"), at)
+        found = {job.id: job for job in pending.jobs()} | jobs.running(shown, details, config)
+        hosts = {
+            name: replace(host, room=placements.capacity(offers.live[name])) if name in offers.live else host
             for name, host in self._hosts(shown, reserved).items()
         }
-        fresh = {pool: ways.room(offer) for pool, offer in offers.fresh.items()}
-        snapshot = Snapshot(at, {}, found, hosts=standing, fresh=fresh, allowances=ways.allowances)
+        fresh = {pool: placements.capacity(offer) for pool, offer in offers.fresh.items()}
+        snapshot = Snapshot(at, {}, found, hosts=hosts, fresh=fresh, allowances=placements.allowances)
         return replace(snapshot, set_aside=shown.set_aside), values
 
     def _hosts(self, shown: Listing, reserved: Collection[str]) -> dict[str, Host]:
         return {
-            name: hosts.standing(instances, ours=name in self.names, reserved=name in reserved)
+            name: as_host(instances, ours=name in self.names, reserved=name in reserved)
             for name, instances in shown.hosts.items()
             if name not in self.names.placeholders
         }
@@ -112,9 +112,9 @@ class Reader:
         return [row.number for row in eligible if row.tasks or row.number in numbers]
 
     def _measured(self) -> set[str]:
-        ground = self.ground()
-        wanted = {"slots", "num_proc", "mem_total", *self._asked, *ground.quotas.variables, *_always_asked(ground)}
-        return wanted & ground.cell.complexes.keys()
+        config = self.config()
+        wanted = {"slots", "num_proc", "mem_total", *self._asked, *config.quotas.variables, *_always_asked(config)}
+        return wanted & config.cell.complexes.keys()
 
     def _qhost(self, resources: Collection[str], *flags: str) -> Element:
         return self._commands.document("qhost", *flags, "-F", ",".join(sorted(resources)), roots=("qhost",))
@@ -124,7 +124,7 @@ class Reader:
         if missed:
             for name, own in listing.resources(self._qhost(missed), self.names).items():
                 values[name] = own | values.get(name, {})
-        complexes = self.ground().cell.complexes
+        complexes = self.config().cell.complexes
         for name in listing.outdated(early, self.names, shown):
             # Too much room delays a launch by one reading. Too little would launch for a job that is about to start.
             used_up = (key for key in values[name] if key == "slots" or (key in complexes and complexes[key].counted))
@@ -132,8 +132,8 @@ class Reader:
         return values
 
 
-def _always_asked(ground: Ground) -> set[str]:
-    return {one.name for one in ground.cell.complexes.values() if one.counted or one.requestable == "FORCED"}
+def _always_asked(config: CellConfig) -> set[str]:
+    return {one.name for one in config.cell.complexes.values() if one.counted or one.requestable == "FORCED"}
 
 
 def _numbers_on(shown: Listing, names: Collection[str]) -> dict[str, None]:

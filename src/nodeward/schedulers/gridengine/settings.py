@@ -11,9 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 from nodeward.config.schema import Config
 from nodeward.config.values import FullPath, Name, Table, Wait
 from nodeward.core.problem import BadInput
-from nodeward.schedulers import reserved
 from nodeward.schedulers.host_scheduler import HostSchedulerTable
-from nodeward.schedulers.tables import pool_tables, scheduler_table
+from nodeward.schedulers.tables import pool_tables, refuse_reserved, refuse_reserved_nodes, scheduler_table
 
 _KEYWORDS = {"all": "a keyword", "none": "an empty list", "template": "the template of new objects"}
 _RESERVED_HOSTS = _KEYWORDS | {"global": "the whole cell", "default": "a keyword", "unknown": "a keyword"}
@@ -84,13 +83,13 @@ class GridEngineSettings:
 
     def _refuse_reserved(self, config: Config) -> None:
         product = "Grid Engine"
-        reserved.refuse_nodes(config, product, _RESERVED_HOSTS)
+        refuse_reserved_nodes(config, product, _RESERVED_HOSTS)
         for key in ("memory_resource", "gpu_resource"):
             meanings = _KEYWORDS | {"slots": "a host's job slots"}
-            reserved.refuse(f"scheduler.{key}", [getattr(self.table, key)], product, meanings)
+            refuse_reserved(f"scheduler.{key}", [getattr(self.table, key)], product, meanings)
         for name, pool in self.pools.items():
-            reserved.refuse(f"pools.{name}.scheduler.placeholder", [self.placeholder(name)], product, _RESERVED_HOSTS)
-            reserved.refuse(f"pools.{name}.scheduler.queues", pool.queues, product, _KEYWORDS)
+            refuse_reserved(f"pools.{name}.scheduler.placeholder", [self.placeholder(name)], product, _RESERVED_HOSTS)
+            refuse_reserved(f"pools.{name}.scheduler.queues", pool.queues, product, _KEYWORDS)
 
     def _require_distinct(self, config: Config) -> None:
         taken = {node.lower() for pool in config.pools.values() for node in pool.nodes}

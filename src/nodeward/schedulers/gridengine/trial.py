@@ -10,7 +10,7 @@ from nodeward.core.problem import Problem
 from nodeward.schedulers.gridengine import offers
 from nodeward.schedulers.gridengine.cell import Queue
 from nodeward.schedulers.gridengine.commands import GridEngineCommands
-from nodeward.schedulers.gridengine.offers import Ground
+from nodeward.schedulers.gridengine.offers import CellConfig
 from nodeward.schedulers.gridengine.reader import Reader
 from nodeward.schedulers.scheduler import JobProgress, SchedulerError, TrialJob
 from nodeward.schedulers.submission import RUN_TIME, Submission
@@ -21,10 +21,10 @@ _MEMORY = "256M"
 class GridEngineTrialJob(TrialJob):
     def __init__(self, commands: GridEngineCommands, reader: Reader, pool: str) -> None:
         commands.find("qsub")
-        ground = reader.ground()
-        self._commands, self._reader, self._timeout = commands, reader, ground.settings.table.timeout
-        self._queue = _queue(ground, pool)
-        self._needs = _needs(ground, pool, self._queue)
+        config = reader.config()
+        self._commands, self._reader, self._timeout = commands, reader, config.settings.table.timeout
+        self._queue = _queue(config, pool)
+        self._needs = _needs(config, pool, self._queue)
         self._name = f"nodeward-test-{secrets.token_hex(6)}"
         self._qsub: Submission | None = None
         self._id = ""
@@ -48,7 +48,7 @@ class GridEngineTrialJob(TrialJob):
             self._qsub.close()
             # It also exits 0 for a job that was deleted.
             ran = not code and f"Job {self._id} exited with exit code 0." in self._qsub.printed
-            return JobProgress(self._qsub.words, succeeded=ran, failed=not ran)
+            return JobProgress(self._qsub.message, succeeded=ran, failed=not ran)
         shown = self._reader.listing("-s", "prs")
         running = (row for instances in shown.hosts.values() for instance in instances for row in instance.rows)
         state = next((row.state for row in (*shown.pending, *running) if row.number == self._id), None)
@@ -73,9 +73,9 @@ class GridEngineTrialJob(TrialJob):
             raise SchedulerError(f"{error}; run `qdel {self._name}`") from None
 
 
-def _queue(ground: Ground, pool: str) -> Queue:
+def _queue(config: CellConfig, pool: str) -> Queue:
     """One that the pool names, if that will do."""
-    cell, group, user = ground.cell, ground.settings.group(pool), pwd.getpwuid(os.geteuid()).pw_name
+    cell, group, user = config.cell, config.settings.group(pool), pwd.getpwuid(os.geteuid()).pw_name
     queues = cell.queues_over(cell.groups_over(group))
     usable = [q for q in queues if q.slots and q.has("qtype", "BATCH") and cell.admits(q.access, user, "")]
     if not usable:
@@ -83,14 +83,14 @@ def _queue(ground: Ground, pool: str) -> Queue:
             f"no queue on {group} takes a batch job from {user} with no project; "
             "see `nodeward check`, or run this as an operator who may use one"
         )
-    return min(usable, key=lambda queue: queue.name not in ground.settings.pools[pool].queues)
+    return min(usable, key=lambda queue: queue.name not in config.settings.pools[pool].queues)
 
 
-def _needs(ground: Ground, pool: str, queue: Queue) -> dict[str, str]:
+def _needs(config: CellConfig, pool: str, queue: Queue) -> dict[str, str]:
     """A GPU if the pool has any, and whatever is FORCED: no job gets on the host without asking for that."""
-    cell, table = ground.cell, ground.settings.table
+    cell, table = config.cell, config.settings.table
     offered = {"h_rt": RUN_TIME, table.memory_resource: _MEMORY}
-    offered |= {**offers.given(ground.settings, ground.spec.pools[pool], cell), **queue.complex_values}
+    offered |= {**offers.given(config.settings, config.spec.pools[pool], cell), **queue.complex_values}
     needs = {}
     for name, value in offered.items():
         one = cell.complexes.get(name)

@@ -19,7 +19,7 @@ from nodeward.schedulers.pbs.limits import Limits
 from nodeward.schedulers.pbs.records import Record
 from nodeward.schedulers.pbs.server import PbsCommands, Server
 from nodeward.schedulers.pbs.settings import PbsTable, require_usable_names
-from nodeward.schedulers.scheduler import Scheduler, SchedulerError
+from nodeward.schedulers.scheduler import SchedulerError
 
 T = TypeVar("T")
 BATCH = 50
@@ -46,7 +46,7 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Demand:
+class PendingWork:
     """What a full reading needs beyond a look."""
 
     requests: jobs.Requests
@@ -84,7 +84,7 @@ class Pbs(HostScheduler):
     def hosts(self, listing: Listing) -> dict[str, Host]: ...
 
     @abstractmethod
-    def demand(self, listing: Listing, queues: Mapping[str, Record]) -> Demand: ...
+    def pending_work(self, listing: Listing, queues: Mapping[str, Record]) -> PendingWork: ...
 
     def forgotten(self, listing: Listing, hosts: Mapping[str, Host], focus: Focus) -> frozenset[str]:
         return frozenset()
@@ -92,9 +92,6 @@ class Pbs(HostScheduler):
     def needs_own_record(self, array: Record) -> bool:
         """Whether a running task of this array has more to tell than its hosts."""
         return False
-
-    def succeed(self, earlier: Scheduler) -> None:
-        """Every reading stands alone."""
 
     def require_commands(self) -> None:
         for program in ("qstat", "qselect", "qmgr", "pbsnodes", "qrerun", "qdel", "qsig"):
@@ -106,15 +103,15 @@ class Pbs(HostScheduler):
 
     def read(self, focus: Focus) -> Snapshot:
         listing, queues = self.listing(), self.commands.queues()
-        demand, hosts = self.demand(listing, queues), self.hosts(listing)
-        limits = Limits(listing.server.attributes, queues, demand.pooled)
+        work, hosts = self.pending_work(listing, queues), self.hosts(listing)
+        limits = Limits(listing.server.attributes, queues, work.pooled)
         limits.charge(job for job in listing.started.values() if job.get("job_state") != "S")
-        waiting = jobs.Waiting(demand.requests, limits, queues, paused=demand.paused)
+        waiting = jobs.Waiting(work.requests, limits, queues, paused=work.paused)
         views = self._running(listing)
-        views |= {view.id: view for view in waiting.views(listing.jobs, demand.arrays, listing.started)}
+        views |= {view.id: view for view in waiting.views(listing.jobs, work.arrays, listing.started)}
         forgotten = self.forgotten(listing, hosts, focus)
-        set_aside = tuple(jobs.complaint(name, job) for name, job in listing.started.items() if records.FLAW in job)
-        return Snapshot(listing.at, {}, views, (), forgotten, hosts, demand.fresh, limits.allowances, False, set_aside)
+        set_aside = tuple(jobs.flaw_message(name, job) for name, job in listing.started.items() if records.FLAW in job)
+        return Snapshot(listing.at, {}, views, (), forgotten, hosts, work.fresh, limits.allowances, False, set_aside)
 
     def listing(self) -> Listing:
         """Nodes come before jobs, so that a node seen closed cannot have a job that is not seen."""
@@ -174,7 +171,7 @@ class Pbs(HostScheduler):
             raise reply.refusal()
         return reply.out
 
-    def mark(self, names: Sequence[str], *flags: str) -> None:
+    def set_state(self, names: Sequence[str], *flags: str) -> None:
         """Torque's pbsnodes exits 0 when it fails."""
 
         def one(batch: Sequence[str]) -> None:

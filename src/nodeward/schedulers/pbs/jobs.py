@@ -27,7 +27,7 @@ class Requests(Protocol):
     def key(self, job: Record) -> tuple[str | None, ...]:
         """Equal for jobs that ask for the same."""
 
-    def ways(self, job: Record) -> tuple[Placement, ...] | Reason:
+    def placements(self, job: Record) -> tuple[Placement, ...] | Reason:
         """Raises Unreadable, or gives the reason why no machine would help."""
 
 
@@ -87,7 +87,7 @@ def running(name: str, job: Record, name_of: Callable[[str], str]) -> JobView:
     )
 
 
-def complaint(name: str, job: Record) -> str:
+def flaw_message(name: str, job: Record) -> str:
     return f"qstat's record of job {name} of user {_user(job)[:40]!r} {job[records.FLAW]}"
 
 
@@ -105,7 +105,7 @@ class Waiting:
         self._limits = limits
         self._queues = queues
         self._paused = paused
-        self._ways: dict[tuple[tuple[str | None, ...], Amounts], tuple[Placement, ...] | Reason] = {}
+        self._placements: dict[tuple[tuple[str | None, ...], Amounts], tuple[Placement, ...] | Reason] = {}
 
     def views(
         self, jobs: Mapping[str, Record], arrays: Mapping[str, Tasks], started: Mapping[str, Record]
@@ -145,8 +145,8 @@ class Waiting:
 
     def _described(self, view: JobView, job: Record, obstacle: Reason | None) -> JobView:
         if records.FLAW in job:
-            obstacle = Cause.UNREADABLE.because(words=complaint(view.id, job))
-        found = obstacle or self._closed_queue(job.get("queue", "")) or self._ways_of(job)
+            obstacle = Cause.UNREADABLE.because(words=flaw_message(view.id, job))
+        found = obstacle or self._closed_queue(job.get("queue", "")) or self._placements_of(job)
         if isinstance(found, Reason):
             return replace(view, stage=Stage.BLOCKED, reason=found)
         return replace(view, ways=found, requeueable=records.is_true(job.get("Rerunable")))
@@ -154,28 +154,28 @@ class Waiting:
     def _closed_queue(self, name: str) -> Reason | None:
         queue = self._queues.get(name)
         if queue is None:
-            words = f"its queue {name} is not listed"
+            message = f"its queue {name} is not listed"
         elif not queue.get("queue_type", "").lower().startswith("e"):
-            words = f"it is in routing queue {name}, and no destination has taken it"
+            message = f"it is in routing queue {name}, and no destination has taken it"
         elif not records.is_true(queue.get("started")):
-            words = f"its queue {name} is stopped"
+            message = f"its queue {name} is stopped"
         elif self._paused:
-            words = "an administrator has turned scheduling off"
+            message = "an administrator has turned scheduling off"
         else:
             return None
-        return Cause.QUEUE_STOPPED.because(words=words)
+        return Cause.QUEUE_STOPPED.because(words=message)
 
-    def _ways_of(self, job: Record) -> tuple[Placement, ...] | Reason:
+    def _placements_of(self, job: Record) -> tuple[Placement, ...] | Reason:
         draws = self._limits.draws(job)
         key = self._requests.key(job), draws
-        if (found := self._ways.get(key)) is None:
+        if (found := self._placements.get(key)) is None:
             try:
-                found = self._requests.ways(job)
+                found = self._requests.placements(job)
             except (ValueError, OverflowError) as error:
                 found = Cause.UNREADABLE.because(words=error)
             if not isinstance(found, Reason):
-                found = tuple(replace(way, draws=draws) for way in found)
-            self._ways[key] = found
+                found = tuple(replace(placement, draws=draws) for placement in found)
+            self._placements[key] = found
         return found
 
 

@@ -8,11 +8,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, StringConstraints
 
-from nodeward.config.values import FullPath, Name, Positive, Table, Text
+from nodeward.config.values import FullPath, Name, NonEmptyText, Positive, Table
 from nodeward.core.model.spec import Spec
 from nodeward.core.problem import BadInput
-from nodeward.schedulers import reserved
 from nodeward.schedulers.host_scheduler import HostSchedulerTable
+from nodeward.schedulers.tables import refuse_reserved
 
 # These become parts of qmgr commands, which have no way to escape a character.
 Word = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,62}$")]
@@ -35,7 +35,7 @@ class PbsTable(HostSchedulerTable):
     """The daemon's user, whom the set-up makes a manager. Unset, it is whoever runs `render` or `check`."""
     include_dir: FullPath = Path("/etc/nodeward")
     """Where `render --write` puts the set-up script."""
-    checker_prefixes: list[Annotated[Text, Field(min_length=1)]] = Field(default=["NHC:"])
+    checker_prefixes: list[NonEmptyText] = Field(default=["NHC:"])
     """An offline node whose note starts with one of these is a health checker's, and so a fault to repair."""
 
     @property
@@ -83,7 +83,7 @@ def require_usable_names(table: PbsTable, spec: Spec, product: str) -> None:
     names = {f"pools.{pool.name}.nodes": pool.nodes for pool in spec.pools.values()}
     for key, nodes in (names | {"scheduler.placeholder": (table.placeholder,) if table.placeholder else ()}).items():
         numbers = {node: "a number of nodes" for node in nodes if node.isdecimal()}
-        reserved.refuse(key, nodes, product, {"all": "a keyword", "default": "a keyword"} | numbers)
+        refuse_reserved(key, nodes, product, {"all": "a keyword", "default": "a keyword"} | numbers)
     if pool := spec.pool_of.get(table.placeholder_name):
         raise BadInput(
             f"scheduler.placeholder: {table.placeholder_name} is a node of pool {pool.name}; "

@@ -67,11 +67,11 @@ class TorqueTrialJob(_PbsTrialJob):
             return _unfinished(job)
         self._qsub.close()
         if job is None:
-            words = "Torque no longer lists it, so how it ended is not known; set the server's keep_completed to 60"
-            return JobProgress(words, failed=True)
+            message = "Torque no longer lists it, so how it ended is not known; set the server's keep_completed to 60"
+            return JobProgress(message, failed=True)
         status = job.get("exit_status")
-        words = f"ended with exit status {one_line(status)}" if status else "ended without having run"
-        return JobProgress(words, succeeded=status == "0", failed=status != "0")
+        message = f"ended with exit status {one_line(status)}" if status else "ended without having run"
+        return JobProgress(message, succeeded=status == "0", failed=status != "0")
 
 
 class OpenPbsTrialJob(_PbsTrialJob):
@@ -84,7 +84,7 @@ class OpenPbsTrialJob(_PbsTrialJob):
         assert self._qsub
         if (code := self._qsub.code) is not None:
             self._qsub.close()
-            return JobProgress(f"ended: {self._qsub.words}", succeeded=not code, failed=bool(code))
+            return JobProgress(f"ended: {self._qsub.message}", succeeded=not code, failed=bool(code))
         job = self._record()
         return _unfinished(job) if job else JobProgress("no longer listed, and qsub has not heard how it ended")
 

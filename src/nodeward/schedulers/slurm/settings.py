@@ -10,9 +10,8 @@ from pydantic import AfterValidator, Field, model_validator
 from nodeward.config.schema import Config
 from nodeward.config.values import Count, FullPath, Name, Table
 from nodeward.core.problem import BadInput
-from nodeward.schedulers import reserved
 from nodeward.schedulers.scheduler import SchedulerTable
-from nodeward.schedulers.tables import pool_tables, scheduler_table
+from nodeward.schedulers.tables import pool_tables, refuse_reserved, refuse_reserved_nodes, scheduler_table
 
 _RESERVED_NODES = {
     "all": "every node of the cluster",
@@ -96,10 +95,10 @@ class SlurmSettings:
     @staticmethod
     def of(config: Config) -> "SlurmSettings":
         pools = pool_tables(SlurmPoolTable, config)
-        reserved.refuse_nodes(config, "Slurm", _RESERVED_NODES)
+        refuse_reserved_nodes(config, "Slurm", _RESERVED_NODES)
         for name, pool in pools.items():
             gpu_type = config.pools[name].gpu_type or ""
-            reserved.refuse(f"pools.{name}.gpu_type", [gpu_type], "Slurm", {"no_consume": "GPUs that jobs share"})
+            refuse_reserved(f"pools.{name}.gpu_type", [gpu_type], "Slurm", {"no_consume": "GPUs that jobs share"})
             if (pool.partition or name).lower() == "default":
                 raise BadInput(
                     f"pools.{name}: Slurm takes a partition called `default` for the defaults of the others; "

@@ -16,7 +16,7 @@ from nodeward.core.ports.actions import Orders
 from nodeward.core.ports.requests import Capacity
 from nodeward.core.ports.snapshot import Focus, Host, JobView, Snapshot
 from nodeward.schedulers.pbs import jobs, records, setup
-from nodeward.schedulers.pbs.adapter import Demand, Listing, Pbs, batches, each
+from nodeward.schedulers.pbs.adapter import Listing, Pbs, PendingWork, batches, each
 from nodeward.schedulers.pbs.openpbs import nodes
 from nodeward.schedulers.pbs.openpbs import setup as openpbs_setup
 from nodeward.schedulers.pbs.openpbs.requests import OpenPbsRequests
@@ -100,19 +100,19 @@ class OpenPbs(Pbs):
             host = nodes.host(vnodes, resources, tuple(self.settings.checker_prefixes))
             if name == self.settings.placeholder_name and not host.responding:
                 host = replace(host, room=None)
-            found[name] = self.judged(name, host, records.whole(vnodes[0].get("pcpus")), nodes.memory(vnodes))
+            found[name] = self.checked(name, host, records.whole(vnodes[0].get("pcpus")), nodes.memory(vnodes))
         return found
 
-    def demand(self, listing: Listing, queues: Mapping[str, Record]) -> Demand:
+    def pending_work(self, listing: Listing, queues: Mapping[str, Record]) -> PendingWork:
         resources = self._resources()
-        offers = {name: resources.room(self._offer(name), {}, pool.queue) for name, pool in self._pools.items()}
-        fresh = {name: room for name, room in offers.items() if self._can_join(name, resources, queues)}
-        rooms: list[Capacity | None] = [*offers.values(), *(host.room for host in self.hosts(listing).values())]
-        offered = dict.fromkeys(tag for room in rooms if room for tag in sorted(room.tags))
+        offers = {name: resources.capacity(self._offer(name), {}, pool.queue) for name, pool in self._pools.items()}
+        fresh = {name: capacity for name, capacity in offers.items() if self._can_join(name, resources, queues)}
+        capacities: list[Capacity | None] = [*offers.values(), *(host.room for host in self.hosts(listing).values())]
+        offered = dict.fromkeys(tag for capacity in capacities if capacity for tag in sorted(capacity.tags))
         ignored = self.settings.ignored_resources
         requests = OpenPbsRequests(resources, ignored, offered, self.names(listing))
         arrays = {name: _tasks(job) for name, job in listing.jobs.items() if jobs.is_array(name)}
-        return Demand(
+        return PendingWork(
             requests,
             arrays,
             fresh,
@@ -162,7 +162,7 @@ class OpenPbs(Pbs):
 
     def close(self, names: Sequence[str], note: str) -> None:
         if len(note.encode()) <= _LONGEST_COMMENT:
-            self.mark(names, "-o", "-C", note)
+            self.set_state(names, "-o", "-C", note)
             return
         # Inside double quotes, qmgr gives a meaning only to another one and to a line break.
         text = "".join(c if c.isprintable() else " " for c in note).replace('"', "'")
@@ -170,7 +170,7 @@ class OpenPbs(Pbs):
         each(lambda batch: self.commands.qmgr(f"set node {','.join(batch)} {attributes}"), batches(names))
 
     def open(self, names: Sequence[str]) -> None:
-        self.mark(names, "-r", "-C", "")
+        self.set_state(names, "-r", "-C", "")
 
     def remove(self, names: Sequence[str]) -> None:
         # A host cannot go before its further vnodes.

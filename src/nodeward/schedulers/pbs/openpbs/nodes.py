@@ -55,30 +55,30 @@ def host(vnodes: Sequence[Record], resources: Resources, checkers: tuple[str, ..
     view = Host(
         responding=states(own).isdisjoint(_SILENT),
         busy=any(node["jobs"] or node.get("resv") or node.get("maintenance_jobs") for node in vnodes),
-        room=_room(vnodes, resources),
+        room=_capacity(vnodes, resources),
         last_busy=max(records.moment(node.get("last_used_time")) or 0.0 for node in vnodes) or None,
     )
     note = own.get("comment", "")
-    drained_by, words = notes.author("" if note.startswith(_SERVERS_COMMENT) else note, checkers)
+    drained_by, reason = notes.author("" if note.startswith(_SERVERS_COMMENT) else note, checkers)
     if states(own).isdisjoint(("offline", "offline_by_mom")):
         return replace(view, stale_note=drained_by is DrainedBy.US)
     if note.startswith(_HOOKS_COMMENT) or "offline" not in states(own):
-        drained_by, words = DrainedBy.SCHEDULER, words or "its mom took it offline"
+        drained_by, reason = DrainedBy.SCHEDULER, reason or "its mom took it offline"
     fault = SchedulerFault.OTHER if drained_by in (DrainedBy.CHECKER, DrainedBy.SCHEDULER) else None
     return replace(
-        view, closed=True, drained_by=drained_by, reason=one_line(words), mark=notes.mark_of(note), fault=fault
+        view, closed=True, drained_by=drained_by, reason=one_line(reason), mark=notes.tag_of(note), fault=fault
     )
 
 
-def _room(vnodes: Sequence[Record], resources: Resources) -> Capacity | None:
+def _capacity(vnodes: Sequence[Record], resources: Resources) -> Capacity | None:
     if not states(vnodes[0]).isdisjoint(_AWAY):
         return None
     free: Counter[str] = Counter()
     tags: set[str] = set()
     for node in vnodes:
         available, assigned = (records.under(node, f"resources_{word}") for word in ("available", "assigned"))
-        room = resources.room(available, assigned, node.get("queue"))
-        tags |= room.tags
+        capacity = resources.capacity(available, assigned, node.get("queue"))
+        tags |= capacity.tags
         if states(node).isdisjoint(_FULL):
-            free.update(dict(room.free))
+            free.update(dict(capacity.free))
     return Capacity(amounts(free), frozenset(tags), empty=not any(node["jobs"] for node in vnodes))

@@ -29,41 +29,41 @@ class OpenPbsRequests:
     def key(self, job: Record) -> tuple[str | None, ...]:
         return tuple(map(job.get, _KEYS))
 
-    def ways(self, job: Record) -> tuple[Placement, ...] | Reason:
+    def placements(self, job: Record) -> tuple[Placement, ...] | Reason:
         queue = job.get("queue", "")
         # The queue's name is no sign: a site may call an ordinary one R740 or M60.
         if job.get("reserve_ID"):
             return Cause.IN_RESERVATION.because(name=queue)
         # Unlike `select`, it has the defaults filled in.
-        chunks = _split(job.get("schedselect", ""), "+")
-        if not chunks:
+        terms = _split(job.get("schedselect", ""), "+")
+        if not terms:
             raise Unreadable("it has no schedselect, which only a manager is shown")
         access = frozenset([queue_tag(queue) if queue_tag(queue) in self.offered else queue_tag(None)])
-        parts = tuple(part for chunk in chunks if (part := self._part(chunk, access)).pieces)
-        if not parts:
+        chunks = tuple(chunk for term in terms if (chunk := self._chunk(term, access)).pieces)
+        if not chunks:
             raise Unreadable("it asks for no chunk at all")
         place, group = _place(job.get("Resource_List.place", "free"))
         if "pack" in place or group in ("host", "vnode"):
-            parts, group = (_summed(parts),), None
-        way = Placement(
-            parts, not place.isdisjoint(("scatter", "vscatter")), not place.isdisjoint(("excl", "exclhost"))
+            chunks, group = (_summed(chunks),), None
+        placement = Placement(
+            chunks, not place.isdisjoint(("scatter", "vscatter")), not place.isdisjoint(("excl", "exclhost"))
         )
         if group is None:
-            return (way,)
-        return tuple(_within(way, tag) for tag in with_name(group, self.offered)) or (way,)
+            return (placement,)
+        return tuple(_within(placement, tag) for tag in with_name(group, self.offered)) or (placement,)
 
-    def _part(self, chunk: str, access: frozenset[str]) -> Chunk:
-        words = _split(chunk, ":")
+    def _chunk(self, term: str, access: frozenset[str]) -> Chunk:
+        words = _split(term, ":")
         count = records.whole(words.pop(0)) if words and "=" not in words[0] else 1
         if count is None or count < 0:
-            raise Unreadable(f"{chunk} is not a chunk")
+            raise Unreadable(f"{term} is not a chunk")
         needs: dict[str, float] = {}
         tags, hosts = {access}, None
         for word in words:
             name, given, value = word.partition("=")
             value = value.strip("\"'")
             if not given:
-                raise Unreadable(f"{chunk} is not a chunk")
+                raise Unreadable(f"{term} is not a chunk")
             if name in ("host", "vnode"):
                 hosts = frozenset([self.name_of(nodes.parent(value))])
             elif name in _NEVER_MATCHED or name in self.ignored:
@@ -91,14 +91,16 @@ def _place(text: str) -> tuple[set[str], str | None]:
     return words, group
 
 
-def _summed(parts: tuple[Chunk, ...]) -> Chunk:
+def _summed(chunks: tuple[Chunk, ...]) -> Chunk:
     needs: Counter[str] = Counter()
-    for part in parts:
-        needs.update({name: amount * part.pieces for name, amount in part.needs})
-    named = [part.hosts for part in parts if part.hosts is not None]
-    tags = frozenset(choice for part in parts for choice in part.tags)
+    for chunk in chunks:
+        needs.update({name: amount * chunk.pieces for name, amount in chunk.needs})
+    named = [chunk.hosts for chunk in chunks if chunk.hosts is not None]
+    tags = frozenset(choice for chunk in chunks for choice in chunk.tags)
     return Chunk(amounts(needs), 1, tags, frozenset.intersection(*named) if named else None)
 
 
-def _within(way: Placement, tag: str) -> Placement:
-    return replace(way, parts=tuple(replace(part, tags=part.tags | {frozenset([tag])}) for part in way.parts))
+def _within(placement: Placement, tag: str) -> Placement:
+    return replace(
+        placement, parts=tuple(replace(chunk, tags=chunk.tags | {frozenset([tag])}) for chunk in placement.parts)
+    )

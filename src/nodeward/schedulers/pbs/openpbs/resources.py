@@ -64,7 +64,7 @@ class Resources:
             raise Unreadable(f"{name}={value} is not an amount")
         return _CORE_NAMES.get(name, name), number
 
-    def room(self, available: Mapping[str, str], assigned: Mapping[str, str], queue: str | None) -> Capacity:
+    def capacity(self, available: Mapping[str, str], assigned: Mapping[str, str], queue: str | None) -> Capacity:
         free = {
             _CORE_NAMES.get(name, name): max(
                 0.0, (self.amount(name, value) or 0.0) - (self.amount(name, assigned.get(name, "0")) or 0.0)

@@ -12,7 +12,7 @@ from nodeward.core.model.spec import Pool, Spec
 from nodeward.core.ports.requests import CPUS, GPUS, MEMORY, Capacity, amounts
 from nodeward.core.ports.snapshot import Host
 from nodeward.schedulers.pbs import jobs, records, setup
-from nodeward.schedulers.pbs.adapter import Demand, Listing, Pbs, batches, each
+from nodeward.schedulers.pbs.adapter import Listing, Pbs, PendingWork, batches, each
 from nodeward.schedulers.pbs.records import Record, Unreadable
 from nodeward.schedulers.pbs.settings import TorquePoolTable, TorqueTable
 from nodeward.schedulers.pbs.torque import nodes, output, requests
@@ -114,15 +114,15 @@ class Torque(Pbs):
         return "gpus" in array.get("Resource_List.nodes", "") or self._literal
 
     def hosts(self, listing: Listing) -> dict[str, Host]:
-        use = nodes.Use(nodes.gpus_in_use(listing.started.values()), self._memory_in_use(listing))
+        usage = nodes.Usage(nodes.gpus_in_use(listing.started.values()), self._memory_in_use(listing))
         longest = records.whole(listing.server.attributes.get("node_check_rate")) or _NODE_CHECK_RATE
         ages = self._ages_of_reports(listing)
         found = {}
         for name, node in listing.nodes.items():
-            host = nodes.host(name, node, use, tuple(self.settings.checker_prefixes), fresh=ages[name] <= longest)
+            host = nodes.host(name, node, usage, tuple(self.settings.checker_prefixes), fresh=ages[name] <= longest)
             if name == self.settings.placeholder_name and not host.responding:
                 host = replace(host, room=None)
-            found[name] = self.judged(name, host, records.whole(nodes.reported(node, "ncpus")), nodes.memory(node))
+            found[name] = self.checked(name, host, records.whole(nodes.reported(node, "ncpus")), nodes.memory(node))
         return found
 
     def _ages_of_reports(self, listing: Listing) -> dict[str, float]:
@@ -148,9 +148,9 @@ class Torque(Pbs):
                     used[host] += per_cpu * count
         return used
 
-    def demand(self, listing: Listing, queues: Mapping[str, Record]) -> Demand:
+    def pending_work(self, listing: Listing, queues: Mapping[str, Record]) -> PendingWork:
         known = listing.nodes.keys() | self.spec.pool_of.keys()
-        return Demand(
+        return PendingWork(
             requests.TorqueRequests(self._literal, known, self.names(listing), queues),
             self._arrays(listing),
             {name: self._fresh(pool) for name, pool in self.spec.pools.items()},
@@ -179,10 +179,10 @@ class Torque(Pbs):
         each(lambda batch: self.commands.qmgr(f"create node {','.join(batch)} {attributes}"), batches(names))
 
     def close(self, names: Sequence[str], note: str) -> None:
-        self.mark(names, "-o", "-N", nodes.note_for(note))
+        self.set_state(names, "-o", "-N", nodes.note_for(note))
 
     def open(self, names: Sequence[str]) -> None:
-        self.mark(names, "-c", "-N", "")
+        self.set_state(names, "-c", "-N", "")
 
     def remove(self, names: Sequence[str]) -> None:
         """Torque would delete a busy node and purge its jobs, so each wave follows a look of its own."""

@@ -20,9 +20,9 @@ _APPENDED = re.compile(r"(?:^| - )ERROR.*", re.DOTALL)
 _DISGUISED = "ERR-OR"
 
 
-def note_for(words: str) -> str:
+def note_for(reason: str) -> str:
     """The server takes ERROR in a note for its own addition, and cuts the note there when the mom is well."""
-    return words.replace("ERROR", _DISGUISED)
+    return reason.replace("ERROR", _DISGUISED)
 
 
 def tag(name: str) -> str:
@@ -39,7 +39,7 @@ def memory(node: Record) -> float | None:
 
 
 @dataclass(frozen=True)
-class Use:
+class Usage:
     """What jobs hold on each node, which the node's own record does not say."""
 
     gpus: Counter[str]
@@ -54,40 +54,40 @@ def gpus_in_use(jobs: Iterable[Record]) -> Counter[str]:
     return used
 
 
-def host(name: str, node: Record, use: Use, checkers: tuple[str, ...], *, fresh: bool) -> Host:
+def host(name: str, node: Record, usage: Usage, checkers: tuple[str, ...], *, fresh: bool) -> Host:
     """A mom whose last report is not `fresh` is silent, whatever that report said."""
     states = set(node.get("state", "").split(","))
     down = not states.isdisjoint(("down", "state-unknown", _NEW, ""))
     # After a server restart an offline node is not marked down, though no mom has reported for it.
     down = down or ("offline" in states and not node.get("status"))
-    view = Host(responding=not down, busy=bool(node["jobs"]), room=_room(name, node, states, use))
+    view = Host(responding=not down, busy=bool(node["jobs"]), room=_capacity(name, node, states, usage))
     note = node.get("note", "")
     health = _HEALTH.search(node.get("status", ""))
     if health:
         note = _APPENDED.sub("", note)
     if health and down and fresh:
         # The server marks it down, but it answers, and its jobs go on.
-        words = one_line(health[1])
-        view = replace(view, responding=True, drained_by=DrainedBy.SCHEDULER, fault=SchedulerFault.OTHER, reason=words)
-    drained_by, words = notes.author(note.replace(_DISGUISED, "ERROR"), checkers)
+        reason = one_line(health[1])
+        view = replace(view, responding=True, drained_by=DrainedBy.SCHEDULER, fault=SchedulerFault.OTHER, reason=reason)
+    drained_by, reason = notes.author(note.replace(_DISGUISED, "ERROR"), checkers)
     if _NEW in states:
         return view
     if "offline" not in states:
         return replace(view, stale_note=drained_by is DrainedBy.US)
     fault = SchedulerFault.OTHER if drained_by is DrainedBy.CHECKER else view.fault
     return replace(
-        view, closed=True, drained_by=drained_by, reason=one_line(words), mark=notes.mark_of(note), fault=fault
+        view, closed=True, drained_by=drained_by, reason=one_line(reason), mark=notes.tag_of(note), fault=fault
     )
 
 
-def _room(name: str, node: Record, states: set[str], use: Use) -> Capacity | None:
+def _capacity(name: str, node: Record, states: set[str], usage: Usage) -> Capacity | None:
     if "busy" in states or node.get("power_state", "Running") != "Running":
         return None
     full = not states.isdisjoint(("job-exclusive", "job-sharing", "reserve"))
     free = {
         CPUS: 0 if full else (records.whole(node.get("np")) or 1) - int(node["used"]),
-        GPUS: (records.whole(node.get("gpus")) or 0) - use.gpus[name],
-        MEMORY: (memory(node) or 0.0) - use.memory.get(name, 0.0),
+        GPUS: (records.whole(node.get("gpus")) or 0) - usage.gpus[name],
+        MEMORY: (memory(node) or 0.0) - usage.memory.get(name, 0.0),
     }
     tags = frozenset(tag(word) for word in node.get("properties", "").split(",") if word)
     return Capacity(amounts({key: max(0, left) for key, left in free.items()}), tags, empty=not node["jobs"])

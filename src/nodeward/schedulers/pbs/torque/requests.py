@@ -38,7 +38,7 @@ class TorqueRequests:
     def key(self, job: Record) -> tuple[str | None, ...]:
         return tuple(map(job.get, _KEYS))
 
-    def ways(self, job: Record) -> tuple[Placement, ...] | Reason:
+    def placements(self, job: Record) -> tuple[Placement, ...] | Reason:
         asked = records.under(job, "Resource_List")
         if job.get("request_version") == "2":
             raise Unreadable("requests made with -L are not understood")
@@ -53,8 +53,8 @@ class TorqueRequests:
             groups, scatter = _with_processors(groups, asked), scatter and "procs" not in asked
             common += self._required(job, asked)
             per_cpu = memory_per_cpu(job, sum(group.count * group.cpus for group in groups))
-        parts = tuple(_part(group, common, per_cpu) for group in groups or [_Group()])
-        return (Placement(parts, scatter, exclusive=records.is_true(job.get("node_exclusive"))),)
+        chunks = tuple(_chunk(group, common, per_cpu) for group in groups or [_Group()])
+        return (Placement(chunks, scatter, exclusive=records.is_true(job.get("node_exclusive"))),)
 
     def _groups(self, spec: str) -> list[_Group]:
         groups: list[_Group] = []
@@ -106,7 +106,7 @@ def _with_processors(groups: list[_Group], asked: Record) -> list[_Group]:
     return groups
 
 
-def _part(group: _Group, common: list[str], per_cpu: float) -> Chunk:
+def _chunk(group: _Group, common: list[str], per_cpu: float) -> Chunk:
     needs = amounts({CPUS: group.cpus, GPUS: group.gpus, "mics": group.mics, MEMORY: per_cpu * group.cpus})
     # Only Maui's and Moab's `feature` can hold a bar, which offers a choice.
     tags = frozenset(frozenset(map(tag, word.split("|"))) for word in (*group.properties, *common))

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from nodeward.core.model.spec import Pool
 from nodeward.core.ports.snapshot import RESTING, DrainedBy, NodeView, Power, ReasonTag, SchedulerFault, Service
-from nodeward.schedulers.notes import mark_of
+from nodeward.schedulers.notes import tag_of
 from nodeward.schedulers.scheduler import SchedulerError
 from nodeward.schedulers.slurm.parse.reasons import classify, diagnose
 from nodeward.schedulers.slurm.parse.scontrol import NODE_KEY, field, reason, records
@@ -98,7 +98,7 @@ class NodeParser:
             drained_by=drained_by,
             fault=SchedulerFault.MISMATCH if "INVALID_REG" in flags and drained_by is not DrainedBy.PERSON else fault,
             reason=words,
-            mark=mark_of(reason(record)[0]) if drained_by is DrainedBy.US else ReasonTag.OURS,
+            mark=tag_of(reason(record)[0]) if drained_by is DrainedBy.US else ReasonTag.OURS,
             drain_flag="DRAIN" in flags,
             busy=not flags.isdisjoint(_WITH_JOBS),
             responding=flags.isdisjoint(("NOT_RESPONDING", "UNKNOWN", "POWERED_DOWN", "POWERING_UP")),

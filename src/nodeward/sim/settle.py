@@ -20,7 +20,7 @@ _TO_FREE_NAMES = 25
 """Time for machines that have been told to end to go, and for their names to be put back in service."""
 
 
-def settle(world: "World", limit: float) -> None:
+def run_until_settled(world: "World", limit: float) -> None:
     """Run until the cluster has been whole and at rest at two looks in a row, or no job has ended for `limit`."""
     record, deadline, calm, busy_at = world.record, world.now + limit, 0, world.now
     backlog = list(world.scheduler.jobs.values())
@@ -38,7 +38,7 @@ def settle(world: "World", limit: float) -> None:
         elif world.now >= busy_at + _TO_FREE_NAMES:
             # A breaker probes only while work waits.
             _fill(world, shrunk)
-        replacing = any(m.ended == math.inf and m.node not in _drained(world) for m in record.to_replace)
+        replacing = any(m.ended == math.inf and m.node not in world.record.drained for m in record.to_replace)
         missing = any(machine.missing_since for machine in world.daemon.state.machines.values())
         calm = 0 if missing or record.waiting or record.surplus or record.short or shrunk or replacing else calm + 1
 
@@ -76,16 +76,16 @@ def _act_as_asked(world: "World") -> None:
         world.command(Verb.RELEASE, nodes=tuple(held))
     # With our state lost, a node of our closing may bear no reason. Grid Engine keeps none, and Slurm erases it as it
     # powers a node up.
-    wordless = (name for name, record in state.nodes.items() if record.drain and not record.drain.words)
-    names = [name for name in wordless if world.record.state_lost and nodes[name].mark is not ReasonTag.PERSONS]
-    names += [name for name in sorted(world.observer.missed_resumes) if world.persons_words(name)]
-    for name in set(names) - _drained(world):
+    reasonless = (name for name, record in state.nodes.items() if record.drain and not record.drain.words)
+    names = [name for name in reasonless if world.record.state_lost and nodes[name].mark is not ReasonTag.PERSONS]
+    names += [name for name in sorted(world.observer.missed_resumes) if world.admin_reason(name)]
+    for name in set(names) - world.record.drained:
         nodes[name].reopen(world.now)
     # A machine that left the listing with no word counts for as long as a person keeps its node drained.
     long_ago = world.daemon.clock.wall() - _TO_FREE_NAMES
     vanished = {m.node for m in state.machines.values() if m.missing_since and m.missing_since < long_ago}
-    for name in sorted(_drained(world) & vanished):
-        if world.persons_words(name):
+    for name in sorted(world.record.drained & vanished):
+        if world.admin_reason(name):
             world.undrain(name)
 
 
@@ -94,19 +94,15 @@ def _kept_for_good(world: "World", name: str) -> bool:
     return pool is not None and pool.fixed and pool.keep_failed_for is None
 
 
-def _drained(world: "World") -> set[str]:
-    return {drain.node for drain in world.record.drains if drain.end == math.inf}
-
-
 def _pinned(world: "World") -> set[str]:
     """Return the nodes whose drain keeps a machine, which takes up a place under the limits."""
     billed = {machine.node for machine in world.record.machines if machine.ours and machine.ended == math.inf}
     nodes = world.scheduler.nodes
-    return {name for name in _drained(world) if name in billed or nodes[name].power is not Power.OFF}
+    return {name for name in world.record.drained if name in billed or nodes[name].power is not Power.OFF}
 
 
 def _widest(world: "World", pool_name: str) -> int:
-    spec, drained, pinned = world.daemon.spec, _drained(world), _pinned(world)
+    spec, drained, pinned = world.daemon.spec, world.record.drained, _pinned(world)
     if (pool := spec.pools.get(pool_name)) is None:
         return 0
     own = len(pinned.intersection(world.record.spec.pools[pool_name].nodes))
@@ -116,7 +112,7 @@ def _widest(world: "World", pool_name: str) -> int:
 
 
 def _complete(world: "World") -> None:
-    record, spec, drained = world.record, world.daemon.spec, _drained(world)
+    record, spec, drained = world.record, world.daemon.spec, world.record.drained
     record.closed = {name: node.reason for name, node in world.scheduler.nodes.items() if not node.open}
     if world.like != "slurm":
         # These schedulers do not list a name with no machine, and Grid Engine keeps no reason, so only we can say it.
@@ -132,4 +128,4 @@ def _complete(world: "World") -> None:
     record.short = [pool for pool in least if running[pool] < min(*least[pool], widest[pool]) - len(drained)]
     for drain in record.drains:
         if drain.end == math.inf:
-            drain.words_at_end = world.persons_words(drain.node)
+            drain.reason_at_end = world.admin_reason(drain.node)

@@ -15,22 +15,22 @@ from nodeward.sim.provider import Computer
 from nodeward.sim.small import LISTING_LAG
 from nodeward.sim.world import Restore, World
 
-Mishap = Callable[[], str | None]
+Injection = Callable[[], str | None]
 
 
-class Mishaps:
+class FaultInjector:
     def __init__(self, world: World, random: Random) -> None:
         self._world, self._random = world, random
         self._copies: list[Disk] = []
         self._vanished = 0
 
-    def possible(self, *, arrivals: bool) -> list[Mishap]:
-        found: list[Mishap] = [self.refuse, self.break_image, self.trouble_calls, self.trouble_listing]
+    def possible(self, *, arrivals: bool) -> list[Injection]:
+        found: list[Injection] = [self.refuse, self.break_image, self.trouble_calls, self.trouble_listing]
         found += [self.hurt_machine, self.split_network, self.reconnect, self.fail_check]
         found += [self.kill_daemon, self.lose_state, self.restore_state, self.step_clock, self.freeze]
         found += [self.cancel, self.drain, self.operate, self.hold, self.renew, self.reload, self.resize]
         found += [] if self._world.provider.traits.fixed_hardware else [self.reclaim, self.falsify_listing, self.vanish]
-        found += [self.complain] if self._world.daemon.setup.agents else []
+        found += [self.fail_agent_check] if self._world.daemon.setup.agents else []
         found += [self.reserve] if self._world.like == "slurm" else []
         return found + ([self.arrive] if arrivals else [])
 
@@ -49,19 +49,19 @@ class Mishaps:
 
     def refuse(self) -> str:
         failure = Failure(self._random.choice(list(ErrorClass)), "refused")
-        weather = self._world.provider.weather
+        faults = self._world.provider.faults
         if self._random.random() < 0.5:
-            weather.next_refusals += [failure] * self._random.randint(1, 4)
+            faults.next_refusals += [failure] * self._random.randint(1, 4)
         else:
-            weather.refusals[self._random.choice(list(self._world.daemon.spec.offerings))] = failure
+            faults.refusals[self._random.choice(list(self._world.daemon.spec.offerings))] = failure
         return failure.kind
 
     def break_image(self) -> str:
         provider, pool = self._world.provider, self._pool()
         if self._random.random() < 0.3:
-            provider.weather.dying_images[pool] = self._random.choice([1.0, provider.boot + 4])
+            provider.faults.dying_images[pool] = self._random.choice([1.0, provider.boot + 4])
         else:
-            self._random.choice([provider.weather.bad_images, provider.weather.small_images]).add(pool)
+            self._random.choice([provider.faults.bad_images, provider.faults.small_images]).add(pool)
         if self._random.random() < 0.2:
             provider.image = f"image of {self._world.now}"
             self._world.record.fresh_starts.append(self._world.now)
@@ -69,21 +69,21 @@ class Mishaps:
 
     def trouble_calls(self) -> str:
         kind = self._random.choice(["lost_replies", "late_failures", "stock", "endings_fail"])
-        setattr(self._world.provider.weather, kind, 2)
+        setattr(self._world.provider.faults, kind, 2)
         return kind
 
     def trouble_listing(self) -> str:
-        weather = self._world.provider.weather
+        faults = self._world.provider.faults
         # A call may land up to 3 s after its caller has died, and must show within the lag from then.
-        weather.listing_lag = self._random.uniform(0, LISTING_LAG - 4)
-        weather.dead_bmcs.add(name := self._random.choice(self._world.daemon.spec.names))
-        weather.listing_fails = self._random.random() < 0.3
-        return f"lag {weather.listing_lag:.0f}, fails {weather.listing_fails}, dead BMC {name}"
+        faults.listing_lag = self._random.uniform(0, LISTING_LAG - 4)
+        faults.dead_bmcs.add(name := self._random.choice(self._world.daemon.spec.names))
+        faults.listing_fails = self._random.random() < 0.3
+        return f"lag {faults.listing_lag:.0f}, fails {faults.listing_fails}, dead BMC {name}"
 
     def falsify_listing(self) -> str:
         provider, empty = self._world.provider, self._random.random() < 0.6
-        if provider.weather.listing_frozen is None or empty:
-            provider.weather.listing_frozen = () if empty else provider.truth(self._world.now)
+        if provider.faults.listing_frozen is None or empty:
+            provider.faults.listing_frozen = () if empty else provider.truth(self._world.now)
         return "empty" if empty else "stale"
 
     def vanish(self) -> str | None:
@@ -95,12 +95,12 @@ class Mishaps:
         computer.listed_from, computer.fact.lingers = math.inf, 0.0
         return computer.instance.id
 
-    def complain(self) -> str:
+    def fail_agent_check(self) -> str:
         pool, world = self._pool(), self._world
         agents = [a for a in world.daemon.agents.values() if a.computer.running and a.computer.fact.pool == pool]
         agents = agents[: self._random.choice([1, len(agents)])]
         for agent in agents:
-            agent.complain(world.now)
+            agent.fail_check(world.now)
         return " ".join(agent.computer.instance.id for agent in agents)
 
     def hurt_machine(self) -> str | None:
@@ -195,7 +195,7 @@ class Mishaps:
         name = self._random.choice(world.daemon.spec.names)
         if world.scheduler.frozen:
             return None
-        if any(drain.node == name and drain.end == math.inf for drain in world.record.drains):
+        if name in world.record.drained:
             if world.scheduler.nodes[name].drained_by is not DrainedBy.PERSON:
                 return None
             world.undrain(name)
