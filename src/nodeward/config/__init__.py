@@ -1,1 +1,1 @@
-"""The TOML file, checked."""
+"""Reads and checks the config file."""

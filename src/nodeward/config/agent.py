@@ -132,7 +132,7 @@ DEFAULTS: Mapping[str, Mapping[str, object]] = {
     "torque": _service("pbs_mom", "pbs_mom", os.devnull),
     "openpbs": _service("pbs", "pbs_mom", os.devnull),
 }
-"""By scheduler, those that differ from the table's own, which are Slurm's."""
+"""The defaults of `[agent]` that differ from Slurm's, by scheduler."""
 DEAD_MAN_SCHEDULERS = ("slurm", "gridengine")
 """Elsewhere, stopping the node's daemon may kill a job that has just arrived."""
 

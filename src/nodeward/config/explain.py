@@ -51,7 +51,7 @@ def choice_error(what: str, word: object, choices: Iterable[str]) -> BadInput:
 
 
 def _legible(line: str) -> str:
-    """Keeps both ends of a long line: the key is at one, and the fix at the other."""
+    """Return the line printable and shortened. Both ends stay: the key is at one, and the fix at the other."""
     if len(line) > _LONGEST_LINE:
         line = f"{line[: _LONGEST_LINE // 2]} ... {line[-_LONGEST_LINE // 2 :]}"
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in line)
@@ -76,7 +76,7 @@ def _meant(model: type[BaseModel], location: tuple[int | str, ...]) -> str | Non
 
 
 def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> dict[str, FieldInfo]:
-    """Parts of the location that are no key, such as a pool's name or a place in a list, are passed over."""
+    """Return the keys of the table at this location, passing over pools' names and places in lists."""
     current: Any = model
     for part in location:
         if keys := _keys(current):

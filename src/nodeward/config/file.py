@@ -48,7 +48,7 @@ def read(path: Path) -> Config:
 
 
 def daemon_paths(path: Path) -> DaemonPaths:
-    """Checks only the keys that locate the daemon, so that it can be reached while the rest is wrong."""
+    """Read only the keys that locate the daemon, so that it can be reached while the rest of the file is wrong."""
     with errors_in(path):
         table = _table(_text(_bytes(path)))
         return checked(DaemonPaths, {key: table[key] for key in DaemonPaths.model_fields if key in table})

@@ -16,7 +16,7 @@ _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 
 
 def expand(text: str) -> tuple[str, ...]:
-    """The names, each once. Raises ValueError for a list that is malformed or too long.
+    """Return the list's names, each once. Raise ValueError for a list that is malformed or too long.
 
     Not ClusterShell's, which refuses ranges that Slurm prints, such as `n[08-100]`.
     """
@@ -28,7 +28,7 @@ def expand(text: str) -> tuple[str, ...]:
 
 
 def count(text: str) -> int:
-    """How many names are written, without building them."""
+    """Return how many names are written, without building them."""
     return sum(
         math.prod(sum(len(numbers) for numbers, _ in _ranges(group)) for group in _BRACKETS.findall(item))
         for item in _items(text)
@@ -36,12 +36,12 @@ def count(text: str) -> int:
 
 
 def fold(names: Iterable[str]) -> str:
-    """For people to read. A range may stand anywhere in a name, which not every scheduler accepts."""
+    """Return the names as a host list for people. It may have a range mid-name, which some schedulers refuse."""
     return str(NodeSet.fromlist(_gathered(names), resolver=RESOLVER_NOGROUP))
 
 
 def _gathered(names: Iterable[str]) -> list[str]:
-    """One item for all that differ only in a last number, since ClusterShell takes long over each item."""
+    """Join the names that differ only in a last number into one item, since ClusterShell is slow over each item."""
     others = []
     numbers: dict[str, list[str]] = {}
     for name in names:
@@ -65,7 +65,7 @@ def _items(text: str) -> list[str]:
 
 
 def _ranges(group: str) -> Iterator[tuple[range, int]]:
-    """Each with the width that its numbers are padded to."""
+    """Yield each range of numbers in the brackets, with the width that its numbers are padded to."""
     for part in group.split(","):
         low, _, high = part.partition("-")
         numbers = range(int(low), int(high or low) + 1)

@@ -24,11 +24,11 @@ class Result:
     error: str | None
     """Why it counts as failed, ending with its own last argv; None if it succeeded."""
     cut_short: bool = False
-    """It was killed, or printed too much, so `output` may be only a part."""
+    """The program was killed, or printed too much, so `output` may be only a part."""
 
 
 def run(argv: Sequence[str], timeout: float, *, text: str = "", variables: Mapping[str, str] | None = None) -> Result:
-    """At the timeout it is killed with all that it started.
+    """Run a program and return its result. At the timeout, kill it with all that it started.
 
     Its streams are files and not pipes, so a child that it leaves behind holds nothing up.
     """

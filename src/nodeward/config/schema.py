@@ -60,7 +60,7 @@ class AlertsTable(Table):
     @field_validator("webhook_file", mode="before")
     @classmethod
     def _not_the_url(cls, value: object) -> object:
-        """The usual refusal quotes the value, and a refused reload is shown to every user."""
+        """Refuse a URL without quoting it, because a refused reload is shown to every user."""
         if isinstance(value, str) and "://" in value:
             raise ValueError("must be a file's full path; put the URL in that file, since it is a credential")
         return value
@@ -151,7 +151,7 @@ class Config(DaemonPaths):
     @field_validator("pools", mode="before")
     @classmethod
     def _few_enough_names(cls, pools: object) -> object:
-        """Counted before any pool is built: a few lines can ask for more names than fit in memory."""
+        """Refuse too many names before any pool is built: a few lines can ask for more than fit in memory."""
         total = 0
         for pool in pools.values() if isinstance(pools, dict) else ():
             # A list that is wrong by itself gets its own message, with its pool's name.

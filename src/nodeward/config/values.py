@@ -34,7 +34,7 @@ _LARGEST_COUNT = 1_000_000_000
 
 
 def duration(value: object) -> float:
-    """Seconds. A bare number is seconds, as in slurm.conf."""
+    """Return a duration in seconds. A bare number is seconds, as in slurm.conf."""
     seconds = _seconds(str(value).strip().lower()) if type(value) in (str, int, float, datetime.time) else None
     if seconds is None or not math.isfinite(seconds):
         raise ValueError(f'{value!r} is not a duration; write it like "90s", "5m" or "1h30m"')
@@ -58,7 +58,7 @@ def _seconds(text: str) -> float | None:
 
 
 def megabytes(value: object) -> int:
-    """As schedulers count: 1 GB is 1024 MB, and a bare number is megabytes."""
+    """Return a size in megabytes, as schedulers count: 1 GB is 1024 MB, and a bare number is megabytes."""
     size = _SIZE.fullmatch(str(value).strip().lower()) if type(value) in (str, int) else None
     if size is None:
         raise ValueError(f'{value!r} is not a size; write it like "16GB" or "15500MB"')
@@ -118,7 +118,7 @@ def _names(value: object) -> tuple[str, ...]:
 
 
 def _program(value: object) -> object:
-    """One string is split into words as a shell would, but no shell ever runs it."""
+    """Split a command that is one string into words, as a shell would. No shell ever runs it."""
     return shlex.split(value) if isinstance(value, str) else value
 
 

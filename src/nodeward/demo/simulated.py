@@ -22,7 +22,7 @@ _REFUSAL = Failure(ErrorClass.TRANSIENT, "InternalError: the simulated cloud had
 
 class SimulatedCluster:
     def __init__(self, pause: float) -> None:
-        """Each simulated second takes `pause` real ones."""
+        """Make a cluster on which each simulated second takes `pause` real seconds."""
         self._loaded = _load_config()
         self._pause = pause
         self._jobs: list[scheduler.Job] = []

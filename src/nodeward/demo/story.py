@@ -23,7 +23,7 @@ _TIMEOUT = 90.0
 class Job:
     id: str
     state: str
-    """In Slurm's words."""
+    """The state, as Slurm spells it."""
     requeues: int
     nodes: str
 
@@ -33,7 +33,7 @@ class ClusterView:
     """The cluster at one moment."""
 
     status: Any
-    """As `nodeward status --json` gives it."""
+    """What `nodeward status --json` prints."""
     jobs: list[Job]
     starts: list[float]
     """When each machine was started. This and `running` are the provider's own word."""
@@ -44,7 +44,7 @@ class ClusterView:
         return next(pool for pool in self.status["pools"] if pool["name"] == POOL)
 
     def all_jobs(self, state: str) -> bool:
-        """The daemon's reading lags the scheduler by a moment, and the tables should agree with what is said."""
+        """Return whether every job has this state, and the daemon, which lags a moment, shows none waiting."""
         return all(job.state == state for job in self.jobs) and not self.pool["waiting_jobs"]
 
 
@@ -62,24 +62,24 @@ class Cluster(Protocol):
     def now(self) -> float: ...
 
     def wait(self) -> None:
-        """Lets a moment pass."""
+        """Let a moment pass."""
 
     def look(self) -> ClusterView: ...
 
     def events(self, since: float) -> list[EventSummary]: ...
 
     def free_names(self) -> int:
-        """How many of the pool's names the scheduler has as off and in service."""
+        """Return how many of the pool's names the scheduler has as off and in service."""
 
     def submit(self, width: int) -> None:
-        """A job that takes whole nodes and runs until `finish_jobs`, so that no clock decides when it ends."""
+        """Submit a job that takes whole nodes and runs until `finish_jobs`, so that no clock decides its end."""
 
     def finish_jobs(self) -> None: ...
 
     def refuse_a_launch(self) -> None: ...
 
     def roll_out(self, *, broken: bool) -> None:
-        """A new image. The machines of a broken one never join."""
+        """Roll out a new image. The machines of a broken image never join."""
 
 
 class Display(Protocol):
@@ -175,7 +175,7 @@ class Story:
         self._say(f"All {view.pool['nodes']} names are free for the next job.")
 
     def _submit(self, widths: Sequence[int]) -> float:
-        """Returns when it began."""
+        """Submit one job of each width, and return when the first was submitted."""
         began = self._cluster.now()
         for width in widths:
             self._cluster.submit(width)
@@ -183,7 +183,7 @@ class Story:
         return began
 
     def _event(self, what: str, since: float, fits: Callable[[EventSummary], bool]) -> EventSummary:
-        """Read from the history, which misses nothing that came and went between two looks."""
+        """Wait for an event and return it. The history misses nothing that came and went between two looks."""
         self._until(what, lambda _: any(map(fits, self._cluster.events(since))))
         return next(filter(fits, self._cluster.events(since)))
 

@@ -18,7 +18,7 @@ _PROGRAMS = {
 
 
 def prepare(layout: Layout, scripts: Mapping[str, str]) -> dict[str, Any]:
-    """Writes the agent's files and the scheduler's `scripts`, and returns what it adds to nodeward's config."""
+    """Write the agent's files and the scheduler's `scripts`, and return what it adds to nodeward's config."""
     image = layout.folder / Path(IMAGE).relative_to(INSIDE)
     image.mkdir()
     for name, script in {**_PROGRAMS, **scripts}.items():
@@ -47,7 +47,7 @@ def prepare(layout: Layout, scripts: Mapping[str, str]) -> dict[str, Any]:
 
 
 def provisioned(layout: Layout, pool: str) -> str:
-    """What a bare-metal node's image holds, as a script that puts it in place."""
+    """Return a script that puts in place what a bare-metal node's image would hold."""
     config = file.read(layout.config)
     if config.agent is None or pool not in config.pools or not config.pools[pool].agent.enabled:
         return ""

@@ -22,7 +22,7 @@ def emulator(options: Options) -> Emulator:
 
 
 def prepare(layout: Layout, options: Options) -> dict[str, Any]:
-    """Writes the BMCs' password, and returns the provider's table."""
+    """Write the BMCs' password, and return the provider's table."""
     password = layout / "bmc/password"
     password.touch(mode=0o600)
     password.write_text(secrets.token_hex(8) + "\n")

@@ -46,7 +46,7 @@ class _Guest:
     hidden: bool
     defect: FaultKind | None
     crashed: bool = False
-    """It ended, or shut itself down, with no call to the provider."""
+    """The machine ended, or shut itself down, with no call to the provider."""
     ended_at: float | None = None
     power: asyncio.Task[None] | None = None
 
@@ -97,7 +97,7 @@ class Cloud:
         self._save()
 
     def boot(self, instance: Instance, zone: str, script: str) -> Instance:
-        """Starts a machine whose id and address another stand-in has chosen. It has no name until `relabel`."""
+        """Start a machine whose id and address another stand-in has chosen. It has no name until `relabel`."""
         self._run(instance, zone, script, self._options.names_in(instance.labels.pool))
         self._save()
         return self._guests[instance.id].instance
@@ -111,18 +111,18 @@ class Cloud:
         return self._guests[key].ended_at if key in self._guests else None
 
     def is_hidden(self, key: str) -> bool:
-        """Whether listings leave this machine out."""
+        """Return whether listings leave this machine out."""
         return self.faults.has(FaultKind.LISTING_EMPTY) or (key in self._guests and self._guests[key].hidden)
 
     @staticmethod
     def fixed_address(name: str) -> str:
-        """Of a node that keeps its address. Other machines have the addresses below these."""
+        """Return the address of a node that keeps its address. Other machines have the addresses below these."""
         pool, _, index = name.rpartition("-")
         block, place = divmod(int(index) - 1, 250)
         return f"{NETWORK}.{(254 if pool == 'gpu' else 250) + block}.{place + 1}"
 
     def power_on(self, name: str) -> None:
-        """Boots a bare-metal node, unless it is on."""
+        """Boot a bare-metal node, unless it is on."""
         if not self.is_on(name):
             cluster, pool = tomllib.loads(self._layout.config.read_text())["id"], name.rpartition("-")[0]
             image = agent_setup.provisioned(self._layout, pool)
@@ -140,7 +140,7 @@ class Cloud:
         return path.read_text(errors="replace") if key in self._guests and path.exists() else None
 
     def running_as(self, nodes: Iterable[str]) -> Iterable[str]:
-        """The ids of the machines behind these nodes."""
+        """Return the ids of the machines behind these nodes."""
         running = {guest.instance.node: key for key, guest in self._guests.items() if not guest.ended_at}
         for name in nodes:
             if name not in running:
@@ -178,7 +178,7 @@ class Cloud:
         return instance
 
     async def _power(self, guest: _Guest, name: str, address: str, defect: str, script: str) -> None:
-        """The machine runs for as long as this does."""
+        """Run the machine until it shuts down or this task is cancelled."""
         first = str(Path(__file__).with_name("guest.py"))
         ready_at = str(guest.started_at + self._boot)
         command = ("unshare", *NAMESPACES, sys.executable, "-IS", first, name, address, ready_at, defect)
@@ -209,7 +209,7 @@ class Cloud:
                 await stop(process)
 
     def _publish_names(self) -> None:
-        """As a cloud's DNS would: a name resolves only while it has a machine. One with a fixed address always does."""
+        """Write the hosts file. As in a cloud's DNS, a name needs a machine or a fixed address to resolve."""
         live = (guest.instance for guest in self._guests.values() if guest.ended_at is None)
         names = {name: self.fixed_address(name) for name in self._fixed}
         names |= {instance.node: instance.address for instance in live if instance.node and instance.address}

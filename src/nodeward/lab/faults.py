@@ -101,12 +101,12 @@ class ActiveFaults:
         return any(fault.kind is kind for fault in self.active)
 
     async def delay_call(self) -> None:
-        """Makes a launch or end call wait before it takes effect, if calls are slow."""
+        """Make a launch or end call wait before it takes effect, if calls are slow."""
         if self.has(FaultKind.SLOW_CALLS):
             await asyncio.sleep(SLOW_CALL)
 
     def trigger(self, kinds: Collection[FaultKind], pool: str, zone: str, nodes: Collection[str]) -> FaultKind | None:
-        """The first of these kinds that applies. It uses up one of its count."""
+        """Return the first active fault of these kinds that applies, and use up one of its count."""
         for fault in self.active:
             if fault.kind in kinds and fault.covers(pool, zone, nodes):
                 if fault.count is not None:

@@ -42,13 +42,13 @@ def write(layout: Layout, options: Options) -> None:
 
 
 def write_config(layout: Layout, options: Options, *changes: dict[str, Any]) -> None:
-    """The lab's pools and timers, with each of `changes` and then the options' own merged over them."""
+    """Write nodeward's config: the lab's pools and timers, then each of `changes`, then the options' own."""
     config = reduce(merged, (*changes, tomllib.loads(options.config)), _config(layout, options))
     layout.config.write_text(to_toml(config))
 
 
 def _with_entry(path: str, entry: str) -> str:
-    """A user from a directory server must be known where there is no network."""
+    """Return the file's text with the entry, since the lab cannot reach a directory server to find a user."""
     lines = Path(path).read_text().splitlines()
     known = any(line.partition(":")[0] == entry.partition(":")[0] for line in lines)
     return "\n".join(lines if known else [*lines, entry]) + "\n"

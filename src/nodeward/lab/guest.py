@@ -11,11 +11,11 @@ import time
 from pathlib import Path
 
 IMAGE = "/run/lab/etc/image"
-"""What every machine is made from."""
+"""The folder that every machine is made from."""
 OWN = "/run/guest"
-"""Each machine has its own, which ends with it."""
+"""A folder that each machine has to itself, and that ends with the machine."""
 OWN_UPTIME = f"{OWN}/own-uptime"
-"""Exists if the machine has one."""
+"""A file that exists if the machine has an uptime of its own."""
 _CLONE_NEWTIME = 0x80
 
 
@@ -48,7 +48,7 @@ def boot(name: str, address: str, ready_at: float, defect: str) -> None:
 
 
 def _start_uptime(moment: float) -> None:
-    """For the programs started from now on. Not every kernel has time namespaces."""
+    """Make the uptime of later programs count from `moment`. Not every kernel has time namespaces."""
     began = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - max(0, time.time_ns() - round(moment * 1e9))
     if ctypes.CDLL(None).unshare(_CLONE_NEWTIME) == 0:
         with contextlib.suppress(OSError):
@@ -57,7 +57,7 @@ def _start_uptime(moment: float) -> None:
 
 
 def _await_name(address: str) -> str:
-    """Stands in for reading the node tag, which the lab publishes as a host name."""
+    """Wait for the machine's node tag, which the lab publishes as a host name, and return it."""
     while True:
         try:
             return socket.gethostbyaddr(address)[0]

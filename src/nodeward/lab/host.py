@@ -118,7 +118,7 @@ class Host:
             self._cloud.faults.active.append(fault)
 
     async def _begin_call(self, verb: str, subjects: Iterable[str]) -> None:
-        """Logs the arrival of a launch or end call, and then delays it if calls are slow."""
+        """Log the arrival of a launch or end call, and then delay it if calls are slow."""
         with (self._layout / "log/calls.log").open("a") as log:
             print(f"{time.time():.3f}", verb, *subjects, file=log)
         await self._cloud.faults.delay_call()
@@ -159,7 +159,7 @@ class Host:
 
 
 def main() -> None:
-    """Runs as the namespace's first process, which must reap orphans. Its end takes all the others along."""
+    """Run the lab. The namespace's first process must reap orphans, and its end takes all the others along."""
     if child := os.fork():
         while os.wait()[0] != child:
             pass

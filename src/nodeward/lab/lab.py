@@ -35,7 +35,7 @@ class Lab:
         self.layout = Layout(folder.resolve())
 
     def up(self, options: Options) -> None:
-        """Returns when jobs can be submitted."""
+        """Start the lab, and return when jobs can be submitted."""
         require(options)
         self._make_room()
         self.layout.save(options)
@@ -49,7 +49,7 @@ class Lab:
             raise
 
     def down(self) -> None:
-        """The files stay, for their logs."""
+        """Stop the lab. Its files stay, for their logs."""
         self._require_lab()
         if pid := self._first_process():
             handle = os.pidfd_open(pid)
@@ -59,7 +59,7 @@ class Lab:
             os.close(handle)
 
     def command(self, command: Sequence[str], folder: Path | None = None) -> list[str]:
-        """What runs `command` inside, given `layout.environment()`."""
+        """Return the command line that runs `command` inside the lab, given `layout.environment()`."""
         user = ["--user", "--preserve-credentials"] if os.geteuid() else []
         enter = ["nsenter", f"--target={self._require_up()}", *user, "--net", "--pid", "--mount", "--uts"]
         return [*enter, "env", f"--chdir={folder or self.layout.folder}", "--", *command]
@@ -75,7 +75,7 @@ class Lab:
         )
 
     def output(self, *command: str) -> str:
-        """Of a command that must succeed."""
+        """Run a command inside the lab, and return its output. Raise a Problem if it fails."""
         done = self.run(*command)
         if done.returncode:
             raise Problem(f"`{' '.join(command)}` failed in the lab: {done.stderr.strip()}")
@@ -83,7 +83,7 @@ class Lab:
 
     @contextlib.contextmanager
     def socket_path(self, name: str) -> Iterator[Path]:
-        """By way of a descriptor, because the folder's own path may be too long for a socket."""
+        """Yield a short path to a socket, through a descriptor. The folder's own path may be too long."""
         folder = os.open(self.layout / "run", os.O_PATH)
         try:
             yield Path(f"/proc/self/fd/{folder}/{name}")
@@ -91,7 +91,7 @@ class Lab:
             os.close(folder)
 
     def page(self) -> str:
-        """The page's address for a browser outside the lab, with its token."""
+        """Return the page's address for a browser outside the lab, with its token."""
         self._require_up()
         return token.address(port_forward.LOOPBACK, port_forward.port(self.layout), token.read(self.layout / "state"))
 
@@ -155,7 +155,7 @@ class Lab:
         (self.layout / "run/first.pid").write_text(str(_child_of(starter.pid)))
 
     def _first_process(self) -> int | None:
-        """The pid file is believed only if that process is still this lab's."""
+        """Return the pid of the lab's first process, or None if the pid file names no process of this lab."""
         try:
             pid = int((self.layout / "run/first.pid").read_text())
             words = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
@@ -191,7 +191,7 @@ def _child_of(parent: int) -> int:
 
 
 def require(options: Options) -> None:
-    """Raises a Problem, which names the fix, if this computer cannot run such a lab."""
+    """Raise a Problem, which names the fix, if this computer cannot run such a lab."""
     _require_programs(options)
     _require_namespaces()
 
@@ -210,7 +210,7 @@ def _require_programs(options: Options) -> None:
 
 
 def _require_namespaces() -> None:
-    """Some computers grant the namespaces and then deny their use, so the trial makes a bridge."""
+    """Raise a Problem unless namespaces work. Some computers grant them and deny their use, so make a bridge."""
     trial = [*_unshare(), "ip", "link", "add", "lab", "type", "bridge"]
     done = subprocess.run(trial, env={"PATH": search_path()}, capture_output=True, text=True, timeout=_TIMEOUT)
     if done.returncode:

@@ -17,7 +17,7 @@ SGE_ROOT = INSIDE / "etc/gridengine"
 GRID_ENGINE_PROGRAMS = "/usr/lib/gridengine"
 """Debian's own links to them go through a script that costs several times as much as qstat itself."""
 AWS_ENDPOINT = "http://127.0.0.1:4566"
-"""On the lab's own loopback."""
+"""An address on the lab's own loopback."""
 AWS_REGION = "us-east-1"
 _AWS_ENVIRONMENT = {
     "AWS_ACCESS_KEY_ID": "lab",
@@ -31,7 +31,7 @@ _AWS_ENVIRONMENT = {
     "no_proxy": "*",
 }
 PRICES = {"1": 0.3, "2": 0.7}
-"""By offering."""
+"""The hourly price of each offering."""
 _GPU_NODES = 4
 MAX_NODES = 1000
 """A Linux bridge has 1,024 ports."""
@@ -63,7 +63,7 @@ class Options:
 
     @property
     def pools(self) -> dict[str, str]:
-        """The host list of each."""
+        """The host list of each pool."""
         return {"cpu": f"cpu-[1-{self.nodes}]", "gpu": f"gpu-[1-{_GPU_NODES}]"}
 
     @property
@@ -111,7 +111,7 @@ class Layout:
         return Options(**json.loads(self.marker.read_text()))
 
     def environment(self) -> dict[str, str]:
-        """The caller's, less anything that points at another cluster or at a real AWS account."""
+        """Return the environment for the lab, without anything that points at another cluster or at real AWS."""
         theirs = ("SLURM", "SBATCH_", "SALLOC_", "SRUN_", "SQUEUE_", "SINFO_", "SCONTROL_", "SGE_")
         kept = {key: value for key, value in os.environ.items() if not key.startswith(theirs)}
         options = self.options() if self.marker.exists() else Options()

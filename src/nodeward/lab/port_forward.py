@@ -1,4 +1,4 @@
-"""The way from the user's browser to the page, which listens inside the lab's private network.
+"""Forwards a port from the user's browser to the page, which listens inside the lab's private network.
 
 A socket stays in the network where it was made. So one is made outside, on loopback, and handed to the lab's host,
 which passes each connection on. It takes no process of its own, and closes when the lab ends.
@@ -15,7 +15,7 @@ from nodeward.config.schema import WebTable
 from nodeward.lab.layout import Layout
 
 VARIABLE = "NODEWARD_LAB_DOORWAY"
-"""Holds the socket's descriptor."""
+"""The environment variable that holds the socket's descriptor."""
 LOOPBACK = "127.0.0.1"
 
 

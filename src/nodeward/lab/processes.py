@@ -23,7 +23,7 @@ async def run(*command: str) -> str:
 
 
 async def start(log: Path, command: list[str], ready: Callable[[], Awaitable[bool]]) -> asyncio.subprocess.Process:
-    """Returns once `ready` holds, or raises with the program's own last words."""
+    """Start a program and return once `ready` holds. If it does not start, raise with the end of its log."""
     with log.open("ab") as output:
         written_before = output.tell()
         process = await asyncio.create_subprocess_exec(*command, stdout=output, stderr=output)
@@ -43,7 +43,7 @@ async def stop(process: asyncio.subprocess.Process) -> None:
 
 
 async def kill(process: asyncio.subprocess.Process, listening: Callable[[], Awaitable[bool]]) -> None:
-    """Returns once nothing listens in the program's place.
+    """Kill a program, and return once nothing listens in its place.
 
     A child that it had just forked keeps its sockets open for a moment, and `start` would take that for a successor.
     """

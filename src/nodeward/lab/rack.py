@@ -37,14 +37,14 @@ class Emulator(ABC):
 
     @abstractmethod
     def table(self) -> dict[str, Any]:
-        """What the provider's table needs in order to find them."""
+        """Return the keys that the provider's table needs in order to find the BMCs."""
 
     @abstractmethod
     async def start(self, password: str) -> None: ...
 
     @abstractmethod
     async def set_fault(self, node: str, fault: FaultKind | None) -> None:
-        """None mends it."""
+        """Give a node's BMC this fault, or repair it if the fault is None."""
 
     @abstractmethod
     async def stop(self) -> None: ...
@@ -84,7 +84,7 @@ class Rack:
             await self._emulator.set_fault(self._broken.pop(), None)
 
     async def show_power(self, nodes: Collection[str]) -> None:
-        """Shows the BMCs the power as it is now. Never in the middle of a reset, through which it stays on."""
+        """Show the BMCs the nodes' power as it is now. It waits for a reset to finish, so that none reads as off."""
         async with self._switching:
             for node in nodes:
                 if self._machines.is_on(node):

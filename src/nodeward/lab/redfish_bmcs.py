@@ -48,7 +48,7 @@ class RedfishBmcs(Emulator):
 
 
 def write_certificates(folder: Path) -> None:
-    """`ca.pem`, and `bmc.pem` with `bmc.key`, which it signs for the loopback address."""
+    """Write `ca.pem`, and `bmc.pem` with `bmc.key`, which the CA signs for the loopback address."""
     ca_key, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
     authority, bmc = (x509.Name.from_rfc4514_string(f"CN=nodeward lab {name}") for name in ("CA", "BMC"))
     now = datetime.datetime.now(datetime.UTC)

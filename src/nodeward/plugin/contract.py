@@ -31,7 +31,7 @@ _PRESENT = (InstanceState.ALIVE, InstanceState.BROKEN, InstanceState.ENDING, Ins
 
 
 class ProviderContract:
-    """A subclass supplies the fixture `make_provider`.
+    """The tests of a provider. A subclass supplies the fixture `make_provider`.
 
     The tests launch up to two machines at a time, and end every machine with the provider's cluster id. So give
     it an id that no real cluster has.
@@ -44,7 +44,7 @@ class ProviderContract:
 
     @pytest.fixture
     def make_provider(self) -> Make:
-        """A function that gives a new provider each time, on the same machines, with its `offerings` set."""
+        """Return a function that makes a new provider each time, on the same machines, with its `offerings` set."""
         raise NotImplementedError("define a `make_provider` fixture in your subclass of ProviderContract")
 
     @pytest.fixture
@@ -136,7 +136,7 @@ class ProviderContract:
         return [_request(provider, node) for node in self.nodes]
 
     def _launch(self, provider: Provider, request: LaunchRequest) -> dict[str, str]:
-        """Node names by id, given afterwards where the launch gave none."""
+        """Launch, and return the node names by id. Instances that came with no name are named afterwards."""
         result = self._unthrottled(lambda: provider.launch(request))
         assert result.failure is None, f"the launch failed: {result.failure}"
         assert len(result.instances) == len(request.nodes), f"{request.nodes} were asked for, and {result} came"

@@ -11,7 +11,7 @@ from nodeward.core.model.spec import Offering, Shape, Traits
 
 
 class ProviderError(Exception):
-    """A failed call, with the provider's own words. Any other exception counts as class `unknown`."""
+    """A failed call, with the provider's own message. Any other exception counts as class `unknown`."""
 
     def __init__(self, kind: ErrorClass, words: str) -> None:
         super().__init__(words)
@@ -37,56 +37,56 @@ class Provider(ABC):
 
     traits: Traits = Traits()
     offerings: Sequence[Offering] = ()
-    """Those of the config that use this provider. Set before any other method is called."""
+    """The config's offerings that use this provider. They are set before any other method is called."""
 
     def __init__(self, settings: Any, cluster_id: str) -> None:
-        """Makes no call, so that a config can be checked with the provider out of reach."""
+        """Keep the settings. Make no call, so that a config can be checked with the provider out of reach."""
         self.settings = settings
         self.cluster_id = cluster_id
 
     @abstractmethod
     def launch(self, request: LaunchRequest) -> LaunchResult:
-        """Puts `request.labels` on each instance in the same call that makes it."""
+        """Launch instances, and put `request.labels` on each in the same call that makes it."""
 
     @abstractmethod
     def instances(self) -> Sequence[Instance]:
-        """Every instance labelled with this cluster's id. Raises rather than return a part."""
+        """Return every instance labelled with this cluster's id. Raise rather than return only some of them."""
 
     @abstractmethod
     def end(self, ids: Sequence[str]) -> None:
-        """Removes the instances and all that came with them. One that is already gone is no error."""
+        """Remove the instances and all that came with them. An instance that is already gone is no error."""
 
     def name(self, names: Mapping[str, str]) -> None:
-        """Gives instances, by id, their node names. Needed only if `launch` returns them with none."""
+        """Give instances, by id, their node names. This is needed only if `launch` returns them with none."""
         raise ProviderError(ErrorClass.CONFIG, "the provider launched an instance with no name, and cannot name it")
 
     def recipe(self, offering: Offering) -> str:
-        """Any text that changes when the image, template or user data behind the offering does."""
+        """Return any text that changes when the image, template or user data behind the offering does."""
         return ""
 
     def console(self, instance: str) -> str | None:
-        """The instance's console output, or whatever else it has left. It may be asked after it is gone."""
+        """Return the instance's console output, or whatever else it has left. It may already be gone."""
         return None
 
     def covers(self, node: str) -> bool:
-        """Whether it can put a machine behind this name. Makes no call."""
+        """Return whether this provider can put a machine behind this name. Make no call."""
         return True
 
     def succeed(self, earlier: "Provider") -> None:  # noqa: B027
-        """Called at a reload with the object that this replaces, whose calls may still be under way."""
+        """Take over from the provider that a reload replaces, whose calls may still be under way."""
 
     def shape(self, offering: Offering) -> Shape | None:
-        """The size that the provider advertises for the offering's machines, with no margin taken off."""
+        """Return the size that the provider advertises for the offering's machines, with no margin taken off."""
         return None
 
     def limit(self, offering: Offering) -> int | None:
-        """The most machines that the offering can have. Asked just after `instances`."""
+        """Return the most machines that the offering can have. The daemon asks just after `instances`."""
         return None
 
     def messages(self) -> Sequence[Message]:
-        """Waits a while for its queue, and returns all that is there. Needs `traits.has_messages`."""
+        """Wait a while for the provider's queue, and return all that is there. This needs `traits.has_messages`."""
         return ()
 
     def acknowledge(self, handles: Sequence[str]) -> None:
-        """Deletes messages, whose effect has been saved."""
+        """Delete these messages from the queue. Their effect has been saved."""
         raise ProviderError(ErrorClass.CONFIG, "the provider gave messages, and cannot delete them")

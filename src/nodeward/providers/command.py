@@ -64,7 +64,7 @@ class CommandTable(Table):
 
 
 class _Part(BaseModel):
-    """Unknown keys are refused, because a misspelt "state" or "error" would otherwise pass for good news."""
+    """A part of an answer. Unknown keys are refused, or a misspelt "state" or "error" would pass for good news."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
@@ -186,7 +186,7 @@ class CommandProvider(Provider):
             raise _garbled(action, 'with fixed_hardware, every machine needs its "node"')
 
     def _labels(self, machine: _Machine) -> Labels | None:
-        """None for another cluster's. With no cluster at all it could be ours, and leaving it out would say "gone"."""
+        """Return the labels, or None for another cluster's machine. One with no cluster could be ours, so raise."""
         given = machine.labels or {}
         if not given.get("cluster"):
             raise _garbled("list", f'machine {machine.id} has no "cluster" in its "labels"')

@@ -144,7 +144,7 @@ class RedfishBmc(Bmc):
         return self._masked("\n".join(lines)) or None
 
     def _events(self, deadline: float) -> Iterator[str]:
-        """Vendors keep the log under the system or under its manager."""
+        """Yield the lines of the event logs. Vendors keep them under the system or under its manager."""
         system = self._system(deadline)
         for owner in [None, *_listed(system, "Links", "ManagedBy")]:
             services = _at(self._follow(owner, deadline) if owner else system, "LogServices")
@@ -192,7 +192,7 @@ class RedfishBmc(Bmc):
         return _parsed(reply.body)
 
     def _own_path(self, base: str, link: str) -> str:
-        """Every request goes to the configured address, so the password can reach no other."""
+        """Return a link's path, and refuse a link to another address, so that the password reaches no other."""
         try:
             url = urlsplit(urljoin(base, link))
             place = (url.scheme or self._scheme, url.hostname, url.port or _PORTS.get(url.scheme or self._scheme))
@@ -256,7 +256,7 @@ class RedfishBmc(Bmc):
         return base64.b64encode(f"{self.username}:{self.password()}".encode()).decode()
 
     def _masked(self, message: str) -> str:
-        """Some firmware quotes the request in its errors and its log."""
+        """Return the text without the password. Some firmware quotes the request in its errors and its log."""
         return message.replace(self._credentials(), "***").replace(self.password(), "***")
 
 

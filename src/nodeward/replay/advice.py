@@ -10,7 +10,7 @@ USUAL = 600.0
 """The default idle time of most other tools."""
 IDLE_TIMES = (30.0, 60.0, 120.0, 300.0, USUAL, 1800.0)
 _WAIT_ALLOWED = 0.25
-"""In boots."""
+"""The most that a recommendation may add to the mean wait, in boot times."""
 _SAME_COST = 0.002
 """One launch that falls differently moves a cost by about this share."""
 
@@ -21,9 +21,9 @@ class Advice:
     usual: Outcome
     rule: str
     saved_share: float
-    """Of the cost, or of the machine time if there is no cost."""
+    """The share saved of the cost, or of the machine time if there is no cost."""
     added_wait: float
-    """To the mean."""
+    """The seconds added to the mean wait."""
 
 
 def priced(outcomes: Sequence[Outcome]) -> bool:
@@ -31,12 +31,12 @@ def priced(outcomes: Sequence[Outcome]) -> bool:
 
 
 def expenses(outcomes: Sequence[Outcome]) -> dict[Outcome, float]:
-    """Money if every machine had a price, and else machine hours."""
+    """Return each outcome's expense: money if every machine had a price, and else machine hours."""
     return {each: (each.cost or 0.0) if priced(outcomes) else each.machine_time / 3600 for each in outcomes}
 
 
 def advise(outcomes: Sequence[Outcome], boot: float) -> Advice | None:
-    """None if jobs never started, since a replay that ran less work costs less."""
+    """Return the idle time to recommend, or None if jobs never started, since running less work costs less."""
     if any(outcome.never_started for outcome in outcomes):
         return None
     usual = next(outcome for outcome in outcomes if outcome.idle == USUAL)

@@ -30,7 +30,7 @@ class ReplayProvider(SimProvider):
         super().__init__(record, Traits(), boot=conditions.boot, names_at_launch=True)
         self.refusals = 0
         self.prices: dict[str, float | None] = {}
-        """By instance."""
+        """The hourly price of each instance."""
         self._conditions = conditions
         self._chance = random.Random(conditions.seed)
         self._booting: deque[Computer] = deque()

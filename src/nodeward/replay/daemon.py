@@ -42,7 +42,7 @@ class ReplayDaemon:
         return self.scheduler.snapshot(self.state, now)
 
     def run_pass(self, now: float) -> None:
-        """One pass, with its orders and calls carried out at once."""
+        """Run one pass, and carry out its orders and calls at once."""
         spec, before, listings = self._record.spec, self.state, {}
         if self.calls_made:
             self._provider.step(now)
@@ -74,7 +74,7 @@ class ReplayDaemon:
 
 
 def _may_go_on(before: State, decision: Decision) -> bool:
-    """Whether the next pass may act on what this one did. A real daemon polls, so `wake` does not say."""
+    """Return whether the next pass may act on what this one did. A real daemon polls, so `wake` does not say."""
     if decision.orders.job_starts or any(event.kind not in _ROUTINE for event in decision.events):
         return True
     changed = (before.machines.get(change.key) for change in decision.changes if change.table == "machines")
@@ -82,7 +82,7 @@ def _may_go_on(before: State, decision: Decision) -> bool:
 
 
 def _calendar_step(spec: Spec) -> int | None:
-    """In seconds. The rules for schedules and monthly budgets ask for no pass, since a real daemon polls."""
+    """Return the seconds between the passes that schedules and monthly budgets need. A real daemon polls."""
     edges = [edge for pool in spec.pools.values() for shift in pool.schedule for edge in (shift.start, shift.end)]
     budgets = [spec.budget, *(pool.budget for pool in spec.pools.values())]
     if edges or any(budget.monthly is not None for budget in budgets):

@@ -19,7 +19,7 @@ _FIX = "give --plot another name, or delete that file"
 
 
 def require_possible(path: Path) -> None:
-    """Asked before the replay, which may take minutes."""
+    """Raise BadInput if the plot could not be written. This is asked before the replay, which may take minutes."""
     if path.suffix.lower() not in _ENDINGS:
         raise BadInput(f"--plot: the name must end in one of {', '.join(_ENDINGS)}")
     places = [path.resolve().parent, *([path] if path.exists() else [])]
@@ -62,7 +62,7 @@ def _is_ours(path: Path) -> bool:
 
 
 def _labels(points: dict[Outcome, tuple[float, float]]) -> dict[tuple[float, float], str]:
-    """Points too near to be told apart share one."""
+    """Return the label of each point. Points too near to be told apart share one label."""
     near = [0.04 * (max(axis) - min(axis)) for axis in zip(*points.values(), strict=True)]
     names: dict[tuple[float, float], list[str]] = {}
     for outcome, (x, y) in points.items():

@@ -21,19 +21,19 @@ _REPORT_EVERY = 500
 
 @dataclass(frozen=True)
 class Outcome:
-    """Times are seconds."""
+    """What one replay found. Times are in seconds."""
 
     idle: float
     cost: float | None
-    """None if any machine had no price."""
+    """The total cost, or None if any machine had no price."""
     machine_time: float
     idle_time: float
-    """For which machines had joined, and ran no job."""
+    """The time for which machines had joined, and ran no job."""
     mean_wait: float | None
     """None if no job ran."""
     p95_wait: float | None
     launches: int
-    """Machines, with those that never joined."""
+    """The number of machines launched, including those that never joined."""
     failed_launches: int
     failed_boots: int
     never_started: int
@@ -56,7 +56,7 @@ class Replay:
         self._next = 0
 
     def run(self, report: Callable[[int], None] = lambda _: None) -> Outcome:
-        """`report` is told now and then how many jobs have run."""
+        """Run the replay and return its outcome. `report` is told now and then how many jobs have run."""
         ticks = 0
         while True:
             self.tick()
@@ -114,5 +114,5 @@ class Replay:
 
 
 def percentile_95(ordered: Sequence[float]) -> float:
-    """By nearest rank, so that it is a wait that some job had."""
+    """Return the 95th percentile by nearest rank, so that it is a wait that some job had."""
     return ordered[math.ceil(len(ordered) * 95 / 100) - 1]

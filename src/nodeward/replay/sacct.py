@@ -33,7 +33,7 @@ Cells = Mapping[str, str]
 
 
 def delimiter_of(line: str) -> str | None:
-    """None unless the line is a header."""
+    """Return the delimiter of a header line, or None if the line is not a header."""
     return next((mark for mark in _DELIMITERS if len(_KNOWN.intersection(_names(line, mark))) > 1), None)
 
 
@@ -131,7 +131,7 @@ def _count(cells: Cells, names: tuple[str, ...]) -> int:
 
 
 def _runtime(cells: Cells, zone: tzinfo) -> float:
-    """Elapsed is preferred: it leaves out suspensions, and is right across a change of the clocks."""
+    """Return the run time. Elapsed is preferred: it leaves out suspensions, and is right across a clock change."""
     if raw := cells.get("elapsedraw"):
         return _amount(raw)
     if elapsed := cells.get("elapsed"):
@@ -143,7 +143,7 @@ def _runtime(cells: Cells, zone: tzinfo) -> float:
 
 
 def _moment(text: str, zone: tzinfo) -> float:
-    """As sacct writes it by default, or with SLURM_TIME_FORMAT=%s."""
+    """Return the epoch of a time as sacct writes it by default, or with SLURM_TIME_FORMAT=%s."""
     try:
         if text.isdecimal():
             return float(text)
@@ -160,13 +160,13 @@ def _parts(text: str) -> tuple[float, str, str]:
 
 
 def _amount(text: str) -> int:
-    """Without --noconvert, sacct writes 2048 nodes as 2K."""
+    """Return a count. Without --noconvert, sacct writes 2048 nodes as 2K."""
     number, unit, _ = _parts(text)
     return math.ceil(number * (1 << 10 * " KMGTP".index(unit or " ")))
 
 
 def _megabytes(text: str, cpus: int, nodes: int) -> int:
-    """Before Slurm 21.08, ReqMem ends in c or n: for each CPU, or for each node."""
+    """Return a job's memory in MB. Before Slurm 21.08, ReqMem ends in c or n: for each CPU, or for each node."""
     number, unit, each = _parts(text)
     times = {"c": cpus, "n": nodes or 1}.get(each, 1)
     return math.ceil(number * (1 << 10 * "KMGTP".index(unit or "M")) / 1024) * times

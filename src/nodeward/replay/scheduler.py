@@ -27,7 +27,7 @@ _PASSING = (Power.ASKED, Power.LEAVING, Power.STOPPING)
 
 @dataclass
 class CountedNode(Node):
-    """The amounts are what is left."""
+    """A node with the CPUs, memory and GPUs that it has left."""
 
     pool: str = ""
     place: int = 0
@@ -45,7 +45,7 @@ class CountedNode(Node):
 
 
 class FreeNodes:
-    """Of one pool: nodes that are up, then those that are starting, then those that are off; each in name order."""
+    """One pool's nodes that have a free CPU: those that are up, then starting, then off; each in name order."""
 
     def __init__(self, pool: Pool) -> None:
         shape = pool.shape
@@ -67,7 +67,7 @@ class FreeNodes:
             node.listed_as = key
 
     def find(self, need: Need) -> list[CountedNode]:
-        """All that the job needs, or none."""
+        """Return as many nodes as the job needs, or none."""
         _, width, cpus, memory, gpus = need
         found, size = [], len(self.nodes)
         for key in self._keys if width <= len(self._keys) else ():
@@ -95,11 +95,11 @@ class ReplayScheduler(SimScheduler):
         self.changed = False
         """Something has happened that `decide` could act on. Whoever has shown it that clears this."""
         self.waits: list[float] = []
-        """Of the jobs that have run."""
+        """The waits of the jobs that have run."""
         self.job_seconds = 0.0
         """Time for which nodes ran at least one job."""
         self.joined: dict[str, float] = {}
-        """When each instance did."""
+        """When each instance joined."""
         self.last_end = 0.0
         self._submitted = 0
         self._views = dict.fromkeys(self.nodes, RESTING)
@@ -132,7 +132,7 @@ class ReplayScheduler(SimScheduler):
         return min(soonest, *(job.not_before for job in self._deferred.values())) if self._deferred else soonest
 
     def step(self, now: float, computers: Iterable[Computer]) -> None:
-        """`computers` are those that have just booted."""
+        """Advance the scheduler to `now`. `computers` are those that have just booted."""
         joined = [self._join(computer, now) for computer in computers]
         # Once for each job, since a wide one has all its nodes join together.
         for job_id in dict.fromkeys(job_id for node in joined for job_id in node.jobs) if joined else ():
@@ -151,7 +151,7 @@ class ReplayScheduler(SimScheduler):
             self._cycle(now)
 
     def snapshot(self, state: State, now: float) -> Snapshot:
-        """A reading, less the jobs that cannot matter to `decide`: most of those that run, and most of a queue."""
+        """Return a snapshot without the jobs that cannot matter to `decide`: most running and most queued ones."""
         for name in self._stale:
             self._views[name] = self.nodes[name].view()
         unsettled = [
@@ -181,7 +181,7 @@ class ReplayScheduler(SimScheduler):
         self._deferred |= {job_id: self._job(job_id) for job_id in evicted}
 
     def finish(self, job: Job, outcome: str, now: float) -> None:
-        """It is not kept, as there may be millions."""
+        """End a job and forget it, since there may be millions."""
         self._vacate(job, now)
         self.waits.append(job.started - self._job(job.id).submitted)
         self.last_end = now
@@ -191,7 +191,7 @@ class ReplayScheduler(SimScheduler):
         return cast(TracedJob, self.jobs[job_id])
 
     def _touch(self, node: CountedNode) -> None:
-        """Follows every change to a node's view."""
+        """Note that the node's view has changed. Every such change must call this."""
         # Nothing is launched for a node until it is starting, a second later.
         self.changed |= node.power is not Power.ASKED
         self._worth_a_cycle |= bool(self._queues)
@@ -230,7 +230,7 @@ class ReplayScheduler(SimScheduler):
         heappush(self._queues[job.need], (job.number, job))
 
     def _defer(self, job_id: str) -> None:
-        """Its earliest start has been changed."""
+        """Take a waiting job out of its queue, because its earliest start has changed."""
         job = self._job(job_id)
         if job.stage is Stage.WAITING and job_id not in self._deferred:
             self._deferred[job_id] = job
@@ -241,7 +241,7 @@ class ReplayScheduler(SimScheduler):
                 del self._queues[job.need]
 
     def _cycle(self, now: float) -> None:
-        """Once a job does not fit, neither does any later one with the same need."""
+        """Place the waiting jobs in order. Once a job does not fit, neither does any later one with its need."""
         heads = [(queue[0][0], need) for need, queue in self._queues.items()]
         heapify(heads)
         while heads:
@@ -259,7 +259,7 @@ class ReplayScheduler(SimScheduler):
         self._note_queue()
 
     def _note_queue(self) -> None:
-        """That work waits is what sends a breaker's probe."""
+        """Ask for a pass if the kinds of waiting work have changed, since waiting work sends a breaker's probe."""
         if self._queues.keys() != self._queued:
             self._queued, self.changed = set(self._queues), True
 

@@ -15,7 +15,7 @@ from nodeward.replay import sacct, swf
 from nodeward.replay.trace import Flaw, Trace
 
 MAX_BYTES = 512 * 1024**2
-"""Once unpacked."""
+"""The largest trace, once it is unpacked."""
 MAX_LINE = 1024**2
 _SWF_NEEDS = "a row needs a submit time, a run time and processors, in fields 2, 4 and 5"
 _GZIP = b"\x1f\x8b"
@@ -24,7 +24,7 @@ _OPENING_LINES = 10_000
 
 
 def read(path: Path, zone: tzinfo) -> Trace:
-    """`zone` is that of times which name none. The rows come in order of submission."""
+    """Return the trace, with its rows in order of submission. `zone` applies to times that name no zone."""
     data, whole = _unpacked(_bytes(path))
     trace = _parse(data, zone)
     if not whole and Flaw.CUT_OFF not in trace.left_out:
@@ -61,7 +61,7 @@ def _require_small(size: int) -> None:
 
 
 def _unpacked(data: bytes) -> tuple[bytes, bool]:
-    """With whether that is all of it. A gzip file that is cut off gives its whole lines."""
+    """Return the data without gzip, and whether it is whole. A gzip file that is cut off gives its whole lines."""
     if not data.startswith(_GZIP):
         return data, True
     unpacked = io.BytesIO()

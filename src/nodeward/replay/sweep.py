@@ -34,7 +34,7 @@ class _Task:
 
 
 _task: _Task
-"""In a worker. Shared memory can be handed over only as a process starts."""
+"""A worker's task. Shared memory can be handed over only as a process starts."""
 
 
 def sweep(
@@ -44,7 +44,7 @@ def sweep(
     idle_times: Sequence[float],
     report: Callable[[float], None] = lambda _: None,
 ) -> list[Outcome]:
-    """`report` is told the share of the work that is done."""
+    """Return the outcome of a replay for each idle time. `report` is told the share of the work that is done."""
     done = multiprocessing.RawArray(ctypes.c_long, len(idle_times))
     task = _Task(spec, arrivals, conditions, done, multiprocessing.RawValue(ctypes.c_bool))
     count = min(len(idle_times), len(os.sched_getaffinity(0)))

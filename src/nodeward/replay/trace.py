@@ -25,7 +25,7 @@ class Row(NamedTuple):
     runtime: int
     cpus: int
     nodes: int = 0
-    """0 if the trace does not say."""
+    """The number of nodes, or 0 if the trace does not say."""
     memory_mb: int = 0
     gpus: int = 0
     partition: str = ""
@@ -73,7 +73,7 @@ class Trace:
     rows: list[Row] = field(default_factory=list)
     left_out: dict[Flaw, LeftOut] = field(default_factory=dict)
     partition_names: dict[str, str] = field(default_factory=dict)
-    """By number, where the rows give numbers."""
+    """The partitions' names by number, where the rows give numbers."""
     notes: list[str] = field(default_factory=list)
 
     def add(self, row: Row) -> None:
@@ -107,7 +107,7 @@ class Trace:
 
 
 def checked(submitted: float, runtime: float, cpus: float) -> tuple[int, int, int]:
-    """In whole seconds and CPUs."""
+    """Return the three values in whole seconds and CPUs, or raise Unusable if one is out of range."""
     if not math.isfinite(submitted + runtime + cpus):
         raise Unusable(Flaw.NOT_A_NUMBER)
     if runtime <= 0:

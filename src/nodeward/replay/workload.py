@@ -26,7 +26,7 @@ _BOOT_TIMEOUT: float = PoolTable.model_fields["boot_timeout"].default
 
 
 class Need(NamedTuple):
-    """So many nodes of one pool, with this much of each."""
+    """What a job needs: `width` nodes of one pool, and these amounts on each node."""
 
     pool: str
     width: int
@@ -45,13 +45,13 @@ class Arrival(NamedTuple):
 class Cluster:
     spec: Spec
     partitions: Mapping[str, str]
-    """By pool. An assumed pool has none."""
+    """The partition of each pool. An assumed pool has none."""
     notes: tuple[str, ...]
-    """What was assumed about it."""
+    """What was assumed about the cluster."""
 
 
 def arrivals(trace: Trace, cluster: Cluster) -> list[Arrival]:
-    """The jobs that no pool can run go into the trace's account."""
+    """Return each job's arrival and need. The jobs that no pool can run are counted in the trace's `left_out`."""
     needs: dict[tuple[object, ...], Need | Flaw] = {}
     found, unplaced = [], 0
     for row in trace.rows:
@@ -87,7 +87,7 @@ def _need(row: Row, cluster: Cluster) -> Need | Flaw:
 
 
 def _spread(row: Row, pool: Pool) -> Need | None:
-    """Evenly over the nodes that it had, or else over the fewest that hold it."""
+    """Return the job's need in this pool, spread evenly over the nodes that it had or the fewest that hold it."""
     shape = pool.shape
     amounts = ((row.cpus, shape.cpus), (row.memory_mb, shape.memory_mb), (row.gpus, shape.gpus))
     if row.gpus and not shape.gpus:
@@ -100,7 +100,7 @@ def _spread(row: Row, pool: Pool) -> Need | None:
 
 
 def divided(total: int, parts: int) -> int:
-    """Rounded up."""
+    """Return `total / parts`, rounded up."""
     return -(-total // parts)
 
 
@@ -166,12 +166,12 @@ def _node_size(rows: Sequence[Row]) -> int:
 
 
 def _taken(row: Row, cpus: int, gpus: int) -> int:
-    """The CPUs that a job keeps from others."""
+    """Return the CPUs that a job keeps from others."""
     return max(row.cpus, divided(row.gpus * cpus, gpus or 1))
 
 
 def _peak(rows: Sequence[Row], sizes: Sequence[int]) -> int:
-    """If every job started as soon as it was submitted."""
+    """Return the most that would be in use at once if every job started as soon as it was submitted."""
     steps = [(row.submitted, size) for row, size in zip(rows, sizes, strict=True)]
     steps += [(row.submitted + row.runtime, -size) for row, size in zip(rows, sizes, strict=True)]
     return max(accumulate(step for _, step in sorted(steps)))

@@ -10,7 +10,7 @@ from nodeward.config.own_files import atomic_write
 from nodeward.core.problem import Problem
 
 Lines = Mapping[str, str | None]
-"""By node name. None keeps the line that the file has."""
+"""The line of each node, by name. None keeps the line that the file has."""
 _ONE_WRITER = threading.Lock()
 """The agents' block and the scheduler's may be in one file."""
 
@@ -20,7 +20,7 @@ def name_in_hosts(line: str) -> str:
 
 
 def update(path: Path, label: str, lines: Lines, name_in: Callable[[str], str], *, complete: bool) -> None:
-    """While we may not know every machine, no name is removed: running jobs may need it."""
+    """Write our block in the file. Unless the lines are `complete`, remove no name: running jobs may need it."""
     begin, end = (f"# {word} nodeward {label}" for word in ("BEGIN", "END"))
     try:
         with _ONE_WRITER:

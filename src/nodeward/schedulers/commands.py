@@ -56,7 +56,7 @@ class Commands:
         return reply.out
 
     def attempt(self, program: str, *arguments: str, variables: Mapping[str, str] | None = None) -> Reply:
-        """For a program whose exit code does not tell success from failure. No answer still raises."""
+        """Run a program and return its reply, whatever its exit code. Raise only if it gives no answer."""
         try:
             done = subprocess.run(
                 [self.find(program), *arguments],
@@ -73,7 +73,7 @@ class Commands:
 
 
 def chunks(words: Iterable[str], *, extra: int = 0) -> Iterator[list[str]]:
-    """Lists that each fit one argument, allowing `extra` bytes for each word in a companion argument."""
+    """Yield lists of words that each fit one argument, allowing `extra` bytes a word in a companion argument."""
     chunk: list[str] = []
     size = 0
     for word in words:

@@ -35,7 +35,7 @@ class HostSchedulerTable(SchedulerTable):
 
 
 class HostScheduler(Scheduler):
-    """These schedulers exit 0 on many failures, so a change counts only when a fresh look shows it."""
+    """A scheduler whose hosts come and go. It exits 0 on many failures, so only a fresh look proves a change."""
 
     settings: HostSchedulerTable
 
@@ -47,10 +47,10 @@ class HostScheduler(Scheduler):
 
     @abstractmethod
     def look(self) -> Snapshot:
-        """Like `read`, but it may leave out the waiting jobs, the hosts' room, `fresh` and `allowances`."""
+        """Return a snapshot like `read`, which may lack the waiting jobs, capacities, `fresh` and `allowances`."""
 
     def before_eviction(self, names: Sequence[str], now: Snapshot) -> Snapshot:
-        """A look that is sure which of these hosts' jobs may be rerun, if `look` is not."""
+        """Return a snapshot that is sure which of these hosts' jobs may be rerun, if `look` is not."""
         return now
 
     # Each of these makes one try for a batch. It raises SchedulerError with the scheduler's words if it sees a refusal.
@@ -63,26 +63,26 @@ class HostScheduler(Scheduler):
 
     @abstractmethod
     def open(self, names: Sequence[str]) -> None:
-        """It also takes off the note, and any error state."""
+        """Let the hosts take jobs again, and clear their notes and any error state."""
 
     @abstractmethod
     def remove(self, names: Sequence[str]) -> None:
-        """They are closed, and have just been seen with no job."""
+        """Take the hosts out of the scheduler. They are closed, and have just been seen with no job."""
 
     @abstractmethod
     def requeue(self, jobs: Sequence[JobView]) -> None:
-        """At once, though their hosts may be dead."""
+        """Requeue the jobs at once, although their hosts may be dead."""
 
     @abstractmethod
     def delete(self, jobs: Sequence[JobView]) -> None:
-        """At once, though their hosts may be dead."""
+        """Delete the jobs at once, although their hosts may be dead."""
 
     def warn(self, ids: Sequence[str]) -> None:
-        """Signals jobs whose machines are about to go, if the scheduler has a harmless way to."""
+        """Signal jobs whose machines are about to go, if the scheduler has a harmless way to."""
 
     @abstractmethod
     def cycle(self) -> None:
-        """Starts a scheduling cycle, unless an administrator has paused scheduling."""
+        """Start a scheduling cycle, unless an administrator has paused scheduling."""
 
     def apply(self, orders: Orders, seen: Snapshot) -> None:
         refusals: list[SchedulerError] = []
@@ -129,7 +129,7 @@ class HostScheduler(Scheduler):
         done: Callable[[Host | None], bool],
         otherwise: str,
     ) -> Snapshot:
-        """Returns the look that showed the change."""
+        """Return the look that showed the change."""
         refusal = None
         for _ in range(_TRIES):
             try:
@@ -145,7 +145,7 @@ class HostScheduler(Scheduler):
         raise SchedulerError(f"{names[0]} is still {otherwise} after {_TRIES} tries{message}")
 
     def _evict(self, names: Sequence[str], seen: Snapshot, now: Snapshot) -> None:
-        """Only jobs that the decision knew of, and that are still there: one may have moved to a healthy host."""
+        """Requeue or delete the jobs that the decision knew of, if they have not since moved to another host."""
         known = {job.id for name in names for job in seen.jobs_on(name)}
         jobs = {job.id: job for name in names for job in now.jobs_on(name) if job.id in known}.values()
         policy = self.settings.stranded_jobs
@@ -161,7 +161,7 @@ class HostScheduler(Scheduler):
                 self.delete(rest)
 
     def _remove(self, names: Sequence[str]) -> None:
-        """Close, look again, remove. The scheduler itself would remove a host that has jobs."""
+        """Close the hosts, look again, and remove the idle ones. The scheduler would remove a host that has jobs."""
         now = self.look()
         if exposed := [name for name in names if name in hosts_in(now) and not hosts_in(now)[name].closed]:
             # One that takes no job for an error of its own would take them again if that were cleared.
@@ -204,7 +204,7 @@ class HostScheduler(Scheduler):
                 raise SchedulerError(str(error)) from None
 
     def checked(self, name: str, host: Host, cpus: int | None, memory_mb: float | None) -> Host:
-        """The host, with a fault if it reports less than its pool promises. None is not reported."""
+        """Return the host, with a fault if it reports less than its pool promises. None means not reported."""
         pool = self.spec.pool_of.get(name)
         message = pool and self.settings.check_shape and host.responding and _shortfall(pool.shape, cpus, memory_mb)
         if not message or host.fault:

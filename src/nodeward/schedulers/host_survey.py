@@ -17,7 +17,7 @@ from nodeward.schedulers.survey import Group, Setting, Survey
 
 _WHY = {"bin_dir": "Where qstat and the scheduler's other commands are.", "root": "SGE_ROOT.", "cell": "SGE_CELL."}
 _MEMORY_STEP = 256
-"""In MB. Hosts of one make differ a little, and a pool must not promise more than its machines have."""
+"""Memory is rounded down to this many MB. Alike hosts differ a little, and a pool must not promise too much."""
 
 Measured = tuple[str, float | None, float | None, float | None, tuple[str, ...]]
 """A host's name, CPUs, memory in MB, GPUs and queues. None is not reported."""

@@ -1,4 +1,4 @@
-"""The words left on a closed node, and what they tell of who left them."""
+"""The note on a closed node, and what it tells of who wrote it."""
 
 from nodeward.core.ports.snapshot import DrainedBy, ReasonTag
 
@@ -7,7 +7,7 @@ SUFFIXES = {
     ReasonTag.HELD: " [hold set by nodeward]",
     ReasonTag.KEPT: " [failure hold set by nodeward]",
 }
-"""Each follows the words, because `sinfo -R` shows only the first 20 characters."""
+"""What ends each note of ours. It follows the reason, because `sinfo -R` shows only the first 20 characters."""
 
 
 def signed(reason: str, tag: ReasonTag) -> str:
@@ -19,7 +19,7 @@ def tag_of(note: str) -> ReasonTag:
 
 
 def author(note: str, checkers: tuple[str, ...]) -> tuple[DrainedBy, str]:
-    """Who wrote it, and its words without our mark. PERSON is anyone who left no sign."""
+    """Return who wrote the note, and its text without our suffix. PERSON is anyone who left no sign."""
     if not note:
         return DrainedBy.NOBODY, ""
     if suffix := next((suffix for suffix in SUFFIXES.values() if suffix in note), None):

@@ -28,17 +28,17 @@ _ADAPTERS: dict[str, type[GridEngine | Torque | OpenPbs]] = {
 class Presence:
     kind: str
     settings: dict[str, str]
-    """The keys of `[scheduler]` that lead to it."""
+    """The keys of `[scheduler]` that lead to this scheduler."""
 
     def adapter(self) -> GridEngine | Pbs:
-        """With no pools, for reading only."""
+        """Return an adapter with no pools, for reading only."""
         table = {"cluster": "unnamed", "id": "0" * 16, "scheduler": {"kind": self.kind, **self.settings}}
         config = Config.model_validate(table)
         return _ADAPTERS[self.kind](config, config.spec({}, {}))
 
 
 def instead_of_slurm() -> Presence | None:
-    """None if Slurm is set up here, or nothing else is: Slurm may also find its controller through DNS."""
+    """Return this host's scheduler, or None if that is Slurm or none is found: Slurm may also be found by DNS."""
     if shutil.which("scontrol"):
         if (conf := os.environ.get("SLURM_CONF")) and Path(conf).exists():
             return None
@@ -70,7 +70,7 @@ def _answers(cell: Presence) -> bool:
 
 
 def _pbs() -> Presence | None:
-    """By qmgr: Grid Engine has a qstat too, and Slurm has wrappers named qstat and pbsnodes."""
+    """Find Torque or OpenPBS by qmgr. Grid Engine has a qstat too, and Slurm has wrappers of qstat and pbsnodes."""
     conf = _text(Path(os.environ.get("PBS_CONF_FILE") or "/etc/pbs.conf"))
     folder = _folder("qmgr", *(Path(prefix, "bin") for prefix in re.findall(r"(?m)^PBS_EXEC=(\S+)", conf)))
     if not folder:

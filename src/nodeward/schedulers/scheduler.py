@@ -47,10 +47,10 @@ class Edit:
 
     path: Path
     line: int | None
-    """Where `old` begins. None adds `new` at the end."""
+    """The line where `old` begins. None adds `new` at the end."""
     old: str | None
     new: str | None
-    """None removes `old`."""
+    """The new text. None removes `old`."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Timers:
     nodes: str
     ours: bool
     seconds: dict[str, int | None]
-    """By the scheduler's name for each. None is never."""
+    """The timers, by the scheduler's name for each. None means never."""
 
 
 @dataclass(frozen=True)
@@ -90,18 +90,18 @@ class TrialJob(ABC):
 
     @abstractmethod
     def submit(self, node: str, limit: float) -> str:
-        """Pins it to a node that is up, and returns its id. Nobody will wait for it longer than `limit`."""
+        """Submit the job to a node that is up, and return its id. Nobody will wait for it longer than `limit`."""
 
     @abstractmethod
     def poll(self) -> JobProgress: ...
 
     @abstractmethod
     def cancel(self) -> None:
-        """Also called if `submit` raised, or the job has ended."""
+        """Delete the job. This is also called if `submit` raised, or if the job has ended."""
 
 
 class Scheduler(ABC):
-    """Methods block, and are called from one thread at a time."""
+    """A scheduler's adapter. Its methods block, and are called from one thread at a time."""
 
     settings: SchedulerTable
     max_gates = 0
@@ -110,23 +110,23 @@ class Scheduler(ABC):
 
     @abstractmethod
     def succeed(self, earlier: "Scheduler") -> None:
-        """Takes over what the adapter of the config before a reload had learnt."""
+        """Take over what the adapter of the config before a reload had learnt."""
 
     @abstractmethod
     def require_commands(self) -> None:
-        """Raises a Problem if the scheduler's programs are not installed."""
+        """Raise a Problem if the scheduler's programs are not installed."""
 
     @abstractmethod
     def read(self, focus: Focus) -> Snapshot:
-        """Raises SchedulerError if an answer is cut short. A single record that cannot be read is set aside."""
+        """Return a snapshot, and set aside any unreadable record. Raise SchedulerError if an answer is cut short."""
 
     @abstractmethod
     def apply(self, orders: Orders, seen: Snapshot) -> None:
-        """Makes what changes it can, then raises SchedulerError if any was refused."""
+        """Carry out as many of the orders as possible, and then raise SchedulerError if any was refused."""
 
     @abstractmethod
     def describe(self, nodes: Collection[str]) -> Mapping[str, str]:
-        """Returns each node and its jobs as text for a person to read, from a few commands for all of them.
+        """Return each node and its jobs as text for a person to read, from a few commands for all of them.
 
         This and `check` may be called beside the others.
         """
@@ -136,20 +136,20 @@ class Scheduler(ABC):
 
     @abstractmethod
     def check(self) -> list[Finding]:
-        """Compares the running scheduler with what the config needs. Changes nothing."""
+        """Return how the running scheduler differs from what the config needs. Change nothing."""
 
     def render_obstacle(self) -> Finding | None:
-        """Says why `render --write` must refuse, if a file that is not ours is in its way."""
+        """Say why `render --write` must refuse, if a file that is not ours is in its way."""
         return None
 
     def caveats(self) -> list[Finding]:
-        """Settings that the rendered files cannot honour in full. They never stop the daemon."""
+        """Return the settings that the rendered files cannot honour in full. They never stop the daemon."""
         return []
 
     def timers(self) -> list[Timers]:
-        """As they are once our lines are in force. Only a scheduler that saves power has any."""
+        """Return the power timers as they are with our lines in force. Only a scheduler that saves power has any."""
         return []
 
     def trial_job(self, pool: str) -> TrialJob:
-        """Submits nothing yet. It is asked for first, so that no machine is launched for a job that cannot be had."""
+        """Return the test's job, not yet submitted. It comes first, so that no machine is launched in vain."""
         raise Problem("`nodeward test` cannot submit a job to this scheduler; submit one to the pool by hand")

@@ -21,7 +21,7 @@ _MOST_OUTPUT = 64 << 10
 
 class Submission:
     def __init__(self, commands: Commands, arguments: Sequence[str], script: str = "", user: str = "") -> None:
-        """Only root may name a `user`."""
+        """Start qsub with the script as its input. Only root may name a `user` to run it as."""
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
         self._final_output = ""
         account = pwd.getpwnam(user) if user else None
@@ -49,7 +49,7 @@ class Submission:
 
     @property
     def code(self) -> int | None:
-        """None while qsub runs."""
+        """The exit code of qsub, or None while it runs."""
         return self._process.poll()
 
     @property
@@ -63,7 +63,7 @@ class Submission:
         return one_line(_JOB_ID.sub("", self.printed).strip()[-300:]) or f"exit code {self.code}"
 
     def job_id(self, timeout: float, listed: Callable[[], str | None] = lambda: None) -> str:
-        """`listed` asks the scheduler, for a qsub that keeps the id in its buffer until the job has ended."""
+        """Wait for the job's id. `listed` asks the scheduler, since a qsub may buffer the id until the job ends."""
         deadline = time.monotonic() + timeout
         while True:
             ended = self.code is not None

@@ -22,7 +22,7 @@ class Group:
     nodes: Sequence[str]
     shape: Shape
     queues: Sequence[str] = ()
-    """Or partitions."""
+    """The nodes' queues or partitions."""
     lines: Sequence[str] = ()
     """Where the site defines them, for a person who hands them over."""
 

@@ -25,10 +25,10 @@ class SimAdapter(Scheduler):
     _scheduler: SimScheduler
 
     def succeed(self, earlier: Scheduler) -> None:
-        """It learns nothing."""
+        """Take over nothing, since the adapter keeps no state."""
 
     def require_commands(self) -> None:
-        """It runs none."""
+        """Require nothing, since the adapter runs no program."""
 
     def describe(self, nodes: Collection[str]) -> Mapping[str, str]:
         return {name: repr(self._scheduler.nodes[name]) for name in nodes}

@@ -1,4 +1,4 @@
-"""Simulated node agents. They speak to the daemon's real desk, and a machine joins only once that has accepted it."""
+"""Simulated node agents. They call the real daemon, and a machine joins only once the daemon has accepted it."""
 
 import hashlib
 import math
@@ -30,7 +30,7 @@ class SimAgent:
     verb: Literal["join", "beat", "fail"] = "join"
     ticket: str = ""
     failing: bool = False
-    """Its check fails, whether or not the daemon remembers being told so."""
+    """The agent's check fails, whether or not the daemon remembers being told so."""
 
     def fail_check(self, now: float) -> None:
         """Report a failed check, while the scheduler's daemon goes on running."""

@@ -64,7 +64,7 @@ class Chaos:
         world.daemon.call_time = random.choice([0.0, 1.0, 3.0])
         self.began = world.now
         self.log: list[tuple[float, str]] = []
-        """Each mishap, with its time."""
+        """Each injected fault, with its time."""
         self._load = random.choice([0.02, 0.04, 0.08])
         self._pace = random.choice([(100, 100), (3, 30), (3, 12)])
         """The least and most steps that the daemon makes in a second."""
@@ -100,7 +100,7 @@ class Chaos:
         return world.settle()
 
     def _linger(self) -> None:
-        """Some trouble shows only when a timer runs out, and most stories would be over before that."""
+        """Sometimes run on, since some trouble shows only when a timer runs out, after most stories are over."""
         provider, faults = self.world.provider, self.world.provider.faults
         silent = any(computer.running and not computer.reachable for computer in provider.computers.values())
         if (silent or faults.bad_images or faults.listing_frozen is not None) and self._random.random() < 0.7:
@@ -119,7 +119,7 @@ class Chaos:
             world.edit_config(replace(spec, pools={n: replace(p, budget=Budget()) for n, p in spec.pools.items()}))
 
     def _add_neighbours(self) -> None:
-        """Another cluster's machine with one of our names, and a sick node that is not in our pools."""
+        """Add another cluster's machine with one of our names, and a sick node that is not in our pools."""
         if not self.world.provider.traits.fixed_hardware:
             self.world.provider.start(Labels("another", "cpu", "cpu:cloud/1", "theirs", ""), "cpu-1", self.world.now)
         sick = Node("login", 4, power=Power.UP, down=True)

@@ -40,7 +40,7 @@ class _Work:
 
 
 class SteppedLoop:
-    """Each piece of work that the daemon hands to a thread is one step, so a story can stop it between any two.
+    """An event loop in which each piece of a thread's work is one step, so a story can stop between any two.
 
     Of an event loop's methods, it has only those that the daemon's loop uses.
     """

@@ -1,4 +1,4 @@
-"""What can go wrong in a random story. Each mishap says what it did, or nothing if it found no victim."""
+"""Injects the faults of a random story. Each method returns what it did, or nothing if it found no target."""
 
 import math
 from collections.abc import Callable
@@ -206,7 +206,7 @@ class FaultInjector:
         return name
 
     def _may_drain(self, name: str) -> bool:
-        """Whether a drain now would be one that the promise covers. The person reads `nodeward status` first."""
+        """Return whether the promise would cover a drain now. The person reads `nodeward status` first."""
         world = self._world
         node, record = world.scheduler.nodes[name], world.daemon.state.nodes.get(name)
         # Nothing can call back a machine that has been told to end, or to restart.

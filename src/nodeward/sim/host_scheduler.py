@@ -22,7 +22,7 @@ from nodeward.sim.scheduler import PING, Job, Node, SimScheduler
 @dataclass
 class SimHostScheduler(SimScheduler):
     keeps_notes: bool = True
-    """Grid Engine does not."""
+    """Whether a closed host keeps a note. On Grid Engine it does not."""
     cycles: int = 0
 
     def step(self, now: float, computers: Iterable[Computer]) -> None:
@@ -82,7 +82,7 @@ class SimHostScheduler(SimScheduler):
 
 
 class _Adapter(SimAdapter, HostScheduler):
-    """So that the simulation runs the adapters' own second look and read-back."""
+    """Carries out orders on the simulated hosts, with the real adapters' own second look and read-back."""
 
     settings = HostSchedulerTable()
     _scheduler: SimHostScheduler

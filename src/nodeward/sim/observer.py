@@ -34,12 +34,12 @@ class Observer:
         self._record, self._scheduler, self._provider = record, scheduler, provider
         self._killed_at = -math.inf
         self._seen_for: Counter[str] = Counter()
-        """By machine."""
+        """The ticks for which the daemon could see each machine."""
         self._joined_at_read: dict[str, int] = {}
         self._resumed_at_read: dict[str, int] = {}
         self._sick_since: dict[str, float] = {}
         self._outbreak_at_read: dict[tuple[str, float], int] = {}
-        """By pool, and by when its nodes fell sick."""
+        """The reading at which each outbreak began, by pool and by when its nodes fell sick."""
         self._stranded_for: Counter[str] = Counter()
         self._omitted_for: Counter[str] = Counter()
         self._unheeded_for: Counter[str] = Counter()
@@ -63,7 +63,7 @@ class Observer:
         self.forgotten.update(name for name in self._record.spec.names if name not in spec.pool_of)
 
     def look(self, now: float, spec: Spec, *, watched: bool) -> None:
-        """`watched` says that the daemon runs and that the scheduler answers."""
+        """Note what this tick shows. `watched` says that the daemon runs and that the scheduler answers."""
         running = [c for c in self._provider.computers.values() if c.running and c.fact.ours]
         for computer in running:
             self._follow(computer, now, spec, watched)

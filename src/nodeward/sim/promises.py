@@ -152,7 +152,7 @@ PROMISES: Mapping[str, Callable[[Record], Breaches]] = {
 
 
 def broken(record: Record) -> dict[str, list[str]]:
-    """The promises that were not kept, with their breaches."""
+    """Return the promises that were not kept, with their breaches."""
     found = {name: list(checker(record)) for name, checker in PROMISES.items()}
     return {name: breaches for name, breaches in found.items() if breaches}
 
@@ -166,7 +166,7 @@ def _excuses(record: Record, machine: MachineFact, cut: Interruption) -> bool:
 
 
 def _may_fail(record: Record, start: FailedStart) -> bool:
-    """Whether the job's patience had run out, an operator forced it, or its node was lost or could never be had.
+    """Return whether the job's patience had run out, an operator forced it, or its node was lost or could never be had.
 
     A node cannot be had if its name has left the config, or if its machine failed and the name may not get another:
     on fixed hardware, or under a hold.
@@ -182,7 +182,7 @@ def _may_fail(record: Record, start: FailedStart) -> bool:
 
 
 def _joined_too_late(record: Record, machine: MachineFact, cut: Interruption) -> bool:
-    """The race that the promise states: a machine joins as it is ended for lateness, under a job that would die."""
+    """Return whether this is the stated race: a late machine joins as it is ended, under a job that would die."""
     pool = record.spec.pools.get(machine.pool)
     late = pool is not None and machine.joined >= machine.started + pool.boot_timeout
     fragile = any(not c.requeueable and c.at == cut.at and machine in c.machines for c in record.interruptions)
@@ -206,7 +206,7 @@ def _over(record: Record, spec: Spec, machine: MachineFact, counts: Counter[str]
 
 
 def _month_spent(record: Record, spec: Spec, scope: str, budget: Budget, moment: float) -> bool:
-    """Whether the machines that the daemon knew of had spent the month's budget. A lost state forgets the month."""
+    """Return whether the machines known to the daemon had spent the month's budget. A lost state forgets it."""
     if budget.monthly is None:
         return False
     if any(moment <= at <= moment + _NOTICE for at in record.state_lost):
@@ -217,13 +217,13 @@ def _month_spent(record: Record, spec: Spec, scope: str, budget: Budget, moment:
 
 
 def _share(record: Record, pool: Pool) -> float:
-    """What the cluster's limit leaves for a pool."""
+    """Return what the cluster's limit leaves for a pool."""
     others = sum(m.ours and m.ended == math.inf and m.pool != pool.name for m in record.machines)
     return math.inf if record.last_spec.max is None else record.last_spec.max - others
 
 
 def _waste(record: Record, pool: Pool, run: Sequence[MachineFact], each_try: int = 1) -> Breaches:
-    """A run of bad machines is bounded once the first has gone, and before that too if the recipe never worked."""
+    """Yield a breach if a run of bad machines went on too long after the first had gone, or with an untried recipe."""
     # One that is let go before its time to boot is over, as by `replace`, has shown nothing of its image.
     failed = (m for m in run if not m.ended_by_us or min(m.joined, m.started + pool.boot_timeout) <= m.ended)
     first_gone = min((machine.ended for machine in failed), default=math.inf)
@@ -237,7 +237,7 @@ def _waste(record: Record, pool: Pool, run: Sequence[MachineFact], each_try: int
 
 
 def _allowance(record: Record, pool: Pool, start: float, end: float) -> int:
-    """A canary, then one for each probe."""
+    """Return how many bad machines may be bought in this time: a canary, and then one for each probe."""
     policy = record.spec.policy
     probes, wait, left = 0, policy.first_probe, end - start
     while left >= wait:

@@ -32,7 +32,7 @@ class Computer:
     mismatched: bool = False
     reachable: bool = True
     introduced: bool = False
-    """Its node daemon has been heard by the scheduler, and will not register again."""
+    """The scheduler has heard this machine's node daemon, which will not register again."""
     ends_at: float = math.inf
     dies_at: float = math.inf
     answered: bool = False
@@ -51,10 +51,10 @@ class Computer:
 
 @dataclass
 class Faults:
-    """What is wrong just now. Each is read at the moment of a call."""
+    """What is wrong with the provider just now. Each field is read at the moment of a call."""
 
     refusals: dict[str, Failure] = field(default_factory=dict)
-    """By offering key."""
+    """The failure that every launch of an offering gets, by the offering's key."""
     next_refusals: list[Failure] = field(default_factory=list)
     bad_images: set[str] = field(default_factory=set)
     """Pools whose new machines never join."""
@@ -84,7 +84,7 @@ class SimProvider:
         self.image = "first"
         self.faults = Faults()
         self.computers: dict[str, Computer] = {}
-        """Until some time after each is gone."""
+        """The computers by id, until some time after each is gone."""
         self.limits: dict[str, int] = {}
         self.launch_calls = 0
         self._record = record
@@ -102,7 +102,7 @@ class SimProvider:
                 del self.computers[key]
 
     def launch(self, request: LaunchRequest, now: float, asked: float | None = None) -> LaunchResult:
-        """`asked` is when the call began, if it took time."""
+        """Answer a launch call. `asked` is when the call began, if it took time."""
         self.launch_calls += 1
         faults = self.faults
         if self.traits.repeatable_launch and (earlier := self._by_token.get(request.labels.token)):
@@ -168,7 +168,7 @@ class SimProvider:
         computer.fact.ended, computer.fact.lingers = now, 0.0 if self.traits.fixed_hardware else self.end_time
 
     def list(self, offerings: Iterable[Offering], now: float) -> Listing | None:
-        """Other clusters' instances too, like a cloud that ignores the filter."""
+        """Return the listing, or None if it fails. Like a cloud that ignores filters, it has every cluster's."""
         if self.faults.listing_fails:
             return None
         shown = self.truth(now) if self.faults.listing_frozen is None else self.faults.listing_frozen
@@ -184,7 +184,7 @@ class SimProvider:
         )
 
     def hides(self, computer: Computer) -> bool:
-        """Whether the listing would leave it out, or misstate its name, even once the lag had passed."""
+        """Return whether the listing would omit the computer, or misstate its name, even after the lag."""
         frozen, own = self.faults.listing_frozen, computer.instance
         return frozen is not None and not any((shown.id, shown.node) == (own.id, own.node) for shown in frozen)
 

@@ -28,7 +28,7 @@ class MachineFact:
     hidden: bool = False
     """The provider hid it from a daemon that had no other way to know of it."""
     repair: bool = False
-    """It is a restart of a computer that was on when the call began."""
+    """The machine is a restart of a computer that was on when the call began."""
     price: float = 0.0
     asked: float | None = None
     """When the call that made it began, if that was before it started."""
@@ -77,7 +77,7 @@ class Window:
     start: float
     end: float = math.inf
     nodes: frozenset[str] | None = None
-    """None is every node."""
+    """The nodes that the window covers. None means every node."""
 
     def covers(self, node: str | None, moment: float) -> bool:
         return self.start <= moment <= self.end and (self.nodes is None or node in self.nodes)
@@ -101,7 +101,7 @@ class Interruption:
     machines: tuple[MachineFact, ...]
     at: float
     ordered: bool = False
-    """It is known to be nodeward's doing, and not the scheduler's."""
+    """The interruption is known to be nodeward's doing, and not the scheduler's."""
     requeueable: bool = True
 
 

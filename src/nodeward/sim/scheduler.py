@@ -80,7 +80,7 @@ class Node:
         self.drained_by, self.reason, self.fault, self.mark = drained_by, reason, fault, ReasonTag.OURS
 
     def fail_check(self, reason: str) -> None:
-        """As NHC does: it leaves alone a node that someone else has closed."""
+        """Drain the node as NHC does, which leaves alone a node that someone else has closed."""
         if self.open and self.power is Power.UP:
             self.drain = True
             self.set_reason(DrainedBy.CHECKER, f"NHC: {reason}", SchedulerFault.OTHER)
@@ -178,7 +178,7 @@ class SimScheduler:
         self.apply(self.unchanged(orders, seen), now)
 
     def unchanged(self, orders: Orders, seen: Snapshot) -> Orders:
-        """The adapter's second look."""
+        """Return the orders for the nodes that have not changed since `seen`, as the adapter's second look does."""
         same = {name for order in orders.nodes for name in order.nodes if self.nodes[name].view() == seen.nodes[name]}
         kept = (replace(order, nodes=tuple(name for name in order.nodes if name in same)) for order in orders.nodes)
         return replace(orders, nodes=tuple(kept))

@@ -63,7 +63,7 @@ def small_spec(
     metal: bool = False,
     queue: CallLimits = PROMPT,
 ) -> Spec:
-    """Pools `cpu` of `size` nodes and `gpu` of `gpus`, with short timers. Each text is TOML added to that table."""
+    """Return pools `cpu` of `size` nodes and `gpu` of `gpus`, with short timers. Each text is TOML for its table."""
     second = "" if metal else '{ provider = "cloud", zone = "2" }'
     tables = (("cpu", size, cpu), ("gpu", gpus, gpu))
     pools = "".join(_POOL.format(name=name, size=count, extra=extra, second=second) for name, count, extra in tables)

@@ -85,7 +85,7 @@ class World:
         return self.scheduler.submit(Job(pool, runtime, width, cpus, requeueable))
 
     def command(self, verb: Verb, pool: str | None = None, **details: Any) -> None:
-        """Like the real command, it returns once the daemon has saved it, and fails if there is no daemon."""
+        """Give an operator's command, and return once the daemon has saved it. With no daemon, nothing happens."""
         if not self.daemon.alive:
             return
         self.daemon.commit(Command(verb, "admin", pool, **details))
@@ -180,7 +180,7 @@ class World:
         computer.fact.hurt, computer.fact.healed = min(computer.fact.hurt, self.now), math.inf
 
     def warn(self, computer: Computer, seconds: float) -> Notice:
-        """The provider will take it back after that long."""
+        """Have the provider take the computer back after that long, and return its notice."""
         computer.dies_at = min(computer.dies_at, self.now + seconds)
         computer.fact.hurt, computer.fact.healed = min(computer.fact.hurt, self.now), math.inf
         computer.fact.spoilt = True
@@ -193,7 +193,7 @@ class World:
         computer.reclaimed = computer.fact.known <= self.now and not self.record.state_lost
 
     def arrive(self, pool: str) -> Computer:
-        """As when an Auto Scaling group grows by itself."""
+        """Start a machine that nobody asked for, as when an Auto Scaling group grows by itself."""
         spec = self.daemon.spec
         computer = self.provider.start(
             Labels(spec.cluster_id, pool, spec.pools[pool].offerings[0].key, "", ""), None, self.now
@@ -258,7 +258,7 @@ class World:
     # The end of a run.
 
     def settle(self, limit: float = 1_500.0) -> Record:
-        """Clears every fault, lets the work finish and the machines go, and completes the record."""
+        """Clear every fault, let the work finish and the machines go, and complete the record."""
         self.provider.faults = Faults()
         self.daemon.programs.complaints.clear()
         self.freeze(False)
@@ -276,7 +276,7 @@ class World:
         return self.record
 
     def leftovers(self) -> list[str]:
-        """Records that have outlived their subjects once the cluster has settled, and so would pile up."""
+        """Return the records that have outlived their subjects in a settled cluster, and so would pile up."""
         state = self.daemon.state
         found = [f"launch {token}" for token, launch in state.launches.items() if launch.sent_at < self.now - 60]
         found += [f"job {job}" for job in state.jobs if job not in self.scheduler.jobs]

@@ -26,7 +26,7 @@ class Origin:
     room: Capacity
     names: list[str]
     pinned: bool = False
-    """Some job asks for these by name."""
+    """Some job asks for these machines by name."""
     price: float = 0.0
 
 
@@ -38,14 +38,14 @@ class Lot:
     empty: bool
     load: Load | None = None
     holder: int = -1
-    """The last copy of a job that was put on it."""
+    """The number of the last copy of a job that was put on the lot."""
     taken: bool = False
-    """That copy has it to itself."""
+    """The copy in `holder` has these machines to itself."""
     gang: int = 0
     """New machines with the same number, other than 0, were opened for one multi-node job."""
 
     def loads(self) -> Iterator[tuple[int, int]]:
-        """Each kind and its pieces, the last to be placed first."""
+        """Yield each job shape on the lot with its pieces, the last to be placed first."""
         load = self.load
         while load:
             yield load[0], load[1]
@@ -80,15 +80,15 @@ class _LotIndex:
 
 @dataclass(frozen=True, slots=True)
 class JobShape:
-    """Jobs that ask for the same."""
+    """What a number of alike jobs ask for."""
 
     ways: tuple[Placement, ...]
     choosy: bool = False
-    """They have left room unused, so only empty hosts of ours are counted for them."""
+    """The jobs have left capacity unused, so only empty hosts of ours are counted for them."""
 
     @property
     def unit(self) -> int:
-        """A number that stands for one whole copy in loads, whichever way it runs."""
+        """A number that stands for one whole copy in loads, whichever placement it gets."""
         return math.lcm(*(way.pieces for way in self.ways))
 
 
@@ -100,11 +100,11 @@ class _Piece:
     used: list[tuple[int, float]]
     """The parts of `need` that are not 0."""
     alone: bool
-    """A machine takes one at most."""
+    """A machine takes at most one such piece."""
     exclusive: bool
     choosy: bool
     weight: int
-    """Its share of its kind's unit."""
+    """The piece's share of its shape's unit."""
     suited: dict[Origin, bool]
 
 
@@ -165,12 +165,12 @@ class Packing:
         return [lot for lot in shelved if lot.load]
 
     def price(self) -> tuple[float, int]:
-        """Of the new machines, and their number."""
+        """Return the total price of the new machines, and their number."""
         new = [lot for lot in self.loaded() if lot.origin.tier is Tier.NEW]
         return sum(lot.count * lot.origin.price for lot in new), sum(lot.count for lot in new)
 
     def place(self, kind: int, copies: int) -> int:
-        """Returns how many got room. Each gets all its pieces or none."""
+        """Return how many got room. Each gets all its pieces or none."""
         ways = range(len(self._kinds[kind].ways))
         if len(ways) == 1:
             return self._place_way(kind, 0, copies)
@@ -193,7 +193,7 @@ class Packing:
         return done
 
     def _estimate(self, kind: int, number: int, copies: int) -> float:
-        """What new machines for these copies would cost."""
+        """Return what new machines for these copies would cost."""
         new = [lot for lot in self._stock if lot.origin.tier is Tier.NEW]
         offers = (self._offer(new, piece, copies * piece.part.pieces) for piece in self._pieces_of(kind, number))
         return sum(offer[0][1] if offer else math.inf for offer in offers)
@@ -231,7 +231,7 @@ class Packing:
         return done
 
     def _put_most(self, pieces: list[_Piece], copies: int) -> int:
-        """Pieces that may go anywhere are put for many copies at once, halving the number when they do not fit."""
+        """Place as many copies as fit, and return the number. It tries many at once, and halves on failure."""
         done, step = 0, copies
         while step:
             if self._put_whole(pieces, step):
@@ -263,7 +263,7 @@ class Packing:
         return count - left
 
     def _fitting(self, row: list[Lot], piece: _Piece, looks: int) -> Iterator[Lot]:
-        """The row changes as it is filled, so a copy of it is walked."""
+        """Yield the lots that can take the piece. The row changes as it is filled, so a copy of it is walked."""
         if self._each(row[-1], piece):
             yield row[-1]
         used = piece.used
@@ -277,7 +277,7 @@ class Packing:
                     yield lot
 
     def _each(self, lot: Lot, piece: _Piece) -> float:
-        """How many of the pieces one machine of the lot can take."""
+        """Return how many of the pieces one machine of the lot can take."""
         own = lot.holder == self._copy
         if piece.alone if own else lot.taken or (piece.exclusive and not lot.empty):
             return 0
@@ -292,7 +292,7 @@ class Packing:
         return most if most == math.inf else max(0, math.floor(most))
 
     def _offer(self, lots: list[Lot], piece: _Piece, count: int) -> tuple[tuple[float, ...], Lot] | None:
-        """The cheapest for that many pieces, with what ranks it: the tier and then the price."""
+        """Return the best lot for that many pieces, with its rank: the tier and then the price."""
         best = None
         for lot in lots:
             if self._available(lot) and (each := self._each(lot, piece)):
@@ -364,5 +364,5 @@ def has_tags(tags: frozenset[str], part: Chunk) -> bool:
 
 
 def lacking(free: Mapping[str, float], part: Chunk) -> list[str]:
-    """The resources of which a host has too little for one piece."""
+    """Return the resources of which a host has too little for one piece."""
     return [name for name, amount in part.needs if free.get(name, 0.0) + _SLACK < amount]

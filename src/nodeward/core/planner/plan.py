@@ -1,4 +1,4 @@
-"""The planner's way in: waiting jobs and supply in, machines and the fate of each job out."""
+"""The planner's entry point. It takes waiting jobs and a supply, and returns the machines and each job's fate."""
 
 import math
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -21,19 +21,19 @@ class Batch:
     pool: str | None
     names: Sequence[str]
     pieces: Sequence[tuple[int, int]]
-    """For each machine: a kind's number, and how much of it in the kind's units, the first to be placed first."""
+    """The work of each machine, first placed first: a shape's number, and an amount in that shape's units."""
     gang: int
 
 
 @dataclass(slots=True)
 class JobGroup:
-    """The waiting jobs of one kind, in order of priority."""
+    """The waiting jobs of one shape, in order of priority."""
 
     kind: JobShape
     jobs: list[JobView] = field(default_factory=list)
     copies: int = 0
     placed: int = 0
-    """The first this many copies have room."""
+    """How many copies, counted from the first, have been given capacity."""
     spent: str | None = None
     """The allowance that keeps out the rest, if one does."""
 
@@ -44,7 +44,7 @@ class Plan:
     batches: Sequence[Batch] = ()
 
     def work(self, tiers: Iterable[Tier] = Tier) -> Iterator[tuple[Batch, str, list[JobView]]]:
-        """Each machine that gets work, with its jobs. Higher priority goes with room that is there sooner."""
+        """Yield each machine that gets work, with its jobs. Higher priority gets capacity that is there sooner."""
         wanted = set(tiers)
         queues = [_Queue(line) for line in self.lines]
         for batch in self.batches:
@@ -70,12 +70,12 @@ class _Queue:
 
 
 def job_class(job: JobView) -> JobClass:
-    """Adapters give equal requests as one object, and hashing each again would take most of the time."""
+    """Return the job's class. Adapters give equal requests as one object, and hashing each would be too slow."""
     return id(job.ways), job.user
 
 
 def plan(jobs: Iterable[JobView], supply: Supply, choosy: Container[JobClass] = ()) -> Plan:
-    """`jobs` are in order of priority."""
+    """Return the machines that would run the jobs, which are given in order of priority."""
     lines, runs = _lines(jobs, choosy)
     kinds = [line.kind for line in lines]
     order = _largest_first(kinds, supply)
@@ -90,7 +90,7 @@ def plan(jobs: Iterable[JobView], supply: Supply, choosy: Container[JobClass] = 
 
 
 def _lines(jobs: Iterable[JobView], choosy: Container[JobClass]) -> tuple[list[JobGroup], list[tuple[int, int]]]:
-    """Also the queue itself, as a kind's number and a count for each job."""
+    """Return the jobs grouped by shape, and the queue itself as a group's number and a count for each job."""
     lines: list[JobGroup] = []
     runs = []
     numbers: dict[JobShape, int] = {}
@@ -109,7 +109,7 @@ def _lines(jobs: Iterable[JobView], choosy: Container[JobClass]) -> tuple[list[J
 
 
 def _largest_first(kinds: Sequence[JobShape], supply: Supply) -> list[int]:
-    """Those that fewest pools suit come first, or others would take their room."""
+    """Return the order for packing. Shapes that fewest pools suit come first, or others would take their hosts."""
     rooms = [(dict(source.room.free), source.room.tags) for source in supply.sources]
     largest: dict[str, float] = {}
     for free, _ in rooms:
@@ -139,7 +139,7 @@ def _packed(
 def _rationed(
     kinds: Sequence[JobShape], supply: Supply, order: list[int], runs: list[tuple[int, int]]
 ) -> tuple[Packing, list[int]]:
-    """Not all fit, so priority says which do. Those are packed again tightly, and the room gained is handed out."""
+    """Pack by priority, for when not all jobs fit. Then pack those tightly, and hand out the capacity gained."""
     first_come, admitted = Packing(kinds, supply), [0] * len(kinds)
     refused = _in_turn(first_come, runs, admitted)
     tight, placed = _packed(kinds, supply, order, admitted)

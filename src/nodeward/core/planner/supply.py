@@ -9,7 +9,7 @@ from nodeward.core.ports.requests import Capacity
 
 
 class Tier(IntEnum):
-    """Room is taken in this order."""
+    """How soon capacity can be used. It is taken in this order."""
 
     READY = 0
     BOOTING = 1
@@ -24,7 +24,7 @@ class Place:
     room: Capacity
     tier: Tier = Tier.READY
     pool: str | None = None
-    """None for one of the site's own hosts."""
+    """The host's pool, or None for one of the site's own hosts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +34,9 @@ class Source:
     pool: str
     room: Capacity
     price: float
-    """Of one machine. Only how prices compare matters."""
+    """The price of one machine. Only how prices compare matters."""
     left: int
-    """How many it may launch."""
+    """How many machines the pool may launch."""
     names: Sequence[str]
     """The nodes that are free to be launched, best first."""
     rate: float = 0.0

@@ -10,7 +10,7 @@ TEMPLATE = "lab"
 IMAGE = "ami-0000000000000001a"
 TYPES = {"cpu": "m5.xlarge", "gpu": "g4dn.12xlarge"}
 ZONES = {"1": f"{AWS_REGION}a", "2": f"{AWS_REGION}b"}
-"""By offering, as are the two below."""
+"""The zone of each offering. The next two tables are by offering too."""
 SUBNETS = {"1": "subnet-00000000000000001", "2": "subnet-00000000000000002"}
 BLOCKS = {"1": f"{NETWORK}.0.0/18", "2": f"{NETWORK}.64.0/18"}
 SPOT_NOTICE = 120.0
@@ -28,7 +28,7 @@ def offering_of(subnet: str | None) -> str:
 
 
 def config(options: Options) -> dict[str, Any]:
-    """What it changes in the config of a `local` lab."""
+    """Return what an AWS lab changes in the config of a `local` lab."""
     provider = {
         "kind": options.provider,
         "region": AWS_REGION,

@@ -17,7 +17,7 @@ _VERSIONS = {"ec2": "2016-11-15", "autoscaling": "2011-01-01"}
 
 
 class Moto:
-    """Not safe for threads. `ec2`, `autoscaling` and `sqs` are moto's own models, for what no call can do."""
+    """moto's three services, for one thread only. `ec2`, `autoscaling` and `sqs` are its own models."""
 
     def __init__(self) -> None:
         os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "false"
@@ -48,7 +48,7 @@ class Moto:
         return self.post(service, form, {"Content-Type": "application/x-www-form-urlencoded"})
 
     def forget_freed_addresses(self) -> None:
-        """moto would hand one out again at once, which AWS seldom does."""
+        """Keep moto from handing out a freed address again at once, which AWS seldom does."""
         for subnet in self._subnets:
             subnet._unused_ips.clear()
 

@@ -87,7 +87,7 @@ class Ec2:
         return first
 
     def _list(self, call: Call) -> Reply:
-        """The daemon asks far more often than anything changes, so replies are kept."""
+        """Answer a listing. The daemon asks far more often than anything changes, so replies are cached."""
         if self._cloud.faults.has(FaultKind.LISTING_FAILS):
             raise listing_refusal()
         long_ago = time.time() - _REMEMBERED
@@ -116,7 +116,7 @@ class Ec2:
             self._moto.ec2.reservations = whole
 
     def _derive_template(self, call: Call) -> Reply:
-        """moto ignores the source version, and so would drop the agent's user data."""
+        """Make a template version from its source, which moto ignores, and so drops the agent's user data."""
         reply = self._moto.call("ec2", call)
         if reply.status == 200:
             key = call.get("LaunchTemplateId") or self._moto.ec2.launch_template_name_to_ids[call["LaunchTemplateName"]]

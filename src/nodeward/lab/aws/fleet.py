@@ -23,10 +23,10 @@ class Fleet:
         self._cloud = cloud
         self._seen: dict[str, Instance] = {}
         self.changes = 0
-        """Goes up whenever an instance changes."""
+        """A counter that goes up whenever an instance changes."""
 
     async def follow(self) -> None:
-        """Carries what has happened on either side over to the other."""
+        """Bring moto's instances and the lab's machines into agreement, whichever side has changed."""
         instances = self._moto.instances()
         over = [key for key in self._seen if instances[key].state == "terminated"]
         if over:
@@ -40,7 +40,7 @@ class Fleet:
                 self._update(instance, now)
 
     async def take_away(self, key: str, why: tuple[str, str]) -> None:
-        """Ends an instance that no call has named."""
+        """End an instance that no call has named."""
         await self._cloud.end([key], crash=True)
         self._terminate(self._moto.instances()[key], why)
 
@@ -77,7 +77,7 @@ def _described(instance: Any) -> Instance:
 
 
 def _last_script(encoded: str | None) -> str:
-    """Of several scripts the last, since a lab machine runs one and the agent's follows a site's own."""
+    """Return the last script in the user data. A lab machine runs one, and the agent's follows the site's."""
     try:
         found = _scripts(base64.b64decode(encoded or ""))
     except (ValueError, OSError, EOFError):

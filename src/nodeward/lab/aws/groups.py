@@ -58,7 +58,7 @@ class Groups:
         return self._moto.call("autoscaling", call)
 
     async def scale(self) -> None:
-        """Moves each group toward its desired size."""
+        """Move each group toward its desired size."""
         for group in list(self._groups.values()):
             staying = group.active_instances()
             unprotected = [member for member in staying if not member.protected_from_scale_in]

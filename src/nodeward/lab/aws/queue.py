@@ -22,7 +22,7 @@ class Queue:
         self._sent = asyncio.Event()
 
     async def answer(self, body: bytes, headers: Mapping[str, str]) -> Reply:
-        """A long poll waits here, because in moto it would hold up every other call."""
+        """Answer an SQS call. A long poll waits here, because in moto it would hold up every other call."""
         if not headers.get("X-Amz-Target", "").endswith(".ReceiveMessage"):
             self._sent.set()
             return self._moto.post("sqs", body, headers)
@@ -37,7 +37,7 @@ class Queue:
                 await asyncio.wait_for(self._sent.wait(), min(_LOOK_AGAIN, deadline - clock()))
 
     def warn_of_spot(self, instance: str, zone: str) -> None:
-        """As EventBridge delivers it."""
+        """Send a spot warning, as EventBridge delivers it."""
         event = {
             "version": "0",
             "id": str(uuid.uuid4()),
@@ -52,7 +52,7 @@ class Queue:
         self._send(event)
 
     def tell_of_group(self, event: str, instance: str, activity: Mapping[str, object]) -> None:
-        """As SNS delivers it."""
+        """Send an event of an Auto Scaling group, as SNS delivers it."""
         message = {
             "Event": f"autoscaling:EC2_INSTANCE_{event}",
             "Service": "AWS Auto Scaling",

@@ -55,7 +55,7 @@ def group_reply(call: Call, result: Mapping[str, object]) -> Reply:
 
 
 def listed(call: Call, key: str) -> list[str]:
-    """The values of `key.1`, `key.2` and so on."""
+    """Return the values of `key.1`, `key.2` and so on."""
     return [value for name, value in call.items() if name.rpartition(".")[0] == key]
 
 

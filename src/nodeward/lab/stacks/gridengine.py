@@ -104,7 +104,7 @@ mount --no-mtab --bind {OWN}/bootstrap {_COMMON}/bootstrap
         await run("sh", f"{INSIDE}/etc/nodeward/setup.sh", "--tune")
 
     async def _populate(self) -> None:
-        """What a site would have already."""
+        """Add the submit host, resources, parallel environments and queue that a site would have already."""
         await run("qconf", "-as", "controller")
         # FORCED keeps the jobs that ask for no GPU off the gpu pool, as a partition does in Slurm.
         resources = _with(await run("qconf", "-sc"), h_vmem="h_vmem MEMORY <= YES YES 1G 0")
@@ -153,14 +153,14 @@ def _global_configuration() -> str:
 
 
 def _with(text: str, **changes: str) -> str:
-    """An object's text with these lines replaced, and no comments."""
+    """Return an object's text with these lines replaced, and no comments."""
     lines = (line for line in text.splitlines() if not line.startswith("#"))
     keyed = ((re.split(r"\s", line)[0], line) for line in lines)
     return "".join(f"{key} {changes[key]}\n" if key in changes else f"{line}\n" for key, line in keyed)
 
 
 def _draft(text: str) -> str:
-    """Grid Engine takes an object only from a file."""
+    """Write the text to a file and return its path, since Grid Engine takes an object only from a file."""
     path = INSIDE / "run/object"
     path.write_text(text)
     return str(path)

@@ -32,23 +32,23 @@ class Stack(ABC):
 
     @abstractmethod
     def write(self) -> None:
-        """The scheduler's own files, as a site would have them before it had nodeward."""
+        """Write the scheduler's own files, as a site would have them before it had nodeward."""
 
     @abstractmethod
     def config(self) -> dict[str, Any]:
-        """What it adds to nodeward's config."""
+        """Return what this scheduler adds to nodeward's config."""
 
     # The rest is called inside the lab.
 
     @abstractmethod
     async def start(self) -> None:
-        """Returns when jobs can be submitted."""
+        """Start the scheduler, and return when jobs can be submitted."""
 
     @abstractmethod
     async def _start_server(self, *, forget: bool) -> None: ...
 
     def signal(self, number: int) -> bool:
-        """By its pid file, since the server may have replaced the process that we started."""
+        """Signal the server, and return whether it runs. The pid file is used, since the server may have forked."""
         try:
             pid = int((self._layout / self.pid_file).read_text())
             if Path(f"/proc/{pid}/comm").read_text().strip() != self.server:

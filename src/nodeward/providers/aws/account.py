@@ -33,7 +33,7 @@ class Account:
         self._limits: dict[str, ApiLimit] = {}
 
     def call(self, action: str, **arguments: Any) -> Json:
-        """Sends one request, once. `action` is spelt as in an IAM policy."""
+        """Send one request, once. `action` is spelt as in an IAM policy."""
         service, _, operation = action.partition(":")
         try:
             from botocore import exceptions, xform_name  # type: ignore[import-untyped]
@@ -51,7 +51,7 @@ class Account:
         return reply
 
     def pages(self, action: str, key: str, **arguments: Any) -> list[Json]:
-        """Raises if any page fails."""
+        """Return the items under `key` from every page of the answer. Raise if any page fails."""
         items: list[Json] = []
         while True:
             reply = self.call(action, **arguments)
@@ -88,7 +88,7 @@ class Account:
             self._limits.setdefault(operation, ApiLimit(f"AWS's limit on {operation} calls", rate)).take()
 
     def _forget_credentials(self) -> None:
-        """A session reads its files once, so renewed credentials would need a restart."""
+        """Drop the session. It reads its files only once, so renewed credentials would need a restart."""
         with self._lock:
             self._session, self._clients = None, {}
 

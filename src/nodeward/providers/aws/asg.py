@@ -38,7 +38,7 @@ class AsgProvider(AwsProvider):
         self.traits = replace(self.traits, machines_arrive=True, call_timeout=timeout)
         self._scaling = Scaling(self.account, settings, cluster_id)
         self._groups: dict[str, Group] = {}
-        """As of the last listing."""
+        """The groups as the last listing showed them."""
         self._unlisted = Cache[Group](settings.poll, settings.poll)
         self._group_of: dict[str, str] = {}
         """The group of each instance that was there at the last listing."""
@@ -86,7 +86,7 @@ class AsgProvider(AwsProvider):
         return self._health.added_to(found)
 
     def end(self, ids: Sequence[str]) -> None:
-        """Looks in every group with our tag, since a pool that was removed from the config still has to drain."""
+        """End instances in any group with our tag, since a pool that has left the config still has to drain."""
         failures = []
         groups = self._scaling.groups()
         for name, group in groups.items():
@@ -103,7 +103,7 @@ class AsgProvider(AwsProvider):
         self._scaling.refuse_members(sorted(untagged), ids)
 
     def name(self, names: Mapping[str, str]) -> None:
-        """A machine is protected before it has a name, and so before it can have a job."""
+        """Protect the instances from scale-in and then name them, so that none can have a job unprotected."""
         groups = [group for group in self._scaling.groups().values() if group.members.keys() & names.keys()]
         for group in groups:
             self._scaling.protect(group)
@@ -147,7 +147,7 @@ class AsgProvider(AwsProvider):
         return Labels(self.cluster_id, offering.pool, offering.key, "", "")
 
     def _described(self, names: list[str]) -> list[tuple[Json, str]]:
-        """Each with its group's name. One that has lost the group's tag since the last listing is followed by id."""
+        """Return these groups' instances, each with its group's name. One that lost its tag is followed by id."""
         found = listing.describe(self.account, f"tag:{listing.GROUP}", names)
         pairs = [(one, listing.tags_of(one).get(listing.GROUP, "")) for one in found]
         missing = {one: name for one, name in self._group_of.items() if name in names}
@@ -159,7 +159,7 @@ class AsgProvider(AwsProvider):
 
 
 def _as_member(instance: Instance, member: Member | None) -> Instance | None:
-    """None for a live one that is not in the group: detached, in its warm pool, or newer than the reading."""
+    """Return the instance as its group sees it, or None if it is detached, in a warm pool or too new to show."""
     if instance.state in (InstanceState.GONE, InstanceState.ENDING):
         return instance
     if member is None:

@@ -1,4 +1,4 @@
-"""What the two providers do alike: names, consoles and the queue."""
+"""What the `ec2` and `asg` providers do alike: names, consoles and the queue."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -62,7 +62,7 @@ class AwsProvider(Provider):
         sqs.delete(self.account, self.settings.queue_url or "", handles)
 
     def _tag(self, instance: str, node: str) -> None:
-        """The core asks again until a listing shows the name, which for a large batch is before it is through."""
+        """Tag an instance with its node, once. The core asks again until a listing shows the name."""
         if self._named.get(instance) == node:
             return
         self.account.call("ec2:CreateTags", Resources=[instance], Tags=[{"Key": listing.NODE, "Value": node}])

@@ -12,7 +12,7 @@ from nodeward.providers.aws.settings import AwsTable
 from nodeward.providers.common.cache import Cache
 
 _POLLS_KEPT = 3
-"""So that a site with a template for each of several pools still makes few calls while idle."""
+"""How many polls a template is cached for, so that a site with several templates makes few calls while idle."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Template:
 
     @property
     def recipe(self) -> str:
-        """Of the content, so that a new version which changes nothing is not put on trial."""
+        """A digest of the content, so that a new version which changes nothing is not put on trial."""
         return hashlib.sha256(json.dumps(self.data, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 

@@ -41,10 +41,10 @@ class Ec2Provider(AwsProvider):
         self._endings = ApiLimit("AWS's limit on terminated instances", Rate(1000, 20))
         self._lock = threading.Lock()
         self._sent: dict[str, Template] = {}
-        """By token."""
+        """The template that each launch used, by token."""
         self._listed: set[str] = set()
         self._unlisted: set[str] = set()
-        """Launched by us, and in no listing yet."""
+        """The instances that we have launched, and that are in no listing yet."""
 
     def launch(self, request: LaunchRequest) -> LaunchResult:
         token, count = request.labels.token, len(request.nodes)
@@ -108,19 +108,19 @@ class Ec2Provider(AwsProvider):
         return self._catalogue.template(name, version, allow_stale=allow_stale)
 
     def _is_ours(self, described: Json) -> bool:
-        """A group may hand the cluster's tag down to its instances, which are the `asg` provider's."""
+        """Return whether this provider owns the instance. A group's members may inherit the cluster's tag."""
         tags = listing.tags_of(described)
         return tags.get(listing.CLUSTER) == self.cluster_id and listing.GROUP not in tags
 
     def _is_this_tables(self, instance: Instance) -> bool:
-        """Two tables may share a region, and the core would take a machine that both list for a pair of twins."""
+        """Return whether this table launched the instance. If two tables listed it, the core would see twins."""
         table = instance.labels.offering.partition(":")[2].partition("/")[0]
         if not self.offerings:
             return instance.state is InstanceState.GONE
         return table in ("", self.offerings[0].provider)
 
     def _terminate(self, ids: list[str]) -> list[Refused]:
-        """One unknown or protected instance fails the whole call, so the others are sent without it."""
+        """End instances, and return the refusals. One unknown or protected id fails a call, so resend the rest."""
         try:
             self.account.call("ec2:TerminateInstances", InstanceIds=ids)
         except Refused as error:

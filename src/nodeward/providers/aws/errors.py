@@ -38,7 +38,7 @@ _CODES = {
     # The token has been used, so its machines may exist.
     ErrorClass.UNKNOWN: ("IdempotentParameterMismatch", "IdempotentCallInProgress", "RequestTimeout"),
 }
-"""The beginnings of codes."""
+"""The beginnings of the error codes of each class."""
 _FIXES = {
     "UnauthorizedOperation": "the IAM policy must allow {action}",
     "AccessDenied": "the IAM policy must allow {action}",
@@ -113,11 +113,11 @@ def _class_of(code: str, status: int) -> ErrorClass:
 
 
 def of_activity(message: str) -> Failure:
-    """A failed scaling activity has no code, only a sentence."""
+    """Classify a failed scaling activity, which has no code, by its sentence."""
     kinds = (kind for kind, phrases in _ACTIVITIES.items() if any(phrase in message.lower() for phrase in phrases))
     return Failure(next(kinds, ErrorClass.TRANSIENT), one_line(message) or "a scaling activity failed")
 
 
 def of_ending(code: str, message: str) -> Failure | None:
-    """None for a shutdown by a person or by the machine itself, which says nothing about its offering."""
+    """Return the failure that ended an instance, or None if a person or the machine itself shut it down."""
     return Failure(_STATE_REASONS[code], one_line(message or code)) if code in _STATE_REASONS else None

@@ -28,7 +28,7 @@ _OVER = ("[Completed]", "[Canceled]")
 
 
 def describe(account: Account, name: str, values: Sequence[str]) -> list[Json]:
-    """By filter even for ids, since a call that names ids fails whole if one is unknown."""
+    """Return the instances that match a filter. Ids go by filter too, or one unknown id would fail the call."""
     found = {}
     for part in chunks(values, _FILTER_VALUES):
         filters = [{"Name": name, "Values": part}]
@@ -59,7 +59,7 @@ def instance_of(described: Json, labels: Labels) -> Instance:
 
 
 def _address(described: Json) -> str | None:
-    """Interfaces come in no order, and every network card has a device 0."""
+    """Return the instance's primary address. Interfaces come in no order, and every card has a device 0."""
     address = described.get("PrivateIpAddress")
     for interface in described.get("NetworkInterfaces", ()):
         attachment = interface.get("Attachment", {})
@@ -83,7 +83,7 @@ class StatusChecks:
         return [_with_status(found, statuses[found.id]) if found.id in statuses else found for found in instances]
 
     def _read(self) -> None:
-        """A failure keeps the last answer, since a notice that leaves the listing counts as called off."""
+        """Read the statuses. A failure keeps the last answer, since a notice that goes counts as called off."""
         self._due = time.monotonic() + self._every
         try:
             # The call has no filter by tag, and takes 100 ids where a page holds 1,000.

@@ -85,7 +85,7 @@ def _purchase(offering: Offering, template: Template) -> Json:
 
 
 def joined_user_data(templates: str, script: str) -> bytes:
-    """`templates` is in base64, as EC2 gives it. Equal arguments give equal bytes, as a repeated token needs."""
+    """Join a template's user data, in base64, and the script. A repeated token needs the same bytes each time."""
     data = cloud_init.joined(_decoded(templates), script.encode())
     if len(data) > USER_DATA_LIMIT:
         data = gzip.compress(data, mtime=0)

@@ -20,10 +20,10 @@ class Member:
     id: str
     leaving: bool
     in_size: bool
-    """It takes a place in the desired size, which one on standby does not."""
+    """The member takes a place in the desired size, which one on standby does not."""
     healthy: bool
     unprotected: bool
-    """It is in service, and AWS may choose it when the size falls."""
+    """The member is in service, and AWS may choose it when the size falls."""
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,14 @@ class Group:
 
     @classmethod
     def of(cls, described: Json, ended: Container[str]) -> "Group":
-        """`ended` are those that we have terminated, which a stale reading still shows in service."""
+        """Read a group. `ended` has the instances that we terminated, which a stale answer shows in service."""
         members = {one["InstanceId"]: _member(one, ended) for one in described.get("Instances", ())}
         sizes = (described["MinSize"], described["MaxSize"], described["DesiredCapacity"])
         return cls(described["AutoScalingGroupName"], *sizes, members, described)
 
     @property
     def staying(self) -> list[str]:
-        """An unhealthy member is left out if the group is about to replace it."""
+        """The members that will stay. An unhealthy member is left out if the group is about to replace it."""
         kept = not self._suspended.isdisjoint(("ReplaceUnhealthy", "Terminate"))
         return [one.id for one in self.members.values() if one.in_size and (one.healthy or kept) and not one.leaving]
 
@@ -54,7 +54,7 @@ class Group:
 
     @property
     def template(self) -> tuple[str, str]:
-        """Its id or name, and its version."""
+        """The launch template's id or name, and its version."""
         named = self.described.get("LaunchTemplate") or self._mixed.get("LaunchTemplateSpecification")
         if not named:
             raise self._unfit("has no launch template; give it one in place of its launch configuration")
@@ -65,7 +65,7 @@ class Group:
         return list(self._mixed.get("Overrides", ()))
 
     def check(self) -> None:
-        """Whether it is fit to be asked for machines."""
+        """Raise a config error unless the group is fit to be asked for machines."""
         if not self.described.get("NewInstancesProtectedFromScaleIn"):
             raise self._unfit(
                 "could end a busy machine; run `aws autoscaling update-auto-scaling-group "
@@ -104,17 +104,17 @@ class Scaling:
         self._lock = threading.Lock()
         self._ended: dict[str, float] = {}
         self._given: dict[str, list[str]] = {}
-        """By group, what its last launch got."""
+        """The instances that each group's last launch got."""
         self._suspect: set[str] = set()
-        """In a batch that failed, and so to be sent alone."""
+        """The instances of a batch that failed. Each is then sent alone."""
 
     def take_over(self, earlier: "Scaling") -> None:
-        """Shares its locks and memory, or a launch on each side of a reload could claim the same instance."""
+        """Share the earlier object's locks and memory, or launches around a reload could claim the same instance."""
         self._turns, self._lock, self._given = earlier._turns, earlier._lock, earlier._given
         self._ended, self._suspect = earlier._ended, earlier._suspect
 
     def groups(self) -> dict[str, Group]:
-        """Only those with the cluster's tag."""
+        """Return the groups that have the cluster's tag, by name."""
         filters = [{"Name": f"tag:{listing.CLUSTER}", "Values": [self._cluster_id]}]
         return self._read(Filters=filters)
 
@@ -124,7 +124,7 @@ class Scaling:
         raise self._not_ours(name)
 
     def refuse_members(self, names: list[str], ids: Sequence[str]) -> None:
-        """Raises if any of these instances is in one of these groups, which are not ours."""
+        """Raise if any of these instances is in one of these groups, which are not ours."""
         action = "autoscaling:DescribeAutoScalingGroups"
         for one in self._account.pages(action, "AutoScalingGroups", AutoScalingGroupNames=names) if names else ():
             if not Group.of(one, ()).members.keys().isdisjoint(ids):
@@ -139,7 +139,7 @@ class Scaling:
 
     @contextlib.contextmanager
     def turn(self, name: str) -> Iterator[None]:
-        """The desired size is read and then written, so only one change to a group may be under way."""
+        """Lock a group. Its desired size is read and then written, so only one change may be under way."""
         lock = self._turns.setdefault(name, threading.Lock())
         if not lock.acquire(timeout=self._settings.launch_wait + 10):
             raise ProviderError(ErrorClass.THROTTLED, f"Auto Scaling group {name} is busy with earlier requests")
@@ -149,7 +149,7 @@ class Scaling:
             lock.release()
 
     def grow(self, group: Group, count: int, known: Collection[str]) -> tuple[list[str], Failure | None]:
-        """The instances that came, and why the others did not.
+        """Grow a group by `count`. Return the instances that came, and why the others did not.
 
         A stale reading may lack members that the core already has. Those are `known`, and never count as new.
         """
@@ -261,7 +261,7 @@ class Scaling:
             time.sleep(max(0.0, min(pause, until - time.monotonic())))
 
     def _take_back(self, name: str, old: set[str]) -> list[str]:
-        """Or the group would go on trying, and start machines long after their jobs have run elsewhere."""
+        """Lower the size to what came, and return the newcomers. Otherwise the group would start machines late."""
         group = self.group(name)
         size = max(group.min_size, len(group.staying))
         if size < group.desired:
@@ -270,7 +270,7 @@ class Scaling:
         return _newcomers(old, group)
 
     def _activities(self, name: str) -> list[Json]:
-        """The newest page."""
+        """Return the newest page of the group's scaling activities."""
         return list(self._call("DescribeScalingActivities", name).get("Activities", ()))
 
     def _call(self, operation: str, name: str, **arguments: object) -> Json:
@@ -282,7 +282,7 @@ def _newcomers(old: set[str], now: Group) -> list[str]:
 
 
 def _first_failure(earlier: list[Json], activities: list[Json]) -> Failure | None:
-    """Compared with AWS's own earlier list, since our clock may differ from its."""
+    """Return the failure of a launch that is not in `earlier`. Our clock may differ from AWS's, so it is not used."""
     seen = {one["ActivityId"] for one in earlier}
     newest = max((one["StartTime"] for one in earlier), default=None)
     for one in activities:

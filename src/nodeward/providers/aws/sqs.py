@@ -90,7 +90,7 @@ def _notices(event: Any) -> dict[str, Notice]:
 
 
 def _retirements(event: Any) -> dict[str, Notice]:
-    """Reboots and maintenance are left to the listing, which can also call them off."""
+    """Return the notices of retirement or stop. Other events are left to the listing, which can call them off."""
     detail = event["detail"]
     code = detail.get("eventTypeCode", "")
     coming = detail.get("eventTypeCategory") == "scheduledChange" and detail.get("statusCode") != "closed"
@@ -103,7 +103,7 @@ def _retirements(event: Any) -> dict[str, Notice]:
 
 
 def _time(text: str) -> float:
-    """EventBridge writes ISO 8601, and AWS Health writes dates as mail does."""
+    """Return a time as an epoch. EventBridge writes ISO 8601, and AWS Health writes dates as mail does."""
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:

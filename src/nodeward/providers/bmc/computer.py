@@ -44,7 +44,7 @@ class CommandQueue:
         self._busy_since: float | None = None
 
     def last(self, bmc: Bmc) -> _Reading | None:
-        """Returns the later of the last power state that anyone read and the last failure of `bmc`."""
+        """Return the later of the last power state that anyone read and the last failure of `bmc`."""
         readings = filter(None, (self._failures.get(bmc), self._power))
         return max(readings, key=lambda reading: reading.began, default=None)
 
@@ -58,7 +58,7 @@ class CommandQueue:
 
     @contextmanager
     def turn(self, spacing: float, needless: Callable[[], object] = lambda: False) -> Iterator[bool]:
-        """Yields False, with no turn taken, if the command became needless while it waited."""
+        """Yield False, with no turn taken, if the command became needless while it waited."""
         ticket = object()
         with self._changed:
             self._waiting.append(ticket)
@@ -77,7 +77,7 @@ class CommandQueue:
                 self._changed.notify_all()
 
     def read(self, bmc: Bmc, since: float, spacing: float, ask: Callable[[], Power | Failure]) -> Power | Failure:
-        """Asks only if nobody else has begun to since that moment."""
+        """Return the BMC's power state. Ask the BMC only if no other thread has begun to ask after `since`."""
         with self.turn(spacing, lambda: self.since(bmc, since)) as needed:
             if needed:
                 began = time.monotonic()
@@ -92,7 +92,7 @@ class CommandQueue:
             return last.answer
 
     def await_reading(self, bmc: Bmc, moment: float, patience: float) -> None:
-        """Returns when there is one that began after `moment`, or when a command has outlasted `patience`."""
+        """Wait for a reading that began after `moment`, or until a command has outlasted `patience`."""
         with self._changed:
             while self.since(bmc, moment) is None and (left := patience - self.busy_for()) > 0:
                 self._changed.wait(left)
@@ -228,7 +228,10 @@ class Computer:
         return answer
 
     def _follow(self, wanted: Power, limit: float) -> Power | Failure:
-        """The last answer. BMCs often drop out while the power changes, but a refused password could lock us out."""
+        """Poll for the wanted power, and return the last answer.
+
+        BMCs often drop out while the power changes, so polling goes on. A refused password ends it, to avoid a lockout.
+        """
         deadline = time.monotonic() + limit
         while True:
             answer = self._read(time.monotonic(), self._read_back)

@@ -19,7 +19,7 @@ class Power(StrEnum):
 
 
 class Switch(StrEnum):
-    """None is a toggle, so none does the opposite when the computer is not as we last read it."""
+    """The power commands. None is a toggle, so none does the opposite if the computer is not as we last read it."""
 
     ON = "power-on"
     SHUT_DOWN = "shutdown"
@@ -41,7 +41,7 @@ class Bmc(ABC):
 
     @abstractmethod
     def switch(self, switch: Switch) -> None:
-        """Success means accepted, not done."""
+        """Send a power command. Success means that the BMC accepted it, not that it is done."""
 
     @abstractmethod
     def event_log(self) -> str | None: ...
@@ -50,7 +50,7 @@ class Bmc(ABC):
         return ProviderError(kind, one_line(f"{self.node}: the BMC at {self.address} {message}"))
 
     def password(self) -> str:
-        """Read each time, so that a new one needs no reload."""
+        """Return the BMC's password. The file is read each time, so that a new password needs no reload."""
         try:
             with self._password_file.open("rb") as file:
                 password = file.read(_LONGEST_PASSWORD + 1).decode("utf-8-sig").rstrip("\r\n")

@@ -69,7 +69,7 @@ class BmcProvider(Provider):
         return self._computers[instance].event_log() if self.covers(instance) else None
 
     def instances(self) -> Sequence[Instance]:
-        """Waits only for BMCs that answered promptly last time. The others are tried again behind its back."""
+        """List the computers. Wait only for BMCs that answered promptly last time, and retry others meanwhile."""
         began = time.monotonic()
         responsive, due = [], []
         for computer in self._computers.values():

@@ -78,7 +78,7 @@ class BmcTable(Table):
 
     @abstractmethod
     def target(self, node: str) -> tuple[str, int, str | None]:
-        """Host, port, and which computer there; None for the only one."""
+        """Return the host and port of the node's BMC, and which computer there it is, or None for the only one."""
 
     @model_validator(mode="after")
     def _one_computer_each(self) -> Self:

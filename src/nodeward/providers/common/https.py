@@ -36,13 +36,13 @@ class Reply:
 
 
 def tls(verify: bool, ca_file: Path | None) -> ssl.SSLContext:
-    """Raises OSError if `ca_file` cannot be used. One that has changed is read again."""
+    """Return a TLS context. Raise OSError if `ca_file` cannot be used. A file that has changed is read again."""
     return _tls(verify, ca_file, ca_file.stat().st_mtime_ns if ca_file else 0)
 
 
 @functools.lru_cache(maxsize=64)
 def _tls(verify: bool, ca_file: Path | None, changed_at: int) -> ssl.SSLContext:
-    """Shared, because loading the certificates costs more than a request does."""
+    """Return a shared TLS context, because loading the certificates costs more than a request does."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if not verify:
         context.check_hostname = False

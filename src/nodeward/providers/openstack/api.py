@@ -36,7 +36,7 @@ class Api:
         return self.call(service, "GET", path, params=query)
 
     def pages(self, path: str, key: str, **query: Any) -> list[dict[str, Any]]:
-        """All of one of Nova's lists."""
+        """Return every item of one of Nova's paged lists."""
         found: dict[str, dict[str, Any]] = {}
         while True:
             page = self.get(Service.NOVA, path, **query)
@@ -47,7 +47,7 @@ class Api:
             query["marker"] = page[key][-1]["id"]
 
     def call(self, service: Service, method: str, path: str, **arguments: Any) -> Any:
-        """Sends once, whatever clouds.yaml says of retries and caches. Bodies hold secrets, so none is logged."""
+        """Send one request once, whatever clouds.yaml says of retries and caches. Bodies are secret, so log none."""
         with self._translating(ErrorClass.TRANSIENT):
             client = self._client(service)
         unclear = ErrorClass.TRANSIENT if method == "GET" else ErrorClass.UNKNOWN
@@ -65,7 +65,7 @@ class Api:
         return body
 
     def _client(self, service: Service) -> Any:
-        """Logs in first, so that a failure to do so is never mistaken for a call that may have taken effect."""
+        """Log in and return the service's client. A failed login must not pass for a call that may have worked."""
         with self._lock:
             connection = self._connection = self._connection or self._connect()
         connection.session.get_auth_headers()
@@ -133,7 +133,7 @@ class Api:
         )
 
     def _misconfigured(self, message: str) -> ProviderError:
-        """The next call reads clouds.yaml again, so that a correction needs no restart."""
+        """Return a config error, and make the next call read clouds.yaml again, so that a fix needs no restart."""
         self._connection = None
         return ProviderError(ErrorClass.CONFIG, message)
 
@@ -146,7 +146,7 @@ def _json(reply: Any) -> Any:
 
 
 def _without_quotation(error: Exception) -> str:
-    """A YAML error quotes the line at fault, which may hold the password."""
+    """Return the error's message. A YAML error quotes the line at fault, which may hold the password."""
     if mark := getattr(error, "problem_mark", None):
         return f"it is not valid YAML near line {mark.line + 1}"
     return one_line(str(error)).rstrip(".")
@@ -163,7 +163,7 @@ class Refusal(ProviderError):
 
 
 def fault_failure(message: str) -> Failure:
-    """Nova gives every fault the code 500, so only its words tell them apart."""
+    """Classify a server's fault by its message, since Nova gives every fault the code 500."""
     return Failure(_by_words(message) or ErrorClass.TRANSIENT, one_line(message))
 
 
@@ -182,6 +182,6 @@ def _by_words(message: str) -> ErrorClass | None:
 
 
 def _message(body: Any) -> str:
-    """Each service wraps its message under a key of its own."""
+    """Return the message in an error's body. Each service wraps it under a key of its own."""
     parts = [body, *body.values()] if isinstance(body, dict) else []
     return one_line(next((str(part["message"]) for part in parts if isinstance(part, dict) and "message" in part), ""))

@@ -41,7 +41,7 @@ class Catalogue:
         return str(_only(found, "network", name, "network")["id"])
 
     def require_zone(self, name: str) -> None:
-        """One that is down passes: that is a lack of capacity, which a launch will report."""
+        """Raise unless the zone exists. A zone that is down passes, since a launch reports that as no capacity."""
         zones = self._remember(
             "zones", "", lambda: self._api.get(Service.NOVA, "/os-availability-zone")["availabilityZoneInfo"]
         )
@@ -57,7 +57,7 @@ class Catalogue:
         ]
 
     def _remember(self, kind: str, name: str, ask: Callable[[], _Found]) -> _Found:
-        """Finding nothing is remembered too, or a misspelt name would cost a call with every listing."""
+        """Return a cached answer, or ask. An empty one is cached too, or a misspelt name would cost many calls."""
         with self._lock:
             known = self._answers.get((kind, name))
             if known and self._clock() < known[0]:

@@ -31,7 +31,7 @@ from nodeward.providers.openstack.settings import OpenStackOptions, OpenStackTab
 
 log = logging.getLogger("nodeward")
 _BATCH = 20
-"""Each server is a request of its own, so this keeps a call short."""
+"""The most servers in one call. Each server is a request of its own, so this keeps a call short."""
 _SENDING_TIMEOUTS = 4
 """A call starts no request after this many timeouts, so that it is over before the daemon gives up on it."""
 _CALL_TIMEOUTS = 12
@@ -63,7 +63,7 @@ class OpenStackProvider(Provider):
         """Servers whose ports are still to be checked."""
 
     def launch(self, request: LaunchRequest) -> LaunchResult:
-        """One create for each node, because the servers of a bulk create share their metadata."""
+        """Create one server for each node, because the servers of a bulk create share their metadata."""
         deadline = self._deadline()
         made: list[Instance] = []
         doubts: list[Failure] = []
@@ -101,7 +101,7 @@ class OpenStackProvider(Provider):
         ]
 
     def end(self, ids: Sequence[str]) -> None:
-        """One server that cannot be deleted does not keep the others."""
+        """Delete the servers. One that cannot be deleted does not keep the others."""
         deadline, errors = self._deadline(), []
         for key in ids:
             self._require_time(deadline)
@@ -133,7 +133,7 @@ class OpenStackProvider(Provider):
         return servers.fault(self._read(instance) or {}) or None
 
     def _template(self, offering: Offering) -> dict[str, Any]:
-        """All that the offering's servers have in common, but for the user data."""
+        """Return all that the offering's servers have in common, but for the user data."""
         settings, catalogue = self.settings, self._catalogue
         if offering.market == "spot":
             raise ProviderError(ErrorClass.CONFIG, "Nova has no spot market; remove `market` from the offering")
@@ -160,7 +160,7 @@ class OpenStackProvider(Provider):
         return self._template(request.offering) | ({"user_data": data} if data else {})
 
     def _create(self, body: dict[str, Any], request: LaunchRequest, node: str, deadline: float) -> Instance | Failure:
-        """Raises if no server was made, and gives a failure if one may have been."""
+        """Create one server. Raise if none was made, and return a failure if one may have been."""
         self._require_time(deadline)
         server = body | servers.marks(request.labels, node)
         try:
@@ -172,7 +172,7 @@ class OpenStackProvider(Provider):
         return Instance(answer["server"]["id"], request.labels, node=node)
 
     def _give_back(self, ids: Sequence[str]) -> None:
-        """Waits for them to go, or the next offering would find their quota still taken."""
+        """Delete the servers and wait for them to go, or the next offering would find their quota still taken."""
         # Any that this leaves bear our labels, so a listing brings them to the core.
         with contextlib.suppress(ProviderError):
             self.end(ids)
@@ -182,7 +182,7 @@ class OpenStackProvider(Provider):
                     time.sleep(_GONE_POLL)
 
     def _is_ours(self, server: servers.Server) -> bool:
-        """Two tables may share a project, and the core would take a server that both list for a pair of twins."""
+        """Return whether this table launched the server. If two tables listed it, the core would see twins."""
         tables = {offering.provider for offering in self.offerings}
         return servers.belongs(server, self.cluster_id) and (not tables or servers.table(server) in tables)
 
@@ -193,7 +193,7 @@ class OpenStackProvider(Provider):
         return server
 
     def _sweep_ports(self, gone: Sequence[str]) -> None:
-        """Nova can lose a port that it makes while its server is being deleted. Only that server's id is on it."""
+        """Delete the ports of deleted servers. Nova can lose a port that it makes while it deletes the server."""
         if not gone:
             return
         try:

@@ -14,15 +14,15 @@ from nodeward.providers.openstack.api import fault_failure
 Server = Mapping[str, Any]
 _PREFIX = "nodeward:"
 _RUNNING = 1
-"""Among Nova's power states."""
+"""Nova's power state of a running server."""
 _STOPPED = ("SHUTOFF", "SHELVED", "SHELVED_OFFLOADED")
 _FROZEN = ("PAUSED", "SUSPENDED", "RESCUE")
 _USER_DATA_LIMIT = 65535
-"""Nova's, in base64 characters."""
+"""Nova's limit on user data, in base64 characters."""
 
 
 def tag(cluster_id: str) -> str:
-    """Nova filters by tag but not by metadata, and a tag is too short for the other labels."""
+    """Return the cluster's tag. Nova filters by tag but not by metadata, and a tag is too short for all labels."""
     return f"nodeward-{cluster_id}"
 
 
@@ -36,12 +36,12 @@ def belongs(server: Server, cluster_id: str) -> bool:
 
 
 def table(server: Server) -> str:
-    """The name of the provider's table that launched it."""
+    """Return the name of the provider's table that launched the server."""
     return _label(server, "offering").partition(":")[2].partition("/")[0]
 
 
 def awaits_fault(server: Server) -> bool:
-    """Nova sets the status before it records the fault."""
+    """Return whether the server has failed but shows no fault yet. Nova sets the status before the fault."""
     return server["status"] == "ERROR" and _state(server) is InstanceState.BROKEN and not fault(server)
 
 

@@ -1,4 +1,4 @@
-"""Grid Engine, behind the seam of the schedulers that know nothing of power."""
+"""Reads Grid Engine, and carries out the core's orders with `qconf` and `qmod`."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -69,7 +69,7 @@ class GridEngine(HostScheduler):
         return self.reader.look()
 
     def before_eviction(self, names: Sequence[str], now: Snapshot) -> Snapshot:
-        """`qalter` can change whether a job may be rerun, and it takes a command for every 100 jobs to see that."""
+        """Look again at which jobs may be rerun. `qalter` can change that, and it costs a command per 100 jobs."""
         return self.reader.look(names)
 
     def add(self, pool: str, names: Sequence[str]) -> None:
@@ -77,7 +77,7 @@ class GridEngine(HostScheduler):
         self._members.join(names, self._all.group(pool), values, submit=self._all.pools[pool].submit_hosts)
 
     def close(self, names: Sequence[str], note: str) -> None:
-        """Grid Engine has nowhere to keep the note."""
+        """Disable the hosts' queues. Grid Engine has nowhere to keep the note."""
         self._qmod(["-d"], self._not_drained_by_admin(names).values())
 
     def open(self, names: Sequence[str]) -> None:
@@ -94,7 +94,7 @@ class GridEngine(HostScheduler):
         self._members.delete([*gone.values()], submit=[gone[name] for name, own in pools.items() if own.submit_hosts])
 
     def _not_drained_by_admin(self, names: Sequence[str]) -> dict[str, str]:
-        """Each host's spelling, less those with only some queues disabled: that could not be put back as it was."""
+        """Return the hosts' spellings. Skip a host with only some queues disabled: we could not put that back."""
         shown = self.reader.listing("-s", "rs")
         listed = (name for name in names if name in shown.hosts)
         return {
@@ -123,7 +123,7 @@ class GridEngine(HostScheduler):
             self.commands.run("qdel", "-f", *chunk)
 
     def cycle(self) -> None:
-        """Each one asked for adds a line for each job to `schedd_runlog`, so the cell's own timer is preferred.
+        """Ask for a scheduling cycle only when needed, since each adds a line per job to `schedd_runlog`.
 
         It does not start a scheduler thread that an administrator has stopped.
         """

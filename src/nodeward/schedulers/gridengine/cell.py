@@ -38,7 +38,7 @@ class Complex:
 
     @property
     def counted(self) -> bool:
-        """Jobs use it up. Slots are counted apart."""
+        """Whether jobs use this resource up. Slots are counted apart."""
         return self.consumable != "NO" and not self.textual and not self.exclusive and self.name != "slots"
 
     @property
@@ -86,7 +86,7 @@ class Queue:
 
 
 def records(text: str, first_key: str) -> dict[str, dict[str, str]]:
-    """Objects printed one after another, by name. Any lines before the first are passed over."""
+    """Return, by name, the objects that qconf printed one after another. Lines before the first are skipped."""
     found: dict[str, dict[str, str]] = {}
     record: dict[str, str] = {}
     for key, value in re.findall(r"^(\w+)[ \t]+(.*?)[ \t]*$", text, re.MULTILINE):
@@ -97,7 +97,7 @@ def records(text: str, first_key: str) -> dict[str, dict[str, str]]:
 
 
 def read_groups(commands: GridEngineCommands, names: Names) -> dict[str, set[str]]:
-    """Each host group's own members, which may be groups."""
+    """Return each host group's own members, which may be groups."""
     shown = records(commands.show(*_each("-shgrp", commands.show("-shgrpl").split())), "group_name")
     return {group: members(record, names) for group, record in shown.items()}
 
@@ -111,7 +111,7 @@ def _each(option: str, names: Iterable[str]) -> list[str]:
 
 
 def _named(found: Iterable[Record], *keys: str) -> set[str]:
-    """Every name under these keys, in an override or not."""
+    """Return every name under these keys, in an override or not."""
     texts = (_OVERRIDE.sub(r" \2 ", record.get(key, "")) for record in found for key in keys)
     return {word for text in texts for word in words(text)}
 
@@ -144,7 +144,7 @@ class Cell:
         self._identities: dict[str, set[str]] = {}
 
     def limit(self, key: str) -> float:
-        """Of a parameter in which 0 means none."""
+        """Return a parameter of the cell as a limit. A value of 0 means none, and gives infinity."""
         return number(self.parameters.get(key, "0")) or float("inf")
 
     @cached_property
@@ -157,7 +157,7 @@ class Cell:
         return next((one.name for one in self.complexes.values() if name == one.shortcut), name)
 
     def groups_over(self, *inside: str) -> frozenset[str]:
-        """Every group that holds one of these hosts or groups, at any depth, and those groups themselves."""
+        """Return every group that holds one of these hosts or groups, at any depth, and those groups themselves."""
         found = {name for name in inside if name.startswith("@")}
         todo = list(inside)
         while todo:
@@ -167,7 +167,7 @@ class Cell:
         return frozenset(found)
 
     def queues_over(self, groups: frozenset[str]) -> list[Queue]:
-        """Those that a new member of these groups would get."""
+        """Return the queues that a new member of these groups would get."""
         covering = (name for name, record in self.queues.items() if groups & set(words(record.get("hostlist", ""))))
         return [self.queue(name, "", groups) for name in covering]
 
@@ -185,7 +185,7 @@ class Cell:
         return str([*own, *shared, value.partition("[")[0].rstrip(", ")][0])
 
     def lists(self, user: str, lists: Iterable[str]) -> bool:
-        """Whether an access list has the user, or the user's primary group as this host knows it."""
+        """Return whether an access list has the user, or the user's primary group as this host knows it."""
         if user not in self._identities:
             try:
                 self._identities[user] = {user, f"@{grp.getgrgid(pwd.getpwnam(user).pw_gid).gr_name}"}

@@ -16,7 +16,7 @@ _NONE_DEFINED = re.compile(r"no [\w ]+ defined|No resource quota set found|No cl
 DEBIAN_ROOT = "/var/lib/gridengine"
 """Debian's commands use it when SGE_ROOT is not set."""
 _FILTERS = {"-q", "-l", "-pe", "-U", "-qs"}
-"""With one of these, qstat leaves out hosts and their running jobs, and does not say so."""
+"""The options with which qstat leaves out hosts and their running jobs, and does not say so."""
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _JOB = re.compile(r"(<job_list\b[^>]*>)(.*?)</job_list>", re.DOTALL)
 _ESSENTIAL = ("JB_job_number", "JB_owner", "state", "slots", "tasks")
@@ -45,7 +45,7 @@ class GridEngineCommands(Commands):
         return list(_qstat_filters(self._environment))
 
     def show(self, *arguments: str) -> str:
-        """What qconf prints, with long lines joined. It exits 1 both for an empty list and for a dead qmaster."""
+        """Return qconf's output, with long lines joined. It exits 1 both for an empty list and for a dead qmaster."""
         if not arguments:
             return ""
         reply = self.attempt("qconf", *arguments)
@@ -75,7 +75,7 @@ def _home() -> str:
 
 
 def parse_xml(text: str, program: str, *roots: str) -> Element:
-    """A document that is cut off is an error, whatever it holds."""
+    """Return the document's root. A document that is cut off is an error, whatever it holds."""
     text = _FORBIDDEN.sub("\ufffd", text)
     root = _parsed(text)
     if root is None:

@@ -30,7 +30,7 @@ def describe(commands: GridEngineCommands, names: Names, nodes: Collection[str])
 
 
 def _hosts(commands: GridEngineCommands, names: Names, spellings: Mapping[str, str]) -> dict[str, str]:
-    """qconf stops at the first host that it cannot show, so it is asked again for the rest, a few times."""
+    """Return what qconf shows of each host. It stops at the first that it cannot show, so ask again for the rest."""
     found: dict[str, str] = {}
     for _ in range(_TRIES):
         if not (left := [name for name in spellings if name not in found][:_HOSTS_IN_A_COMMAND]):

@@ -10,7 +10,7 @@ from nodeward.schedulers.scheduler import SchedulerError
 
 _BATCH = 100
 _PER_READING = 500
-"""More would make the reading stale. The rest are asked for by the next ones."""
+"""The most jobs that one reading asks about. More would make it stale, so later readings ask for the rest."""
 _GOOD_FOR = 20.0
 """How long a `qalter` may go unnoticed."""
 _INTERACTIVE = 0x1E
@@ -23,7 +23,7 @@ class Detail:
     task_limit: int = 0
     reservation: int = 0
     rerun: bool | None = None
-    """None leaves it to the queue."""
+    """Whether the job may be rerun. None leaves that to the queue."""
     interactive: bool = False
 
 
@@ -34,7 +34,7 @@ class Details:
         self._asked_at: dict[str, float] = {}
 
     def recent(self, numbers: Collection[str]) -> Mapping[str, Detail]:
-        """Forgets every other job. One that is left out has gone, cannot be read, or has yet to be asked for."""
+        """Return these jobs' details, and forget all others. A job is missing if gone, unreadable or not yet asked."""
         self._asked_at = {number: self._asked_at[number] for number in numbers if number in self._asked_at}
         self._known = {number: self._known[number] for number in numbers if number in self._known}
         never, due = float("-inf"), time.monotonic() - _GOOD_FOR

@@ -14,7 +14,7 @@ from nodeward.schedulers.gridengine.values import ranges
 
 
 def running(listing: Listing, details: Mapping[str, Detail], config: CellConfig) -> dict[str, JobView]:
-    """Suspended jobs too, and those on their way in or out."""
+    """Return the running jobs by id, including suspended ones and those on their way in or out."""
     shares: dict[str, list[tuple[str, str, Row]]] = {}
     for host, instances in listing.hosts.items():
         for instance in instances:
@@ -45,7 +45,7 @@ def running(listing: Listing, details: Mapping[str, Detail], config: CellConfig)
 
 @dataclass(frozen=True)
 class Pending:
-    """The listing shows a job as `qw` although it is deferred, capped or in a reservation."""
+    """The pending jobs. The listing shows a job as `qw` although it is deferred, capped or in a reservation."""
 
     listing: Listing
     doubtful: Collection[str]
@@ -56,7 +56,7 @@ class Pending:
     now: float
 
     def jobs(self) -> Iterator[JobView]:
-        """An array is one job, under its number. Tasks of it that are held or in error go by their range."""
+        """Yield the pending jobs. An array is one job, but its tasks that are held or in error go by their range."""
         rows = (row for instances in self.listing.hosts.values() for instance in instances for row in instance.rows)
         started = Counter(number for number, _ in {(row.number, row.tasks) for row in rows})
         eligible: dict[str, list[Row]] = {}

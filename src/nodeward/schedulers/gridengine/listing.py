@@ -58,7 +58,7 @@ class Instance:
     message: str
     rows: tuple[Row, ...]
     occupied: bool
-    """It has a job, even if none of them could be read."""
+    """The queue instance has a job, even if no job on it could be read."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Listing:
     hosts: Mapping[str, list[Instance]]
     spellings: Mapping[str, str]
     pending: list[Row]
-    """In order of priority."""
+    """The pending jobs, in order of priority."""
     set_aside: tuple[str, ...]
 
 
@@ -132,7 +132,7 @@ def _row(job: Element) -> Row:
 
 
 def resources(root: Element, names: Names) -> dict[str, dict[str, str]]:
-    """From qhost: each host's own values, with what is left of its consumables. The cell's are under GLOBAL."""
+    """Return qhost's values for each host, with what is left of its consumables. The cell's are under GLOBAL."""
     return {
         names.of(host.get("name", "")): {
             value.get("name", ""): value.text or ""
@@ -149,7 +149,7 @@ def arches(root: Element, names: Names) -> dict[str, str]:
 
 
 def outdated(root: Element, names: Names, later: Listing) -> Iterator[str]:
-    """The hosts on which qhost saw a job that has ended since."""
+    """Yield the hosts on which qhost saw a job that has ended since."""
     for host in root.iterfind("host"):
         name = names.of(host.get("name", ""))
         left = {(row.number, row.tasks) for instance in later.hosts.get(name, ()) for row in instance.rows}
@@ -184,7 +184,7 @@ def as_host(instances: Sequence[Instance], *, ours: bool, reserved: bool) -> Hos
 
 
 def usable_instances(instances: Sequence[Instance]) -> list[Instance]:
-    """Those that would take a job if the host were open and responding."""
+    """Return the queue instances that would take a job if the host were open and responding."""
     present = [instance for instance in instances if "o" not in instance.state]
     enabled = [instance for instance in present if "d" not in instance.state] or present
     # A silent host is in alarm only for want of a load report.

@@ -19,7 +19,7 @@ class Members:
         self._names = names
 
     def join(self, hosts: Sequence[str], group: str, values: Mapping[str, str], *, submit: bool) -> None:
-        """A host gets its resources before its queues, or jobs could land on it with nothing counted."""
+        """Add hosts to the cell and the group. Resources come first, or jobs could land with nothing counted."""
         text = ",".join(f"{name}={value}" for name, value in values.items())
         known = self._execution_hosts()
         for chunk in chunks(host for host in hosts if host in known):
@@ -56,7 +56,7 @@ class Members:
                         raise refused.refusal()
 
     def leave_queues(self, spellings: Mapping[str, str]) -> None:
-        """And every group, even one that no queue uses: a host cannot be deleted while one names it."""
+        """Take hosts out of every queue and group, even an unused group: a host that one names cannot be deleted."""
         queues = cell.records(self._commands.show("-sq", "*"), "qname")
         holders = {
             "hostgroup": cell.read_groups(self._commands, self._names),

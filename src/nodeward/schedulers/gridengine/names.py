@@ -1,4 +1,4 @@
-"""Grid Engine lists a host as its resolver spells it, in any case and often with a domain."""
+"""Matches host names. Grid Engine lists a host as its resolver spells it, in any case and often with a domain."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from fnmatch import filter as matching
@@ -17,7 +17,7 @@ class Names:
         self._known = {name.lower(): name for name in (*spec.names, *self.placeholders)}
 
     def of(self, spelling: str) -> str:
-        """Ours as the config has it, and any other in lower case."""
+        """Return a host's name: as the config has it if the host is ours, and otherwise in lower case."""
         name = spelling.lower()
         short, _, domain = name.partition(".")
         if name not in self._known and self._domain in ("", domain):
@@ -25,12 +25,12 @@ class Names:
         return self._known.get(name, name)
 
     def remember(self, names: Collection[str]) -> None:
-        """Nodes that have left the config go by their old names for as long as they have machines."""
+        """Go on knowing these nodes, which have left the config, by their old names while they have machines."""
         for name in names:
             self._known.setdefault(name.lower(), name)
 
     def fits(self, pattern: str, name: str, groups: Collection[str]) -> bool:
-        """Whether a host is meant by a name, a group or a wildcard. A wildcard's domain is not compared."""
+        """Return whether a name, a group or a wildcard means this host. A wildcard's domain is not compared."""
         if pattern.startswith("@"):
             return any(fnmatchcase(group, pattern) for group in groups)
         return self.of(pattern) == name or (
@@ -39,7 +39,7 @@ class Names:
         )
 
     def __contains__(self, name: str) -> bool:
-        """Whether it is one of ours."""
+        """Return whether the name is one of ours."""
         return name.lower() in self._known
 
 

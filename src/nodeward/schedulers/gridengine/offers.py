@@ -20,7 +20,7 @@ _STOPPED = set("dDsC")
 
 @dataclass(frozen=True)
 class QueueKind:
-    """A queue on some host, with all of that host that a job can choose by. Many hosts share one."""
+    """A queue on a host, with all that a job can choose that host by. Many hosts share one kind."""
 
     queue: Queue
     groups: frozenset[str]
@@ -36,16 +36,16 @@ class QueueKind:
 @dataclass(frozen=True)
 class Offer:
     host: str
-    """Empty for a new one."""
+    """The host's name. It is empty for a new host."""
     kinds: tuple[QueueKind, ...]
     free: Mapping[str, float]
-    """In the planner's names and units."""
+    """What is free, in the planner's names and units."""
     values: Mapping[str, str]
     empty: bool
 
 
 def given(settings: GridEngineSettings, pool: Pool, cell: Cell | None = None) -> dict[str, str]:
-    """The `complex_values` that we set on each of a pool's hosts."""
+    """Return the `complex_values` that we set on each of a pool's hosts."""
     table, shape = settings.table, pool.shape
     values = {"slots": str(shape.cpus), table.memory_resource: f"{shape.memory_mb}M"}
     if shape.gpus:
@@ -57,7 +57,7 @@ def given(settings: GridEngineSettings, pool: Pool, cell: Cell | None = None) ->
 
 
 def _reported(settings: GridEngineSettings, pool: Pool) -> dict[str, str]:
-    """The load values of an idle host."""
+    """Return the load values of an idle host."""
     own = settings.pools[pool.name]
     return {
         "arch": own.arch,
@@ -70,7 +70,7 @@ def _reported(settings: GridEngineSettings, pool: Pool) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class CellConfig:
-    """What stays the same from one reading to the next."""
+    """The cell's configuration and ours, which stay the same from one reading to the next."""
 
     settings: GridEngineSettings
     spec: Spec
@@ -79,7 +79,7 @@ class CellConfig:
     quotas: Quotas
 
     def groups(self, host: str) -> frozenset[str]:
-        """One of ours may have joined its group since the configuration was read, or may be yet to."""
+        """Return the host's groups. A host of ours counts as in its pool's group, which it may not show yet."""
         pool = self.spec.pool_of.get(host)
         return self.cell.groups_over(host, *([self.settings.group(pool.name)] if pool else []))
 
@@ -90,7 +90,7 @@ class CellConfig:
         return amount / MEGABYTE if self.cell.complexes[resource].type == "MEMORY" else amount
 
     def label(self, resource: str) -> str:
-        """Its name in the planner."""
+        """Return the resource's name in the planner."""
         table = self.settings.table
         own = {"slots": CPUS, table.memory_resource: MEMORY, table.gpu_resource: GPUS}
         other = f"-l {resource}" if resource in own.values() else resource
@@ -164,7 +164,7 @@ class Offers:
         return Offer(host, tuple(slots), free, values, empty)
 
     def _left_in(self, host: str, queue: Queue, resource: str) -> float:
-        """Where nothing counts a resource, whether a job may ask for it at all is a matter of tags."""
+        """Return what the queue has left of a resource. If it counts none, only tags say whether a job may ask."""
         if resource not in queue.complex_values:
             return math.inf
         return number(queue.complex_values[resource]) - self.usage.in_queue.get((host, queue.name, resource), 0.0)

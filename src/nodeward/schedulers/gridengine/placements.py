@@ -22,9 +22,9 @@ from nodeward.schedulers.gridengine.values import holds, number, ranges, rounded
 Kinds = frozenset[QueueKind]
 Outcome = tuple[Placement, ...] | Reason
 Conditions = dict[str, Callable[[QueueKind], bool]]
-"""Two with the same name are the same."""
+"""Tests of a queue, each by a name that completes "the pool has no ...". Equal names are equal tests."""
 Choice = tuple[Conditions, frozenset[str] | None]
-"""With the only hosts that will do, if it names any."""
+"""Conditions, with the only hosts that will do if the request names any."""
 _RELATIONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, ">": operator.gt, ">=": operator.ge}
 
 
@@ -62,7 +62,7 @@ class Placements:
         self.allowances: dict[str, float] = {}
 
     def of(self, request: Request) -> Outcome:
-        """Equal requests get the same object. A reason says why no machine would help."""
+        """Return the request's placements, or why no machine would help. Equal requests get the same object."""
         if (outcome := self._known.get(request)) is None:
             try:
                 outcome = self._outcome(request)
@@ -101,7 +101,7 @@ class Placements:
         return tuple(dict.fromkeys(placements))
 
     def _layouts(self, request: Request) -> Iterator[_Layout]:
-        """A range is planned for the fewest slots that it allows."""
+        """Yield how each matching parallel environment would split the job. A range gets its fewest slots."""
         if not request.pe:
             yield _Layout("", 1, 1)
             return
@@ -135,7 +135,7 @@ class Placements:
         return name
 
     def _under_quotas(self, request: Request, layout: _Layout, first: _Target, rest: _Target) -> Iterator[Placement]:
-        """One way for each set of quotas that the job could fall under."""
+        """Yield one placement for each set of quotas that the job could fall under."""
         under: dict[tuple[Quota, ...], set[QueueKind]] = {}
         for kind in rest.kinds & self._open:
             under.setdefault(self._config.quotas.over(request, layout.pe, kind.queue.name, kind.rules), set()).add(kind)
@@ -179,7 +179,7 @@ class Placements:
     def _limits(
         self, request: Request, pe: str, whole: Mapping[str, float], quotas: Iterable[Quota]
     ) -> Iterator[tuple[str, float, float]]:
-        """The name of each limit on the whole cell, what the job would take of it, and what is left."""
+        """Yield the name of each limit on the whole cell, what the job would take of it, and what is left."""
         usage, shared = self._offers.usage, self._offers.shared
         for quota in quotas:
             if not quota.per_host:
@@ -247,7 +247,7 @@ def _satisfies(resource: Complex, text: str, shared: Mapping[str, str], kind: Qu
 
 
 def _queue_choices(offers: Offers, patterns: Sequence[str]) -> Iterator[Choice]:
-    """For `-q`. Those entries that name hosts are a choice of their own."""
+    """Yield the choices that `-q` allows. The entries that name hosts are a choice of their own."""
     if not patterns:
         yield {}, None
     split = [(queue or "*", where or "*") for queue, _, where in (pattern.partition("@") for pattern in patterns)]

@@ -18,7 +18,7 @@ _FILTER = re.compile(r"\b(name|users|projects|pes|queues|hosts)\s+(\{[^}]*\}|(?:
 class Scope:
     patterns: tuple[str, ...] = ()
     each: bool = False
-    """In braces: every member has the limit to itself."""
+    """The scope is in braces, so every member has the limit to itself."""
 
     def covers(self, test: Callable[[str], bool]) -> bool:
         wanted = [pattern for pattern in self.patterns if not pattern.startswith("!")]
@@ -49,7 +49,7 @@ class Quota:
     per_host: bool
 
     def size(self, values: Mapping[str, str]) -> float:
-        """A limit for each host may be a sum of its values, such as `$num_proc*2`."""
+        """Return the limit. A limit for each host may be a sum of the host's values, such as `$num_proc*2`."""
         if "$" not in self.limit:
             return number(self.limit)
         total = 0.0
@@ -87,7 +87,7 @@ class Quotas:
         return frozenset(rule for rules in self._sets for rule in rules if rule.scope("hosts").covers(meant))
 
     def over(self, request: Request, pe: str, queue: str, on_host: frozenset[Rule]) -> tuple[Quota, ...]:
-        """In each set, only the first rule that matches counts."""
+        """Return the quotas that the job falls under. In each set, only the first rule that matches counts."""
         facts = {"users": request.user, "projects": request.project, "pes": pe, "queues": queue}
         found: list[Quota] = []
         for rules in self._sets:
@@ -114,7 +114,7 @@ class Quotas:
 
 
 def taken(cell: Cell, request: Request, slots: int, *, first: bool) -> dict[str, float]:
-    """By some slots of a job. What is charged once for a job falls on its `first`."""
+    """Return what some slots of a job take. What is charged once for a job falls on its `first` slots."""
     asked = {
         name: number(text)
         for name, text in request.resources
@@ -137,9 +137,9 @@ def excludes(cell: Cell, request: Request) -> bool:
 class Usage:
     def __init__(self, listing: Listing, cell: Cell, quotas: Quotas, rules: Callable[[str], frozenset[Rule]]) -> None:
         self.in_queue: dict[tuple[str, str, str], float] = defaultdict(float)
-        """By host, queue and resource."""
+        """The amounts in use, by host, queue and resource."""
         self.of_quota: dict[tuple[Quota, str], float] = defaultdict(float)
-        """With the host, if each has its own."""
+        """The amounts in use, by quota, and by host if each host has its own."""
         self.of_pe: Counter[str] = Counter()
         self.of_user: Counter[str] = Counter()
         seen: set[str] = set()

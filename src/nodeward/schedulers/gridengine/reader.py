@@ -48,16 +48,16 @@ class Reader:
         return self._config
 
     def listing(self, *arguments: str) -> Listing:
-        """Without -f, a parallel job shows only its master's host."""
+        """Return what qstat lists. Without -f, a parallel job would show only its master's host."""
         flags = ("-f", "-u", "*", "-explain", "cE", *arguments)
         return listing.listing(self._commands.document("qstat", *flags, roots=("job_info",)), self.names)
 
     def arches(self) -> dict[str, str]:
-        """Of the hosts whose execd has ever reported."""
+        """Return the architecture of each host whose execd has ever reported."""
         return listing.arches(self._commands.document("qhost", roots=("qhost",)), self.names)
 
     def look(self, examined: Collection[str] = ()) -> Snapshot:
-        """Only for the jobs on the `examined` hosts is it asked again whether they may be rerun."""
+        """Return the hosts and running jobs. Ask again whether a job may be rerun only on the `examined` hosts."""
         at = time.time()
         shown = self.listing("-s", "rs")
         hosts = self._hosts(shown, self._reserved())
@@ -65,7 +65,7 @@ class Reader:
         return Snapshot(at, {}, jobs.running(shown, details, self.config()), hosts=hosts)
 
     def read(self) -> tuple[Snapshot, Values]:
-        """Also what each host reports."""
+        """Return a full snapshot, and the values that each host reports."""
         at = time.time()
         # First, or a job that starts in between would be seen both waiting and using up its own room.
         measured = self._measured()

@@ -126,6 +126,6 @@ def script(settings: GridEngineSettings, spec: Spec) -> RenderedFile:
 
 
 def _pattern(hosts: Iterable[str]) -> str:
-    """For grep: these names with any numbers, in any domain. A pool that has shrunk still matches its old hosts."""
+    """Return a grep pattern for these names with any numbers and domain, so that it fits a pool's old hosts too."""
     stems = {re.sub(r"\d+", "[0-9]+", host).replace(".", "[.]") for host in hosts}
     return f"({'|'.join(sorted(stems))})([.].*)?"

@@ -11,7 +11,7 @@ from nodeward.schedulers.gridengine.commands import GridEngineCommands
 from nodeward.schedulers.scheduler import SchedulerError
 
 _ID = re.compile(r"^ *<id>(\d+)</id>$", re.MULTILINE)
-"""In the summary a user's only text is the name, which cannot hold a line break."""
+"""A reservation's id in the summary. There a user's only text is the name, which cannot hold a line break."""
 _GRANTED = re.compile(r'<granted_slots +queue_instance="[^"@]*@([^"]*)"')
 
 
@@ -21,14 +21,14 @@ class Reservations:
         self._known: tuple[list[str], set[str]] = [], set()
 
     def hosts(self) -> set[str]:
-        """Returns the hosts as the cell spells them. A reservation's hosts never change, so they are remembered."""
+        """Return the hosts as the cell spells them. A reservation's hosts never change, so they are remembered."""
         ids = _ID.findall(_whole(self._commands.run("qrstat", "-xml", "-u", "*")))
         if ids != self._known[0]:
             self._known = ids, self._granted(ids) if ids else set()
         return self._known[1]
 
     def _granted(self, ids: list[str]) -> set[str]:
-        """A user's text is the same in the plain answer as in the XML, so any markup in the plain one is a user's."""
+        """Return the hosts granted to these reservations. Markup that the plain answer also has is a user's text."""
         reply = self._commands.attempt("qrstat", "-xml", "-ar", ",".join(ids))
         # It exits 1 for a reservation that has just ended, and still shows the others.
         if reply.code and "<ar_unknown>" not in reply.out:

@@ -61,7 +61,7 @@ class GridEngineTrialJob(TrialJob):
         return one_line(found[1]) if found else ""
 
     def cancel(self) -> None:
-        """By name, since a qsub that timed out may still have made the job."""
+        """Delete the job by name, since a qsub that timed out may still have made it."""
         if self._qsub is None:
             return
         self._qsub.close()
@@ -74,7 +74,7 @@ class GridEngineTrialJob(TrialJob):
 
 
 def _queue(config: CellConfig, pool: str) -> Queue:
-    """One that the pool names, if that will do."""
+    """Return a queue that takes the test's job, and prefer one that the pool names."""
     cell, group, user = config.cell, config.settings.group(pool), pwd.getpwuid(os.geteuid()).pw_name
     queues = cell.queues_over(cell.groups_over(group))
     usable = [q for q in queues if q.slots and q.has("qtype", "BATCH") and cell.admits(q.access, user, "")]
@@ -87,7 +87,7 @@ def _queue(config: CellConfig, pool: str) -> Queue:
 
 
 def _needs(config: CellConfig, pool: str, queue: Queue) -> dict[str, str]:
-    """A GPU if the pool has any, and whatever is FORCED: no job gets on the host without asking for that."""
+    """Return what the job asks for: a GPU if the pool has any, and each FORCED resource, as every job must."""
     cell, table = config.cell, config.settings.table
     offered = {"h_rt": RUN_TIME, table.memory_resource: _MEMORY}
     offered |= {**offers.given(config.settings, config.spec.pools[pool], cell), **queue.complex_values}

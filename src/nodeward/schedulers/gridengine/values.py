@@ -14,7 +14,7 @@ _TRUE = frozenset([""])
 
 
 def number(text: str) -> float:
-    """A count, a truth value, a time in seconds or a size in bytes."""
+    """Return the value of a count, a truth value, a time in seconds or a size in bytes."""
     text = text.strip()
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
@@ -28,12 +28,12 @@ def number(text: str) -> float:
 
 
 def rounded_up(text: str) -> float:
-    """The most that a size can be which qhost has printed to three places."""
+    """Return the most that a size can be which qhost has printed to three places."""
     return number(text) + (_UNITS[text[-1]] / 2000 if re.fullmatch(r"\d+\.\d{3}[KMGT]", text) else 0)
 
 
 def ranges(text: str) -> Iterator[range]:
-    """Of tasks or slots, such as `1-4:1,8,13-20:2`."""
+    """Yield the ranges in a list of tasks or slots, such as `1-4:1,8,13-20:2`."""
     for part in text.split(","):
         found = re.fullmatch(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?", part.strip())
         if not found:
@@ -42,7 +42,7 @@ def ranges(text: str) -> Iterator[range]:
 
 
 def words(text: str) -> tuple[str, ...]:
-    """A list in qconf's output."""
+    """Return the items of a list in qconf's output."""
     return tuple(word for word in re.split(r"[\s,]+", text) if word and word.upper() != "NONE")
 
 
@@ -52,7 +52,7 @@ def pairs(text: str) -> dict[str, str]:
 
 
 def holds(expression: str, test: Callable[[str], bool]) -> bool:
-    """Whether patterns joined by `|`, `&`, `!` and brackets are true, given a test for one pattern."""
+    """Return whether patterns joined by `|`, `&`, `!` and brackets are true, given a test for one pattern."""
     return bool(select(expression, _TRUE, lambda pattern: _TRUE if test(pattern) else frozenset()))
 
 
@@ -64,7 +64,7 @@ def _tokens(expression: str) -> list[str]:
 
 
 def select(expression: str, whole: frozenset[str], pick: Callable[[str], frozenset[str]]) -> frozenset[str]:
-    """The part of a whole that such an expression means, given the part that one pattern does."""
+    """Return the part of a whole that an expression of patterns means, given the part that one pattern means."""
     tokens = _tokens(expression)[::-1]
 
     def take(token: str) -> bool:

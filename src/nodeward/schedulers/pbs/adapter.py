@@ -1,4 +1,4 @@
-"""What the two adapters do alike: the order of a reading, arrays' running tasks, and the scheduling cycle."""
+"""What Torque and OpenPBS do alike: the order of a reading, arrays' running tasks, and the scheduling cycle."""
 
 import signal
 import time
@@ -25,7 +25,7 @@ T = TypeVar("T")
 BATCH = 50
 """Names in one command. On a loaded server OpenPBS takes a third of a second for each."""
 _JOBS_AT_ONCE = 10
-"""Each request first tries the job's mom, which may not answer."""
+"""How many jobs are requeued or deleted at once. Each request first tries the job's mom, which may not answer."""
 _NO_NODES = ("Server has no node list", "No nodes found")
 _GONE = ("Unknown Job Id", "nonexistent job id", "Job has finished")
 
@@ -61,7 +61,7 @@ class Pbs(HostScheduler):
     product: str
     rerun_flags: tuple[str, ...]
     delete_flags: tuple[str, ...]
-    """With these, qrerun and qdel do without the job's mom."""
+    """The flags with which qrerun and qdel do without the job's mom."""
 
     def __init__(self, settings: PbsTable, spec: Spec) -> None:
         super().__init__(spec)
@@ -74,11 +74,11 @@ class Pbs(HostScheduler):
 
     @abstractmethod
     def list_jobs(self, names: Sequence[str] = ()) -> dict[str, Record]:
-        """All of them with arrays folded, or those of the named ones that still exist."""
+        """Return all jobs with arrays folded, or those of the named jobs that still exist."""
 
     @abstractmethod
     def select_started(self) -> list[str]:
-        """The id of every job and task that has hosts."""
+        """Return the id of every job and task that has hosts."""
 
     @abstractmethod
     def hosts(self, listing: Listing) -> dict[str, Host]: ...
@@ -90,7 +90,7 @@ class Pbs(HostScheduler):
         return frozenset()
 
     def needs_own_record(self, array: Record) -> bool:
-        """Whether a running task of this array has more to tell than its hosts."""
+        """Return whether a running task of this array has more to tell than its hosts."""
         return False
 
     def require_commands(self) -> None:
@@ -114,14 +114,14 @@ class Pbs(HostScheduler):
         return Snapshot(listing.at, {}, views, (), forgotten, hosts, work.fresh, limits.allowances, False, set_aside)
 
     def listing(self) -> Listing:
-        """Nodes come before jobs, so that a node seen closed cannot have a job that is not seen."""
+        """List the nodes and then the jobs, so that a node seen closed cannot have a job that is not seen."""
         at, server, nodes = time.time(), self.commands.server(), self.list_nodes()
         found = self.list_jobs()
         server.require_every_job(found)
         return Listing(at, server, nodes, found | self._started_tasks(found, nodes))
 
     def _started_tasks(self, found: Mapping[str, Record], nodes: Mapping[str, Record]) -> dict[str, Record]:
-        """Unfolding arrays would list every task that waits. The nodes name those that run, but not suspended ones."""
+        """Return arrays' started tasks, without unfolding the waiting ones. Nodes name all but suspended tasks."""
         if not any(map(jobs.is_array, found)):
             return {}
         places: dict[str, list[str]] = {}
@@ -155,7 +155,7 @@ class Pbs(HostScheduler):
         return [name.partition("@")[0] for name in text.split()]
 
     def pbsnodes(self, *arguments: str) -> str | None:
-        """None if there are no nodes, which both report as a failure."""
+        """Return the output of pbsnodes, or None if there are no nodes, which both schedulers report as a failure."""
         reply = self.commands.attempt("pbsnodes", *arguments)
         if not reply.code:
             return reply.out
@@ -164,7 +164,7 @@ class Pbs(HostScheduler):
         return None
 
     def on_jobs(self, program: str, *arguments: str) -> str:
-        """Runs a command on named jobs, of which some may have ended since they were seen."""
+        """Run a command on named jobs, of which some may have ended since they were seen."""
         reply = self.commands.attempt(program, *arguments)
         lines = [line for line in reply.errors.splitlines() if line.strip()]
         if reply.code and not (lines and all(any(words in line for words in _GONE) for line in lines)):
@@ -172,7 +172,7 @@ class Pbs(HostScheduler):
         return reply.out
 
     def set_state(self, names: Sequence[str], *flags: str) -> None:
-        """Torque's pbsnodes exits 0 when it fails."""
+        """Change the nodes with pbsnodes. Any error text is a refusal, since Torque's exits 0 when it fails."""
 
         def one(batch: Sequence[str]) -> None:
             reply = self.commands.attempt("pbsnodes", *flags, *batch)
@@ -197,7 +197,7 @@ class Pbs(HostScheduler):
         each(lambda job: self.on_jobs("qdel", *self.delete_flags, job.id), jobs, _JOBS_AT_ONCE)
 
     def warn(self, ids: Sequence[str]) -> None:
-        """A job that does not catch URG ignores it."""
+        """Send SIGURG to the jobs. A job that does not catch it ignores it."""
         each(lambda batch: self.on_jobs("qsig", "-s", str(signal.SIGURG.value), *batch), batches(ids))
 
     def cycle(self) -> None:
@@ -225,7 +225,7 @@ def batches(names: Collection[str], size: int = BATCH) -> Iterator[list[str]]:
 
 
 def each(call: Callable[[T], object], items: Iterable[T], at_once: int = 1) -> None:
-    """Goes on past a refusal and raises it at the end, but starts nothing more once the server gives no answer."""
+    """Call for each item, and raise the first refusal at the end. Start no more once the server gives no answer."""
     refusals: list[SchedulerError] = []
 
     def attempt(item: T) -> None:

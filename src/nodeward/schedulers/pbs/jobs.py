@@ -22,13 +22,13 @@ _FAILED_TO_START = "21"
 
 
 class Requests(Protocol):
-    """One reading's way to understand what jobs ask for."""
+    """Reads what jobs ask for, within one reading."""
 
     def key(self, job: Record) -> tuple[str | None, ...]:
-        """Equal for jobs that ask for the same."""
+        """Return a key that is equal for jobs that ask for the same."""
 
     def placements(self, job: Record) -> tuple[Placement, ...] | Reason:
-        """Raises Unreadable, or gives the reason why no machine would help."""
+        """Return the job's placements, or the reason why no machine would help. It may raise Unreadable."""
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,14 @@ def array_of(task: str) -> str:
 
 
 def has_started(name: str, job: Record) -> bool:
-    """A state that we do not know counts if the job has hosts: dropping it would make them look idle."""
+    """Return whether the job has started. An unknown state counts if the job has hosts, or they would look idle."""
     state = job.get("job_state", "")
     placed = "exec_host" in job or state in ("R", "S", "U", "E")
     return placed and not is_array(name) and state not in _FINISHED and state not in _PENDING
 
 
 def host_names(known: Collection[str]) -> Callable[[str], str]:
-    """A job may name a node by its short name, or in another case. One that two nodes share names neither."""
+    """Return a function that finds a node by its short name or in another case, unless two nodes share that."""
     short: dict[str, list[str]] = {}
 
     def name_of(host: str) -> str:
@@ -92,7 +92,7 @@ def flaw_message(name: str, job: Record) -> str:
 
 
 def _cpus(exec_host: str) -> int:
-    """OpenPBS writes `host/0*4`, and Torque `host/0-2,5`."""
+    """Return the number of CPUs in `exec_host`. OpenPBS writes `host/0*4`, and Torque `host/0-2,5`."""
     spans = re.findall(r"[/,](\d{1,6})(?:-(\d{1,6})|\*(\d{1,6}))?", exec_host)
     return sum(int(times) if times else int(last or first) - int(first) + 1 for first, last, times in spans)
 
@@ -128,7 +128,7 @@ class Waiting:
                 yield self._described(view, job, _obstacle(job))
 
     def _rank(self, job: Record) -> tuple[int, int]:
-        """As both stock schedulers go. Neither heeds a job's own Priority unless it is told to."""
+        """Return the job's rank in the stock schedulers. Neither heeds a job's own Priority unless it is told to."""
         queue = self._queues.get(job.get("queue", ""), {})
         return -(records.whole(queue.get("Priority")) or 0), records.whole(job.get("queue_rank")) or 0
 

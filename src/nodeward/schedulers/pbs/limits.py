@@ -26,7 +26,7 @@ _SIZES = ("mem", "vmem", "pmem", "pvmem", "file")
 class _Limit:
     label: str
     resource: str
-    """Empty for a count of jobs."""
+    """The resource that is limited. It is empty for a count of jobs."""
     kind: str
     """Whose jobs count together: `o` for everyone's, or a key of `_WHO`."""
     most: dict[str, float] = field(default_factory=dict)

@@ -22,7 +22,7 @@ class Unreadable(ValueError):
 
 
 def parse(text: str, heading: str, program: str) -> dict[str, Record]:
-    """`heading` matches the line that starts a record, and captures its name."""
+    """Return the records in the text, by name. `heading` matches a record's first line, and captures its name."""
     if not text.strip():
         return {}
     # Long values are folded with a line break and a tab.
@@ -57,7 +57,7 @@ def megabytes(value: str) -> float:
 
 
 def amount(value: str | None, *, size: bool = False) -> float | None:
-    """A number, or a size in megabytes. With `size`, a bare number is of bytes. None for anything else."""
+    """Return a number, a size in megabytes, or None for anything else. With `size`, a bare number is bytes."""
     if value and not size and _NUMBER.fullmatch(value):
         return float(value)
     return megabytes(value) if value and _SIZE.fullmatch(value) else None
@@ -65,7 +65,7 @@ def amount(value: str | None, *, size: bool = False) -> float | None:
 
 @functools.lru_cache(maxsize=4096)
 def moment(value: str | None) -> float | None:
-    """Torque prints epochs. OpenPBS prints its client's local time, which we set to UTC."""
+    """Return a time as an epoch. Torque prints epochs, and OpenPBS its client's local time, which we set to UTC."""
     if (epoch := whole(value)) is not None:
         return epoch
     try:
@@ -75,6 +75,6 @@ def moment(value: str | None) -> float | None:
 
 
 def shown(name: str, record: Record) -> str:
-    """For a person. A job's variables and arguments may hold its owner's secrets, so they are left out."""
+    """Return the record as text for a person, without a job's variables and arguments, which may hold secrets."""
     private = ("Variable_List", "Submit_arguments", "submit_args", "argument_list")
     return "".join([f"{name}\n", *(f"    {key} = {value}\n" for key, value in record.items() if key not in private)])

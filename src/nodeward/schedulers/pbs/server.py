@@ -24,7 +24,7 @@ class PbsCommands(Commands):
         super().__init__(table.bin_dir, environment, table.timeout, f"{product}'s client commands")
 
     def qmgr(self, request: str) -> str:
-        """One request for each call: given a script, qmgr exits 0 whatever fails."""
+        """Send qmgr one request, and return its answer. Given a script, qmgr would exit 0 whatever failed."""
         return self.run("qmgr", "-c", request)
 
     def server(self) -> "Server":
@@ -52,7 +52,7 @@ class Server:
         return sum(int(count) for state, count in counts if state != "Complete")
 
     def lists(self, user: str, role: str) -> bool:
-        """Whether that user, on this host, is among the `managers` or the `operators`."""
+        """Return whether that user, on this host, is among the `managers` or the `operators`."""
         here = socket.gethostname().lower()
         if user == "root" and _same_host(self.name.partition(":")[0].lower(), here):
             return True
@@ -60,7 +60,7 @@ class Server:
         return any(name == user and _same_host(host.lower(), here) for name, _, host in entries)
 
     def require_every_job(self, jobs: Mapping[str, Record]) -> None:
-        """Anyone but a manager or an operator may be shown only their own jobs, with no sign of it."""
+        """Raise if jobs may be hidden. Only managers and operators are sure to see all, and nothing shows a gap."""
         user = own_user()
         if records.is_true(self.attributes.get("query_other_jobs")) or len(jobs) >= self.unfinished_jobs:
             return

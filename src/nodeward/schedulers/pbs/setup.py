@@ -1,4 +1,4 @@
-"""The parts of the one-time set-up, and of checking it, that the two share."""
+"""The parts of the one-time set-up, and of checking it, that Torque and OpenPBS share."""
 
 import shlex
 import socket
@@ -15,7 +15,7 @@ PLACEHOLDER_NOTE = "placeholder for nodeward; leave it offline"
 
 
 def script(table: PbsTable, spec: Spec, product: str, mom_test: str, steps: Iterable[str]) -> list[RenderedFile]:
-    """`mom_test` is a command that succeeds if a mom has reported for the placeholder's node."""
+    """Return the set-up script. `mom_test` is a command that succeeds if a mom has reported for the placeholder."""
     manager, name = f"{table.manager}@{_full_host_name()}", table.placeholder_name
     refusal = f"{name} is a node that runs jobs; set scheduler.placeholder to a name that resolves and has no mom"
     lines = [
@@ -41,7 +41,7 @@ def script(table: PbsTable, spec: Spec, product: str, mom_test: str, steps: Iter
 
 
 def _full_host_name() -> str:
-    """OpenPBS refuses a manager at a short name for which the resolver has a longer one."""
+    """Return this host's longest name. OpenPBS refuses a manager at a short name if the resolver has a longer one."""
     own, full = socket.gethostname(), socket.getfqdn()
     return full if full.lower().startswith(f"{own.lower()}.") else own
 

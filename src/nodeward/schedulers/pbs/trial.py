@@ -75,7 +75,7 @@ class TorqueTrialJob(_PbsTrialJob):
 
 
 class OpenPbsTrialJob(_PbsTrialJob):
-    """With job history off, a job that has ended leaves no trace. So qsub waits for it, and exits as it did."""
+    """A job that qsub waits for and exits with, since with job history off an ended job leaves no trace."""
 
     def _request(self, node: str) -> list[str]:
         return ["-W", "block=true", "-l", f"select=1:ncpus=1:host={node.partition('.')[0]}{':ngpus=1' * self._gpu}"]
@@ -90,13 +90,13 @@ class OpenPbsTrialJob(_PbsTrialJob):
 
 
 def _unfinished(job: Record) -> JobProgress:
-    """The server holds a job that it has failed to start too often."""
+    """Return the progress of a job that has not ended. The server holds one that failed to start too often."""
     state, comment = job.get("job_state", "?"), job.get("comment")
     return JobProgress(one_line(f"in state {state}" + (f" ({comment})" if comment else "")), failed=state == "H")
 
 
 def _submitter(pbs: Pbs, server: Record) -> str:
-    """Whom root must become, if anyone: the server takes root's jobs only if `acl_roots` says so."""
+    """Return the user whom root must become, if any. The server takes root's jobs only if `acl_roots` says so."""
     roots = [entry.strip().partition("@")[0] for entry in server.get("acl_roots", "").split(",")]
     if own_user() != "root" or "root" in roots:
         return ""

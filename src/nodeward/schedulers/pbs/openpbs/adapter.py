@@ -29,9 +29,9 @@ from nodeward.schedulers.tables import pool_tables, scheduler_table
 
 _DEFINITIONS_AGE = 10.0
 _REQUEUE_MARGIN = 90.0
-"""Beyond node_fail_requeue, for the server to get round to it."""
+"""The seconds beyond node_fail_requeue that the server is given to requeue a job."""
 _LONGEST_COMMENT = 79
-"""In bytes. pbsnodes cuts a longer one short, and our mark with it."""
+"""The longest comment in bytes. pbsnodes cuts a longer one short, and our suffix with it."""
 
 
 class OpenPbs(Pbs):
@@ -44,9 +44,9 @@ class OpenPbs(Pbs):
         self._pools = pool_tables(OpenPbsPoolTable, config)
         self._definitions = -math.inf, Resources("")
         self._stranded_since: dict[tuple[str, int], float] = {}
-        """By a job's id and its count of restarts."""
+        """When each job was first found with all its moms down, by its id and its count of restarts."""
         self._in_charge = False
-        """It has been given orders, so it is the daemon's, and not that of a dry run or a command that only reads."""
+        """This adapter has been given orders, so it is the daemon's, and not a dry run's or a reading command's."""
 
     def succeed(self, earlier: Scheduler) -> None:
         if isinstance(earlier, OpenPbs):
@@ -125,7 +125,7 @@ class OpenPbs(Pbs):
         return not openpbs_setup.missing(self.spec, pool, table, resources) and table.queue in (None, *queues)
 
     def _given(self, pool: str) -> dict[str, str]:
-        """Memory is left for the mom to report: a value of ours would hide a machine that has too little."""
+        """Return the resources that we set on a node. The mom reports memory, or we would hide a lack of it."""
         shape = self.spec.pools[pool].shape
         given = {"ncpus": shape.cpus, **({"ngpus": shape.gpus} if shape.gpus else {}), **self._pools[pool].resources}
         return {name: ",".join(value) if isinstance(value, list) else str(value) for name, value in given.items()}
@@ -134,7 +134,7 @@ class OpenPbs(Pbs):
         return {"arch": "linux", "mem": f"{self.spec.pools[pool].shape.memory_mb}mb"} | self._given(pool)
 
     def forgotten(self, listing: Listing, hosts: Mapping[str, Host], focus: Focus) -> frozenset[str]:
-        """A restart opens the placeholder with the rest. It is closed again only once every drain is back."""
+        """Return the drains that a server restart undid. The placeholder is closed again once all are back."""
         name = self.settings.placeholder_name
         witness = hosts.get(name)
         if witness is None or witness.responding or (witness.closed and witness.reason):
@@ -178,9 +178,10 @@ class OpenPbs(Pbs):
         each(lambda batch: self.commands.qmgr(f"delete node {','.join(batch)}"), batches([*vnodes, *names]))
 
     def requeue(self, jobs: Sequence[JobView]) -> None:
-        """A job that is forced back while all its moms are down never starts again until the server restarts.
+        """Requeue the jobs, but not yet a job whose moms are all down.
 
-        The server's own requeue has no such flaw, so that job is left to it for as long as it may still come.
+        If that job is forced back, it never starts again until the server restarts. The server's own requeue has no
+        such flaw, so the job is left to it for as long as it may still come.
         """
         listing, now = self.listing(), time.monotonic()
         alive = {name for name, host in self.hosts(listing).items() if host.responding}

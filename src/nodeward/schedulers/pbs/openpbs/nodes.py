@@ -22,7 +22,7 @@ _HOOKS_COMMENT = "offlined by hook "
 
 
 def parse(text: str) -> dict[str, Record]:
-    """`jobs` becomes ids with spaces between. A comment may have line breaks, so a name is known by what follows."""
+    """Return the nodes, with `jobs` as ids between spaces. Comments may span lines, so `Mom =` must follow a name."""
     found = records.parse(text, r"(\S+)(?=\n +Mom = )", "pbsnodes")
     for node in found.values():
         node["jobs"] = " ".join(dict.fromkeys(re.findall(r"([^,\s/]+)(?:/\d+)?", node.get("jobs", ""))))
@@ -30,7 +30,7 @@ def parse(text: str) -> dict[str, Record]:
 
 
 def by_host(nodes: dict[str, Record]) -> dict[str, list[Record]]:
-    """A host that is split up has further vnodes, named like `cpu-1[0]`. Its own record comes first."""
+    """Return each host's vnodes, its own first. A host that is split up has more, named like `cpu-1[0]`."""
     found = {name: [node] for name, node in nodes.items() if parent(name) == name or parent(name) not in nodes}
     for name, node in nodes.items():
         if name not in found:

@@ -32,7 +32,7 @@ def queue_tag(queue: str | None) -> str:
 
 class Resources:
     def __init__(self, listed: str) -> None:
-        """Takes the answer to `list resource`, which has only the site's own."""
+        """Read the answer to `list resource`, which has only the site's own resources."""
         own = records.parse(listed, r"Resource (\S+)", "qmgr") if "Resource " in listed else {}
         self._known: dict[str, Record] = {**_BUILT_IN, **own}
 
@@ -49,11 +49,11 @@ class Resources:
         return self.kind(name) in _NUMERIC
 
     def used_up(self, name: str) -> bool:
-        """On a host."""
+        """Return whether jobs use this resource up on a host."""
         return self.is_numeric(name) and not set(self.flags(name)).isdisjoint("nf")
 
     def pooled(self, name: str) -> bool:
-        """On the server or on a queue."""
+        """Return whether jobs use this resource up on the server or on a queue."""
         return self.is_numeric(name) and not set(self.flags(name)).isdisjoint("nfq")
 
     def amount(self, name: str, value: str) -> float | None:
@@ -75,7 +75,7 @@ class Resources:
         return Capacity(amounts(free), frozenset([queue_tag(queue), *self._tags(available)]))
 
     def _tags(self, available: Mapping[str, str]) -> Iterator[str]:
-        """Host names are left out, so that alike hosts have equal tags."""
+        """Yield a host's tags. Its name is left out, so that alike hosts have equal tags."""
         for name in self._known:
             value = available.get(name)
             if self.kind(name) == "boolean":
@@ -85,7 +85,7 @@ class Resources:
                 yield from (f"{name}={item}" for item in items)
 
     def choices(self, name: str, value: str, offered: Iterable[str]) -> frozenset[str]:
-        """The tags that would satisfy a resource that is not used up. A number asks for at least that much."""
+        """Return the tags that would satisfy a resource that is not used up. A number asks for at least that much."""
         if self.kind(name) == "boolean":
             return frozenset([f"{name}={records.is_true(value)}"])
         if not self.is_numeric(name):

@@ -18,7 +18,7 @@ Pools = Mapping[str, OpenPbsPoolTable]
 
 
 def definitions(spec: Spec, pools: Pools) -> dict[str, str]:
-    """How the set-up would define each resource that the pools have. One that the site has defined is kept."""
+    """Return how the set-up would define each of the pools' resources. A site's own definition is kept."""
     found = {"ngpus": "type=long,flag=nh"} if any(pool.shape.gpus for pool in spec.pools.values()) else {}
     for pool in pools.values():
         for name, value in pool.resources.items():

@@ -70,7 +70,7 @@ class Torque(Pbs):
         return dict(answer.shown) if answer.sound else self._genuine(answer, names)
 
     def _genuine(self, answer: output.Jobs, names: Sequence[str]) -> dict[str, Record]:
-        """Sorts out an answer that may hold imitations, by asking qselect, which prints no text of any user's."""
+        """Return the real jobs of an answer that may hold imitations. qselect tells, as it prints no user's text."""
         tasks = self.select()
         real = {*tasks, *map(jobs.array_of, tasks)}.intersection(names or (name for name, _ in answer.shown))
         found: dict[str, Record] = {}
@@ -86,7 +86,7 @@ class Torque(Pbs):
         return found
 
     def _look_again(self, imitated: list[str], found: dict[str, Record]) -> None:
-        """Asks for these jobs by name. Where the imitator is among them, halving parts it from the others."""
+        """Ask for these jobs by name. Where the imitator is among them, halving parts it from the others."""
         groups = list(batches(imitated, 2000))
         for _ in range(_SECOND_LOOKS):
             if not groups:
@@ -105,7 +105,7 @@ class Torque(Pbs):
             groups += batches(left, len(left) // 2 + len(left) % 2 or 1)
 
     def select_started(self) -> list[str]:
-        """qselect cannot ask for suspended jobs, so they are found by leaving out the others."""
+        """Return the ids of the started jobs. qselect cannot ask for suspended ones, so the others are left out."""
         every = self.select()
         others = set(self.select("-s", "QHWTC"))
         return [name for name in every if name not in others]
@@ -126,7 +126,7 @@ class Torque(Pbs):
         return found
 
     def _ages_of_reports(self, listing: Listing) -> dict[str, float]:
-        """Returns the seconds since each mom's last report. The wall clock dates only the first one that is seen."""
+        """Return the seconds since each mom's last report. The wall clock dates only the first one that is seen."""
         now, reports = time.monotonic(), {}
         for name, node in listing.nodes.items():
             stamp, known = records.whole(nodes.reported(node, "rectime")) or 0, self._reports.get(name)
@@ -160,7 +160,7 @@ class Torque(Pbs):
         )
 
     def _arrays(self, listing: Listing) -> dict[str, jobs.Tasks]:
-        """An array's own record does not say how many tasks are left.
+        """Return what is left of each array. Its own record does not say, so its queued tasks are counted.
 
         Those over its slot limit are held as a rule, but while the array is being deleted many are let go at once.
         """
@@ -185,7 +185,7 @@ class Torque(Pbs):
         self.set_state(names, "-c", "-N", "")
 
     def remove(self, names: Sequence[str]) -> None:
-        """Torque would delete a busy node and purge its jobs, so each wave follows a look of its own."""
+        """Delete the idle nodes. Torque would delete a busy one and purge its jobs, so look before each wave."""
         width = self.settings.deletes_at_once
         for wave in batches(names, width):
             listing = self.listing()
@@ -198,6 +198,6 @@ class Torque(Pbs):
 
 
 def _slot_limit(array: Record) -> int | None:
-    """The request is kept as its owner typed it, however many digits that has."""
+    """Return the array's limit on running tasks. Torque keeps it as typed, however many digits that has."""
     found = re.search(r"%0*([0-9]{1,9})$", array.get("job_array_request", ""))
     return int(found[1]) if found else None

@@ -21,7 +21,7 @@ _DISGUISED = "ERR-OR"
 
 
 def note_for(reason: str) -> str:
-    """The server takes ERROR in a note for its own addition, and cuts the note there when the mom is well."""
+    """Return the note with ERROR disguised. The server takes that for its own, and cuts there when the mom is well."""
     return reason.replace("ERROR", _DISGUISED)
 
 
@@ -55,7 +55,7 @@ def gpus_in_use(jobs: Iterable[Record]) -> Counter[str]:
 
 
 def host(name: str, node: Record, usage: Usage, checkers: tuple[str, ...], *, fresh: bool) -> Host:
-    """A mom whose last report is not `fresh` is silent, whatever that report said."""
+    """Return the node as a host. A mom whose last report is not `fresh` is silent, whatever that report said."""
     states = set(node.get("state", "").split(","))
     down = not states.isdisjoint(("down", "state-unknown", _NEW, ""))
     # After a server restart an offline node is not marked down, though no mom has reported for it.

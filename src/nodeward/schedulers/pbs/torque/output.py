@@ -58,7 +58,7 @@ def _well_formed(body: str) -> bool:
 
 
 def nodes(text: str) -> dict[str, Record]:
-    """`jobs` becomes ids with spaces between, and `used` the number of slots that they take."""
+    """Return the nodes, with `jobs` as ids between spaces, and `used` as the number of slots that they take."""
     if not text.rstrip().endswith(("</Data>", "<Data/>")) or text.count("<Node>") != text.count("</Node>"):
         raise records.cut_off("pbsnodes")
     found = {node.pop("name", ""): node for node in map(_record, text.split("<Node>")[1:])}
@@ -72,12 +72,12 @@ def nodes(text: str) -> dict[str, Record]:
 
 
 def count(ranges: str) -> int:
-    """How many numbers there are in `0-1,3`."""
+    """Return how many numbers there are in `0-1,3`."""
     return sum(int(last or first) - int(first) + 1 for first, last in re.findall(r"(\d+)(?:-(\d+))?", ranges))
 
 
 def _record(body: str) -> Record:
-    """The first of each attribute counts: the server prints a job's own before any that a user can name."""
+    """Return the attributes. The first of each counts: the server prints a job's own before any that a user names."""
     record: Record = {}
     places = [("", _GROUP.sub("", body)), *((f"{group}.", inside) for group, inside in _GROUP.findall(body))]
     for prefix, inside in places:

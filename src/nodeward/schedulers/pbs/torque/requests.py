@@ -84,7 +84,7 @@ class TorqueRequests:
         return group
 
     def _required(self, job: Record, asked: Record) -> list[str]:
-        """A queue's default `neednodes` is how Maui and Moab bind it to nodes."""
+        """Return the properties that the job needs. Maui and Moab bind a queue to nodes by its `neednodes`."""
         bound = self.queues.get(job.get("queue", ""), {}).get("resources_default.neednodes", "")
         return [
             word for word in re.split(r"[:,]", f"{asked.get('feature', '')}:{bound}") if word and not word.isdigit()

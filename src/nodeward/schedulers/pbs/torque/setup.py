@@ -67,7 +67,7 @@ def findings(table: TorqueTable, spec: Spec, listing: Listing, queues: Mapping[s
 
 
 def gap(table: TorqueTable, listing: Listing) -> str | None:
-    """Why pbs_sched might delete a waiting job if nodes went."""
+    """Return why pbs_sched might delete a waiting job if nodes went, or None if it would not."""
     widths = (job.get("Resource_List.nodect") for job in listing.jobs.values() if job.get("job_state") != "C")
     widest = max((records.whole(width) or 1 for width in widths), default=1)
     placeholder = listing.nodes.get(table.placeholder_name)
