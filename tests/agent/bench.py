@@ -26,6 +26,7 @@ from nodeward.daemon.agents import boot
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.agents.service import Agents
 from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.loop.health import Troubles
 from nodeward.daemon.process.clock import Clock
 from nodeward.lab.files import to_toml
 from tests.cli.support import CLUSTER_ID
@@ -44,7 +45,7 @@ class Bench:
         self.folder, self.path = folder, folder.path
         self.node = self.path / "node"
         self.state = State(Fleet("e", time.time(), CLUSTER_ID))
-        self.snapshot, self.troubles, self.clock = None, {}, Clock()
+        self.snapshot, self.troubles, self.clock = None, Troubles(), Clock()
         self._thread, self._processes = None, []
         self.port = free_ports(1)
         (self.path / "state").mkdir()

@@ -12,7 +12,7 @@ import pytest
 from nodeward import agent
 from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.agents.keys import Keys
-from nodeward.daemon.agents.orders import require_sense
+from nodeward.daemon.agents.orders import require_valid_config
 from nodeward.daemon.loaded_config import LoadedConfig
 from tests.agent.bench import MUNGE_KEY
 from tests.cli.support import pool, refusal
@@ -78,7 +78,7 @@ def test_a_wrong_setting_names_its_fix(bench, table, own, words):
 def test_a_dead_man_switch_on_bare_metal_is_refused(bench):
     bench.configure(own={"dead_man": "1h"}, fixed=True)
     with pytest.raises(BadInput, match="bare metal never shuts itself down"):
-        require_sense(bench.loaded.config, bench.loaded.spec)
+        require_valid_config(bench.loaded.config, bench.loaded.spec)
 
 
 @pytest.mark.parametrize("name", ["tls.pem", "token.key", "provisioned.secret"])

@@ -13,7 +13,7 @@ from aiohttp import web
 
 from nodeward.config import file
 from nodeward.core.problem import Problem
-from nodeward.daemon.alerts import saved
+from nodeward.daemon.alerts.outbox import write_outboxes
 from nodeward.daemon.api.listener import Listener
 from nodeward.daemon.evidence.folder import Folder
 from nodeward.daemon.loaded_config import LoadedConfig
@@ -156,7 +156,7 @@ def test_a_plot_replaces_only_an_earlier_plot(tmp_path, name):
     ("name", "write"),
     [
         ("shapes.json", lambda folder: test_shapes.resolve(folder, "small")),
-        ("alerts.json", lambda folder: saved.write(folder, b"{}")),
+        ("alerts.json", lambda folder: write_outboxes(folder, b"{}")),
         ("web.token", token.keep),
         ("dry-run.db", lambda folder: dry_run_copy(folder / "state.db")),
     ],

@@ -4,7 +4,7 @@ import pytest
 
 from nodeward.config import file
 from nodeward.core.problem import BadInput, Problem
-from nodeward.daemon import shapes
+from nodeward.daemon.loaded_config import pool_shapes
 from nodeward.plugin import ErrorClass, ProviderError, Shape
 
 TYPES = {"small": Shape(8, 16384, 1), "large": Shape(16, 32768, 4), "odd": None}
@@ -24,7 +24,7 @@ def resolve(folder, *types, keys="", provider=None):
     offerings = ", ".join(f'{{ provider = "p", type = "{name}" }}' for name in types)
     text = f'cluster = "c"\nid = "0123456789"\nstate_dir = "{folder}"\nsocket = "/s"\n[scheduler]\n[providers.p]\n'
     config = file.parse(f'{text}[pools.cpu]\nnodes = "n[1-2]"\nofferings = [{offerings}]\n{keys}')
-    return shapes.resolve(config, {"p": provider or Catalogue()})["cpu"]
+    return pool_shapes(config, {"p": provider or Catalogue()})["cpu"]
 
 
 def test_a_pool_gets_the_size_of_its_smallest_offering_less_a_margin_of_memory(tmp_path):

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from nodeward.core.model.events import Event, EventKind
-from nodeward.daemon.store import copy_marker
+from nodeward.daemon.store import files
 from nodeward.daemon.store.sqlite import SqliteStore
 from tests.daemon.records import REASON, commit, with_machines
 from tests.waiting import eventually
@@ -46,7 +46,7 @@ def test_an_older_file_beside_the_stamp_is_a_copy_until_it_is_written(state, tmp
 
 @pytest.mark.parametrize("copy", [shutil.copy, shutil.copy2])
 def test_a_whole_folder_that_is_put_back_is_a_copy(state, tmp_path, monkeypatch, copy):
-    monkeypatch.setattr(copy_marker, "_SLACK", 0.2)
+    monkeypatch.setattr(files, "_MARKER_SLACK", 0.2)
     shutil.copytree(state, tmp_path / "saved")
     eventually(
         lambda: shutil.copytree(tmp_path / "saved", state, copy_function=copy, dirs_exist_ok=True) and is_copy(state),

@@ -19,7 +19,7 @@ from nodeward.daemon import meter
 from nodeward.daemon.loop import daemon
 from nodeward.daemon.meter import Heading, Meter, Use
 from nodeward.daemon.reports import cost, periods
-from nodeward.daemon.store import retention, usage
+from nodeward.daemon.store import history
 from nodeward.daemon.store.files import back_up, read_only
 from nodeward.daemon.store.sqlite import SqliteStore
 from nodeward.sim.chaos import Chaos
@@ -46,10 +46,10 @@ def test_through_faults_and_crashes_the_five_uses_add_up_to_every_machines_life(
         decision = decide(state, view, now)
         if random.random() < 0.05:
             # A crash loses what was not saved.
-            kept.update(meter=Meter(*[usage.metered_until(db) or chaos.began] * 2), snapshot=None)
+            kept.update(meter=Meter(*[history.metered_until(db) or chaos.began] * 2), snapshot=None)
         after = kept["meter"].after(state, kept["snapshot"], decision, now)
         if after.due(decision):
-            usage.write(db, after.unsaved, after.until)
+            history.write_usage(db, after.unsaved, after.until)
             after = after.saved()
         kept.update(meter=after, snapshot=decision.last_pass.snapshot if decision.last_pass else kept["snapshot"])
         lives.update({m.id: now - m.launched_at for m in [*decision.gone, *state.machines.values()] if m.launched_at})
@@ -61,7 +61,7 @@ def test_through_faults_and_crashes_the_five_uses_add_up_to_every_machines_life(
         monkeypatch.setattr(chaos.world, fault, lambda *_, **__: None)
     chaos.run()
     unsaved = kept["meter"].unsaved + meter.still_booting(chaos.world.daemon.state.machines, kept["meter"].until)
-    rows = [*usage.read(db, 0, chaos.world.now), *unsaved.items()]
+    rows = [*history.read_usage(db, 0, chaos.world.now), *unsaved.items()]
     total = cost.cost(meter.totals(rows, 0, chaos.world.now), ["pool"])["total"]
     assert sum(total[f"{use}_ms"] for use in Use) == total["machine_ms"] == round(1000 * sum(lives.values()))
     assert total["job_ms"] and total["idle_ms"] and total["boot_ms"]
@@ -106,13 +106,13 @@ def test_periods_that_adjoin_add_up_and_merging_old_rows_loses_nothing(db):
         spent[start, start + random.choice([700, 95_000, 10**7]), Heading("p", 1.0, Use.IDLE)] = random.randrange(10**6)
     for minute in range(600):
         spent[minute * 60_000, (minute + 1) * 60_000, Heading("p", 1.0, Use.JOB)] = 60_000
-    usage.write(db, spent, now)
+    history.write_usage(db, spent, now)
     rows = db.execute("SELECT count(*) FROM usage").fetchone()[0]
     for _ in range(2):
         cuts = [0, *sorted(random.uniform(0, now) for _ in range(20)), now]
-        parts = [meter.totals(usage.read(db, a, b), a, b).total() for a, b in pairwise(cuts)]
+        parts = [meter.totals(history.read_usage(db, a, b), a, b).total() for a, b in pairwise(cuts)]
         assert sum(parts) == spent.total()
-        usage.coarsen(db, now, keep=1000 * DAY)
+        history.coarsen_usage(db, now, keep=1000 * DAY)
     assert db.execute("SELECT count(*) FROM usage").fetchone()[0] < rows - 600
 
 
@@ -142,11 +142,11 @@ def test_gone_machines_are_pruned_by_age_and_number_without_reading_those_that_s
     db.executemany("INSERT INTO gone_machines VALUES (?, 'n', ?, '')", ((n, n) for n in range(5000)))
     steps = []
     db.set_progress_handler(lambda: steps.append(1), 100)
-    retention.prune(db, HistoryTable(events="1d"), DAY + 10)
+    history.prune(db, HistoryTable(events="1d"), DAY + 10)
     assert len(steps) < 20 and db.execute("SELECT min(at) FROM gone_machines").fetchone() == (10,)
-    retention.prune(db, HistoryTable(events="1d", max_events=1000), DAY + 10)
+    history.prune(db, HistoryTable(events="1d", max_events=1000), DAY + 10)
     assert db.execute("SELECT count(*) FROM gone_machines").fetchone() == (500,)
-    retention.prune(db, HistoryTable(events="1d"), 2 * DAY)
+    history.prune(db, HistoryTable(events="1d"), 2 * DAY)
     assert db.execute("SELECT count(*) FROM gone_machines").fetchone() == (0,)
 
 

@@ -12,8 +12,7 @@ import pytest
 from nodeward.core.model.reasons import Cause, Reason
 from nodeward.core.model.state import JobState, Trouble
 from nodeward.core.problem import BadInput
-from nodeward.daemon.alerts import saved
-from nodeward.daemon.alerts.outbox import MAX_QUEUE, Alert, Outbox
+from nodeward.daemon.alerts.outbox import FILE, MAX_QUEUE, Alert, Outbox, encode_outboxes, load_outboxes, write_outboxes
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.sim.small import small_spec
 from nodeward.sim.world import World
@@ -165,7 +164,7 @@ def test_a_restart_repeats_nothing_and_sends_the_end_that_it_missed(folder, rece
     folder.write(top=receiver.table())
 
     def told(count):
-        return lambda _: len(receiver.texts) == count and not saved.load(folder.state_file.parent)["webhook"].queue
+        return lambda _: len(receiver.texts) == count and not load_outboxes(folder.state_file.parent)["webhook"].queue
 
     async def restart_with(daemon, alerts, count):
         daemon.state = replace(daemon.state, alerts=alerts)
@@ -187,7 +186,9 @@ def test_the_alerts_of_an_old_backup_are_not_sent_and_end_none_that_stands(folde
     folder.write(top=receiver.table())
 
     async def restore(daemon):
-        saved.write(folder.state_file.parent, saved.encoded({"webhook": Outbox({"b:": Alert("breaker", "b", 0.0)})}))
+        write_outboxes(
+            folder.state_file.parent, encode_outboxes({"webhook": Outbox({"b:": Alert("breaker", "b", 0.0)})})
+        )
         daemon.state = replace(daemon.state, alerts=trouble("long over"))
         async with delivering(daemon):
             daemon.passed.set()
@@ -232,7 +233,7 @@ def test_a_hanging_receiver_delays_nothing_and_its_messages_outlive_a_kill(folde
     for _ in range(3):
         before = status(folder)["read_at"]
         eventually(lambda before=before: status(folder)["read_at"] != before)
-    eventually(lambda: "daemon:config" in saved.load(folder.state_file.parent)["webhook"].standing)
+    eventually(lambda: "daemon:config" in load_outboxes(folder.state_file.parent)["webhook"].standing)
     daemon.kill()
     daemon.wait()
     receiver.code = 200
@@ -250,7 +251,7 @@ def test_a_dry_run_sends_nothing(folder, receiver, start):
     for _ in range(5):
         before = status(folder)["read_at"]
         eventually(lambda before=before: status(folder)["read_at"] != before)
-    assert (receiver.tries, (folder.state_file.parent / saved.FILE).exists()) == (0, False)
+    assert (receiver.tries, (folder.state_file.parent / FILE).exists()) == (0, False)
 
 
 @pytest.mark.parametrize(("step", "limit", "dropped"), [(86400, "1h", 0), (-86400, "200ms", 1)])

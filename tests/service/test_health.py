@@ -9,8 +9,7 @@ from functools import partial
 import pytest
 
 from nodeward.core.ports.actions import Orders
-from nodeward.daemon.loop import health
-from nodeward.daemon.loop.progress import LoopProgress, commands_for
+from nodeward.daemon.loop.health import LoopProgress, commands_for
 from nodeward.daemon.process.systemd import Systemd
 from nodeward.daemon.reports import metrics
 from tests.service.support import daemon_in, delivering, running, soon, working
@@ -43,7 +42,7 @@ def test_a_scheduler_that_is_down_is_no_stall(folder):
         async with working(daemon):
             await soon(lambda: daemon.state.fleet.blind)
             daemon.progress = replace(daemon.progress, since=daemon.progress.since - 3600)
-            await soon(lambda: health.verdict(daemon) == (True, "ok"))
+            await soon(lambda: daemon.progress.verdict() == (True, "ok"))
             assert b"\nnodeward_scheduler_up 0.0\n" in metrics.exposition(daemon)[0]
 
     with daemon_in(folder) as daemon:
@@ -55,7 +54,7 @@ def test_a_stalled_loop_is_unhealthy_starves_the_watchdog_and_raises_an_alert(fo
     stuck, freed, verdicts = threading.Event(), threading.Event(), []
 
     def verdict(daemon):
-        verdicts.append(health.verdict(daemon))
+        verdicts.append(daemon.progress.verdict())
         return verdicts[-1]
 
     async def scenario(daemon):

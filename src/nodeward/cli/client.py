@@ -52,8 +52,8 @@ class Client:
             reply = json.loads(response.read())
             refusal = None if response.status == 200 else str(reply["error"])
         except (FileNotFoundError, ConnectionRefusedError):
-            words = f"the daemon is not running (nothing listens at {self._path}); start it with `nodeward run`"
-            raise NotRunning(words) from None
+            message = f"the daemon is not running (nothing listens at {self._path}); start it with `nodeward run`"
+            raise NotRunning(message) from None
         except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError) as error:
             raise Problem(self._explain(error)) from None
         finally:
@@ -78,7 +78,7 @@ def socket_path(config: Path) -> Path:
 
 
 def whereabouts(config: Path) -> DaemonPaths:
-    """Return what the running daemon says, or else what the file says, or else what can be read of the file."""
+    """Return the daemon's paths: as it gives them, or else as the file does, or as far as a broken file does."""
     if told := _ask_daemon(config):
         return told
     with contextlib.suppress(BadInput):
@@ -90,7 +90,7 @@ def whereabouts(config: Path) -> DaemonPaths:
 
 
 def _ask_daemon(config: Path) -> DaemonPaths | None:
-    """Any user could take the locator's name, so only root, the caller and the config's owner are believed."""
+    """Ask the daemon's locator. Any user could pose as it, so only root, we and the config's owner are believed."""
     trusted = {0, os.geteuid()}
     with contextlib.suppress(OSError):
         trusted.add(config.stat().st_uid)

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from nodeward.cli.options import ConfigOption, remember_config
+from nodeward.cli.options import ConfigOption
 from nodeward.core.problem import Problem
 
 _MODULES = {
-    "run": "operate.run",
+    "run": "operate.daemon",
     "reload": "operate.daemon",
     "init": "setup.init",
     "check": "setup.check",
@@ -55,11 +55,13 @@ def _before(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    remember_config(config)
+    # So that `--config` may stand before the command as well as after it.
+    if config:
+        os.environ["NODEWARD_CONFIG"] = str(config)
 
 
 def application(first_word: str = "") -> typer.Typer:
-    """If that names a command, no other is loaded: together they take longer to import than most take to run."""
+    """Build the command line. If `first_word` names a command, no other is loaded, since imports are slow."""
     app = typer.Typer(
         help="Keeps a batch cluster the right size and healthy.",
         no_args_is_help=True,

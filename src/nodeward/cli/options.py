@@ -1,7 +1,6 @@
 """Options and output that several commands share."""
 
 import json
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -17,14 +16,8 @@ ConfigOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def remember_config(path: Path | None) -> None:
-    """Lets `--config` stand before the command as well as after it."""
-    if path:
-        os.environ["NODEWARD_CONFIG"] = str(path)
-
-
-def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+def to_json(value: object) -> str:
+    return json.dumps(value, indent=2)
 
 
 def seconds(flag: str, text: str) -> float:

@@ -1,4 +1,4 @@
-"""Draws the daemon's status. Outside words are always `Text`, so that none is read as markup."""
+"""Draws the daemon's status. Text from outside is always a `Text`, so that none is read as markup."""
 
 import time
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ def pools(status: Any) -> Table:
 
 
 def machines(status: Any) -> Iterator[str]:
-    """Plain lines, since there may be tens of thousands."""
+    """Yield the table of machines as plain lines, since there may be tens of thousands."""
     rows = [("node", "phase", "for", "offering", "instance", "why")]
     for machine in sorted(status["machines"], key=lambda m: (m["pool"], len(m["node"] or ""), m["node"] or "")):
         age = span(max(0.0, -_from_now(machine["since"])))

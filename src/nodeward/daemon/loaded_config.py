@@ -1,26 +1,27 @@
-"""A config file, with the adapters that it names."""
+"""A config file, with the adapters that it names and the shape of each pool's machines."""
 
+import contextlib
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from nodeward.config import file
+from nodeward.config import file, own_files
 from nodeward.config.agent import PoolAgentTable
 from nodeward.config.explain import checked, choice_error, nearest
 from nodeward.config.schema import Config
 from nodeward.core.model.machine import Machine
 from nodeward.core.model.reasons import one_line
-from nodeward.core.model.spec import Shape, Spec
+from nodeward.core.model.spec import Offering, Shape, Spec
 from nodeward.core.model.state import State
-from nodeward.core.problem import BadInput
-from nodeward.daemon import shapes
+from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.agents import boot, orders
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.agents.orders import AgentPool
-from nodeward.plugin import LaunchRequest, Provider
+from nodeward.plugin import ErrorClass, LaunchRequest, Provider, ProviderError
 from nodeward.schedulers.scheduler import Scheduler
 
 _SCHEDULERS = {
@@ -29,7 +30,10 @@ _SCHEDULERS = {
     "torque": "nodeward.schedulers.pbs.torque.adapter:Torque",
     "openpbs": "nodeward.schedulers.pbs.openpbs.adapter:OpenPbs",
 }
-"""By name, so that only the one in use is imported."""
+"""Each scheduler's adapter, given by name so that only the one in use is imported."""
+_SYSTEM_SHARE = 0.05
+_SYSTEM_MB = 256
+"""The kernel and firmware keep part of a type's memory, and a node that reports less than its line is refused."""
 
 
 @dataclass(frozen=True)
@@ -49,14 +53,14 @@ class LoadedConfig:
             providers = {name: _provider(name, table, config.id) for name, table in config.providers.items()}
             _hand_out_offerings(config, providers)
             traits = {name: provider.traits for name, provider in providers.items()}
-            spec = config.spec(traits, shapes.resolve(config, providers))
+            spec = config.spec(traits, pool_shapes(config, providers))
             _require_cover(spec, providers)
-            orders.require_sense(config, spec)
+            orders.require_valid_config(config, spec)
             scheduler = resolve_name(_SCHEDULERS[_kind("scheduler", config.scheduler, _SCHEDULERS)])(config, spec)
         return LoadedConfig(path, config, spec, scheduler, providers)
 
     def following(self, earlier: "LoadedConfig", state: State) -> "LoadedConfig":
-        """Return this site, with what the machines of removed pools still need from the earlier one."""
+        """Return this config, with what the machines of removed pools still need from the earlier one."""
         left = (machine for machine in state.machines.values() if machine.pool not in self.spec.pools)
         return replace(self, former={machine.pool: earlier.agent_pool(machine) for machine in left})
 
@@ -69,7 +73,7 @@ class LoadedConfig:
         return self.former.get(machine.pool) or AgentPool(machine.pool, Shape(0, 0), fixed, PoolAgentTable())
 
     def user_data(self, request: LaunchRequest) -> str:
-        """What the machines of one launch run at boot."""
+        """Return the script that the machines of one launch run at boot."""
         table, name = self.config.agent, request.offering.pool
         pool = self.config.pools.get(name)
         if not (table and pool and pool.agent.enabled) or pool.agent.provisioned or self.spec.pools[name].fixed:
@@ -78,7 +82,7 @@ class LoadedConfig:
         return boot.user_data(table, keys, keys.token(request.labels.token))
 
     def require_fit(self, state: State) -> None:
-        """Refuses a config under which live machines would be forgotten."""
+        """Refuse a config under which live machines would be forgotten."""
         if state.machines and state.fleet.cluster_id != self.config.id:
             raise BadInput(
                 f"{self.path}: id has changed, but {len(state.machines)} machines are tagged with the old one; "
@@ -135,3 +139,61 @@ def _provider(name: str, table: Mapping[str, Any], cluster_id: str) -> Provider:
             f"providers.{name}: the {kind} provider cannot be set up ({one_line(repr(error))}); "
             "install what it needs, or correct its table"
         ) from None
+
+
+def pool_shapes(config: Config, providers: Mapping[str, Provider]) -> dict[str, Shape]:
+    """Return each pool's shape. Providers' answers are saved, so that the daemon can start while one is away."""
+    path = config.state_dir / "shapes.json"
+    known = _saved_shapes(path)
+    before = dict(known)
+    shapes = {}
+    for name, table in config.pools.items():
+        if table.cpus and table.memory:
+            shapes[name] = Shape(table.cpus, table.memory, table.gpus or 0)
+        else:
+            missing = "memory" if table.cpus else "cpus"
+            offered = [_offering_shape(providers[o.provider], o, known, missing) for o in table.offerings_of(name)]
+            # A name may get any of them, so it can promise only what the smallest has.
+            usable = int(min(shape.memory_mb for shape in offered) * (1 - _SYSTEM_SHARE)) - _SYSTEM_MB
+            shapes[name] = Shape(
+                cpus=table.cpus or min(shape.cpus for shape in offered),
+                memory_mb=table.memory or max(1, usable),
+                gpus=min(shape.gpus for shape in offered) if table.gpus is None else table.gpus,
+            )
+        shapes[name] = replace(shapes[name], gpu_type=table.gpu_type or "")
+    if known != before:
+        data = json.dumps({key: asdict(shape) for key, shape in known.items()}).encode()
+        with contextlib.suppress(OSError, own_files.ForeignFile):
+            own_files.write(path, data, _is_shapes_file, "move it away")
+    return shapes
+
+
+def _offering_shape(provider: Provider, offering: Offering, known: dict[str, Shape], missing: str) -> Shape:
+    try:
+        shape = provider.shape(offering)
+    except Exception as error:
+        # Outside code can fail in any way, and a reload must not take the daemon down with it.
+        if offering.key in known:
+            return known[offering.key]
+        message = f"pools.{offering.pool}: cannot learn the size of {offering.label}: {error}"
+        fix = "; correct that, or give the pool cpus and memory"
+        mistake = isinstance(error, ProviderError) and error.failure.kind is ErrorClass.CONFIG
+        raise (BadInput if mistake else Problem)(message + fix) from None
+    if shape is None:
+        raise BadInput(
+            f"pools.{offering.pool}.{missing}: missing; add it. Provider {offering.provider} does not know the size "
+            "of its machines"
+        )
+    known[offering.key] = shape
+    return shape
+
+
+def _is_shapes_file(path: Path) -> bool:
+    return bool(_saved_shapes(path)) or not own_files.head(path)
+
+
+def _saved_shapes(path: Path) -> dict[str, Shape]:
+    try:
+        return {key: Shape(**fields) for key, fields in json.loads(path.read_text()).items()}
+    except (OSError, ValueError, TypeError, AttributeError):
+        return {}

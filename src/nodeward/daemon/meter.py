@@ -60,7 +60,7 @@ def totals(rows: Iterable[UsageRow], since: float, until: float) -> Counter[Head
 
 
 def between(before: State, snapshot: Snapshot | None, since: float, decision: Decision, now: float) -> Usage:
-    """The time from the last pass to this one is spent as things stood at the last.
+    """Return the machine time from the last pass to this one. It counts as spent the way things stood at the last.
 
     A boot is counted only when it is over, since only then is it known whether it failed.
     """
@@ -127,9 +127,9 @@ def _use(state: State, snapshot: Snapshot | None, machine: Machine) -> Use:
 
 @dataclass(frozen=True)
 class Meter:
-    """How far time has been sorted, and what of it is not yet on the disk.
+    """How far machine time has been counted, and the part that is not yet saved.
 
-    It is saved with every change to a machine, so after a crash the state shows how the time since was spent.
+    The meter is saved with every change to a machine, so after a crash the state shows how the time since was spent.
     """
 
     until: Moment

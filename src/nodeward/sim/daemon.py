@@ -23,7 +23,7 @@ from nodeward.daemon.loop.scheduler_loop import SchedulerLoop
 from nodeward.sim.adapters import ProviderAdapter, SchedulerAdapter
 from nodeward.sim.agents import SimAgent, keys_folder
 from nodeward.sim.event_loop import SteppedLoop
-from nodeward.sim.host import MemoryStore, NoLock, Programs, SimChores, SimClock
+from nodeward.sim.host import MemoryStore, NoLock, Programs, SimClock, SimTaskRunner
 from nodeward.sim.provider import SimProvider
 from nodeward.sim.record import Record, note_explanations
 from nodeward.sim.scheduler import SimScheduler
@@ -60,7 +60,7 @@ class SimDaemon:
         self.programs = Programs()
         self.clock = SimClock(now)
         self.agents: dict[str, SimAgent] = {}
-        """By instance."""
+        """The simulated agents, by instance."""
         self.alive = False
         self._record, self._scheduler, self._provider, self.setup = record, scheduler, provider, setup
         self._spec = record.spec
@@ -78,7 +78,7 @@ class SimDaemon:
 
     @property
     def deciding(self) -> bool:
-        """Whether it is in the middle of a round, and so may act on a reading that is already out of date."""
+        """Whether the daemon is in the middle of a round, and so may act on a reading that is already out of date."""
         return self._scheduler_loop.under_way.locked()
 
     @property
@@ -95,8 +95,8 @@ class SimDaemon:
 
     def start(self) -> None:
         """Start from what was committed, and nothing else."""
-        chores = partial(SimChores, self.programs)
-        self.real = Daemon(self._load_config(), self.store, NoLock(), clock=self.clock, chores=chores)
+        task_runner = partial(SimTaskRunner, self.programs)
+        self.real = Daemon(self._load_config(), self.store, NoLock(), clock=self.clock, task_runner=task_runner)
         self._scheduler_loop, self._agent_requests = SchedulerLoop(self.real), AgentRequests(self.real)
         self._loop = SteppedLoop(self.clock.monotonic)
         self._loop.create_task(self.real.run())
@@ -118,8 +118,8 @@ class SimDaemon:
             loop.land_slow_calls()
         self.clock.reboot()
 
-    def commit(self, news: Input) -> None:
-        self._finish(self.real.commit(news))
+    def commit(self, item: Input) -> None:
+        self._finish(self.real.commit(item))
 
     def step(self, steps: float = math.inf) -> None:
         for loop in self._killed:
@@ -146,7 +146,7 @@ class SimDaemon:
 
     async def _reload(self) -> None:
         async with self._scheduler_loop.under_way:
-            await self.real.move_to(self._load_config())
+            await self.real.switch_config(self._load_config())
         self.real.wake()
 
     def _load_config(self) -> LoadedConfig:
@@ -154,9 +154,8 @@ class SimDaemon:
         scheduler = SchedulerAdapter(self._scheduler, spec, self.clock, setup.poll)
         adapter = partial(ProviderAdapter, self._provider, spec, clock=self.clock, call_time=lambda: self.call_time)
         providers = {name: adapter(name) for name in spec.traits}
-        return _SimConfig(
-            Path("sim.toml"), _config(spec.cluster_id, tuple(spec.pools), setup), spec, scheduler, providers
-        )
+        config = _config(spec.cluster_id, tuple(spec.pools), setup)
+        return _SimConfig(Path("sim.toml"), config, spec, scheduler, providers)
 
     def _run_agents(self) -> None:
         now, keys = self.clock.true(), Keys.of(self.real.loaded.config)

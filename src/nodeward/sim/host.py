@@ -119,16 +119,16 @@ class Programs:
     complaints: dict[TaskKind, str] = field(default_factory=dict)
 
 
-class SimChores(TaskRunner):
-    def __init__(self, programs: Programs, store: Store, tell: Callable[[Input], None]) -> None:
-        self._programs, self._tell = programs, tell
+class SimTaskRunner(TaskRunner):
+    def __init__(self, programs: Programs, store: Store, on_result: Callable[[Input], None]) -> None:
+        self._programs, self._on_result = programs, on_result
 
-    def start(self, loaded: LoadedConfig, chore: Task) -> None:
+    def start(self, loaded: LoadedConfig, task: Task) -> None:
         programs = self._programs
-        programs.asked.append(chore)
-        if chore.awaited and chore.errand not in programs.hanging:
-            machines = tuple(machine.id for machine in chore.machines)
-            self._tell(TaskDone(chore.errand, machines, programs.complaints.get(chore.errand)))
+        programs.asked.append(task)
+        if task.awaited and task.errand not in programs.hanging:
+            machines = tuple(machine.id for machine in task.machines)
+            self._on_result(TaskDone(task.errand, machines, programs.complaints.get(task.errand)))
 
-    async def keep_tidy(self, loaded: Callable[[], LoadedConfig]) -> None:
-        """There is no evidence to prune."""
+    async def keep_pruning_evidence(self, loaded: Callable[[], LoadedConfig]) -> None:
+        """Do nothing, since a story saves no evidence."""

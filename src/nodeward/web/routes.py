@@ -1,9 +1,12 @@
 """The routes on the web port. `/`, `/metrics` and `/healthz` are public; the rest serve the page alone."""
 
 import gzip
+import hmac
 import ipaddress
 import json
 import logging
+import re
+import socket
 import time
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -13,14 +16,14 @@ from pathlib import PurePath
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from nodeward.config.schema import WebTable
 from nodeward.core.problem import Problem
 from nodeward.daemon.evidence import folder
-from nodeward.daemon.loop import health
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.process.threads import in_thread
 from nodeward.daemon.reports import cost, metrics, periods
 from nodeward.daemon.reports.status import Json
-from nodeward.web import guard, views
+from nodeward.web import views
 from nodeward.web.cache import Cached
 from nodeward.web.samples import Samples
 
@@ -28,6 +31,17 @@ log = logging.getLogger("nodeward")
 _KINDS = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _FOR_MONITORS = ("/metrics", "/healthz")
 _NODES_CACHED = 16
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_HOST = re.compile(r"(?:\[(?P<literal>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.-]+?)\.?)(?::[0-9]{1,5})?")
 
 
 class Routes:
@@ -67,15 +81,15 @@ class Routes:
             raise web.HTTPServiceUnavailable(text="the page has been turned off\n")
         # Beyond loopback a monitor may know this host by any name, and anyone could read these anyway.
         open_to_all = request.path in _FOR_MONITORS and not ipaddress.ip_address(table.listen).is_loopback
-        if not open_to_all and not guard.is_our_name(request.headers.get("Host", "localhost"), table):
+        if not open_to_all and not _is_our_name(request.headers.get("Host", "localhost"), table):
             raise web.HTTPMisdirectedRequest(text="nodeward does not go by that host name; add it to web.names\n")
         try:
             return await handler(request)
         except web.HTTPException:
             raise
         except Problem as error:
-            words = str(error) if self._trusts(request) else "the daemon cannot answer; see its log"
-            return web.json_response({"error": words}, status=409)
+            message = str(error) if self._trusts(request) else "the daemon cannot answer; see its log"
+            return web.json_response({"error": message}, status=409)
         except Exception as error:
             # Once, since an open page asks again every few seconds.
             if type(error) not in self._faults:
@@ -84,7 +98,8 @@ class Routes:
             return web.json_response({"error": "the daemon cannot answer; see its log"}, status=500)
 
     def _trusts(self, request: web.Request) -> bool:
-        return guard.bears(request.headers.get("Authorization", ""), self.token)
+        given = request.headers.get("Authorization", "").encode(errors="replace")
+        return self.token is not None and hmac.compare_digest(given, f"Bearer {self.token}".encode())
 
     def _with_token(self, find: Callable[[web.Request], Cached[bytes]]) -> Handler:
         async def guarded(request: web.Request) -> web.Response:
@@ -106,8 +121,8 @@ class Routes:
         return web.Response(body=body, headers={"Content-Type": kind})
 
     async def _health(self, request: web.Request) -> web.Response:
-        well, words = health.verdict(self._daemon)
-        return web.Response(text=f"{words}\n", status=200 if well else 503)
+        well, message = self._daemon.progress.verdict()
+        return web.Response(text=f"{message}\n", status=200 if well else 503)
 
     async def _overview(self, request: web.Request) -> web.Response:
         return await _reply(request, self._overviews[self._trusts(request)])
@@ -142,4 +157,17 @@ async def _reply(request: web.Request, answer: Cached[bytes]) -> web.Response:
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers.update(guard.HEADERS)
+    response.headers.update(_HEADERS)
+
+
+def _is_our_name(header: str, table: WebTable) -> bool:
+    """Return whether a Host header names this host. Another site could point its name here to share our origin."""
+    found = _HOST.fullmatch(header.lower())
+    if not found:
+        return False
+    name = found["literal"] or found["name"]
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return name in {known.lower() for known in ("localhost", socket.gethostname(), *table.names)}
+    return True

@@ -1,4 +1,4 @@
-"""The chart's past. It is kept in memory, at three grains, and never grows."""
+"""The chart's past. It is kept in memory, at three resolutions, and never grows."""
 
 from collections import deque
 
@@ -17,7 +17,7 @@ class Samples:
         }
 
     def add(self, now: float, count: Count) -> None:
-        """A point keeps its busiest sample, so that a short burst still shows a day later."""
+        """Add a sample. A point keeps its busiest one, so that a short burst still shows a day later."""
         for span, step in _GRAINS.items():
             points, start = self._points[span], now - now % step
             while points and points[-1][0] > start:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 from aiohttp import web
@@ -74,8 +73,10 @@ class _Service:
     async def run(self) -> None:
         try:
             while True:
-                await self._try("web-token", self._keep_token)
-                await self._try("web", self._listen)
+                with self._daemon.troubles.catching("web-token"):
+                    await self._keep_token()
+                with self._daemon.troubles.catching("web"):
+                    await self._listen()
                 await asyncio.sleep(_TICK)
         finally:
             await self._close()
@@ -117,14 +118,3 @@ class _Service:
         runner, self._runner, self._listener, self._bound = self._runner, None, None, None
         if runner:
             await runner.cleanup()
-
-    async def _try(self, kind: str, work: Callable[[], Awaitable[None]]) -> None:
-        troubles = self._daemon.troubles
-        try:
-            await work()
-        except Problem as error:
-            if troubles.get(kind) != str(error):
-                troubles[kind] = str(error)
-                log.error("%s", error)
-        else:
-            troubles.pop(kind, None)

@@ -12,7 +12,7 @@ _FORM = re.compile(r"[A-Za-z0-9_-]{32,200}")
 
 
 def read(state_dir: Path) -> str | None:
-    """None if there is none, or what is there is too weak to be one."""
+    """Return the saved token, or None if there is none or it is too weak."""
     try:
         text = (state_dir / FILE).read_text(errors="replace").strip()
     except FileNotFoundError:
@@ -21,7 +21,7 @@ def read(state_dir: Path) -> str | None:
 
 
 def keep(state_dir: Path) -> str:
-    """Makes a new one if it is missing, or if others could have read it."""
+    """Return the token. A new one is made if it is missing, or if others could have read it."""
     path = state_dir / FILE
     try:
         if (token := read(state_dir)) and not path.stat().st_mode & 0o077:
@@ -39,6 +39,6 @@ def _is_ours(path: Path) -> bool:
 
 
 def address(host: str, port: int, token: str | None) -> str:
-    """The token is in the fragment, which a browser sends to no server and so to no log."""
+    """Return the page's URL. The token is in the fragment, which a browser sends to no server and so to no log."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/{f'#token={token}' if token else ''}"

@@ -15,7 +15,7 @@ from nodeward.core.ports.snapshot import JobView, Snapshot
 from nodeward.core.problem import BadInput
 from nodeward.core.rules import alerts, waiting
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.daemon.loop import event_log, health
+from nodeward.daemon.loop import event_log
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.reports import cost, status
 from nodeward.daemon.reports import why as why_report
@@ -46,7 +46,7 @@ class Moment:
 
     @staticmethod
     def of(daemon: Daemon) -> "Moment":
-        well, words = health.verdict(daemon)
+        well, words = daemon.progress.verdict()
         troubles = ({} if well else {"health": words}) | daemon.troubles
         return Moment(daemon.loaded, daemon.state, daemon.last_pass, troubles, daemon.dry_run is not None, time.time())
 

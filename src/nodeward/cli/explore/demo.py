@@ -72,7 +72,7 @@ def _play_simulated(screen: "_Screen") -> None:
 
 
 class _Interruption:
-    """Signals are noted and acted on later, so that none can cut short the start or the end of the lab."""
+    """Notes signals to act on them later, so that none can cut short the start or the end of the lab."""
 
     def __init__(self) -> None:
         self.number = 0
@@ -114,7 +114,7 @@ def _temporary_lab(interruption: _Interruption) -> Iterator[Lab]:
 
 
 class _Screen:
-    """On a terminal the tables stay live below the narration. Elsewhere they are printed once after each step."""
+    """The demo's output. On a terminal the tables stay live below the text; elsewhere they follow each step."""
 
     def __init__(self, interruption: _Interruption) -> None:
         self._interruption = interruption
@@ -150,7 +150,7 @@ class _Screen:
         self._console.print(line, soft_wrap=not self.watched)
 
     def link(self, sentence: str, address: str) -> None:
-        """On a line of its own, never broken, so that it can be clicked or copied."""
+        """Print an address on a line of its own, never broken, so that it can be clicked or copied."""
         self.say(sentence)
         self._console.print(Text(f"      {address}"), soft_wrap=True)
 

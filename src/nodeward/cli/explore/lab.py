@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from nodeward.cli.options import JsonOption, print_json, seconds
+from nodeward.cli.options import JsonOption, seconds, to_json
 from nodeward.config import hostlist
 from nodeward.core.problem import BadInput
 from nodeward.lab.faults import Fault, FaultKind
@@ -74,11 +74,11 @@ def up(
 def run(folder: Folder, command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")]) -> None:
     """Run a command inside the lab, with the scheduler's variables and NODEWARD_CONFIG set."""
     lab = Lab(folder)
-    words = command[1:] if command[0] == "--" else command
-    if not words:
+    command = command[1:] if command[0] == "--" else command
+    if not command:
         raise BadInput("give a command after --")
     here = Path.cwd()
-    entered = lab.command(words, None if here.is_relative_to("/run") else here)
+    entered = lab.command(command, None if here.is_relative_to("/run") else here)
     os.execvpe(entered[0], entered, lab.layout.environment())
 
 
@@ -108,7 +108,7 @@ def machines(folder: Folder, as_json: JsonOption = False) -> None:
     """List every machine that was ever started, as the provider knows it."""
     rows = Lab(folder).machines()
     if as_json:
-        print_json([{key: row[key] for key in ("id", "node", "running")} for row in rows])
+        print(to_json([{key: row[key] for key in ("id", "node", "running")} for row in rows]))
     else:
         lines = (f"{row['id']:<9} {row['node'] or '-':<9} {'running' if row['running'] else 'ended'}" for row in rows)
         print("\n".join(lines) or "No machine has been started.")

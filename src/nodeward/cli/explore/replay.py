@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from nodeward.cli.options import JsonOption, print_json, seconds
+from nodeward.cli.options import JsonOption, seconds, to_json
 from nodeward.cli.tables import print_wide
 from nodeward.config import file
 from nodeward.core.model.reasons import one_line, span
@@ -71,7 +71,11 @@ def replay(
         outcomes = sweep(cluster.spec, arrivals, conditions, idle_times, tell)
     advised = advice.advise(outcomes, conditions.boot)
     found = setting | report.findings(outcomes, advised)
-    (print_json if as_json else _show_findings)(found)
+    if as_json:
+        print(to_json(found))
+    else:
+        print_wide(_table(found), 200)
+        print("", *_verdict(found), sep="\n")
     if picture:
         title = f"{one_line(path.name)}: {len(arrivals):,} jobs, boots of {conditions.boot} s"
         plot.draw(picture, outcomes, advised, cluster.spec.currency, title)
@@ -120,7 +124,7 @@ def _share(flag: str, text: str) -> float:
 
 @contextmanager
 def _progress(count: int) -> Iterator[Callable[[float], None]]:
-    """On stderr: a bar on a terminal, and else a line for each tenth."""
+    """Show progress on stderr: as a bar on a terminal, and elsewhere as a line for each tenth."""
     label = f"Replaying {count} idle time{'s' * (count > 1)}"
     if sys.stderr.isatty():
         # With no thread of its own, since the workers are forked.
@@ -151,11 +155,6 @@ def _show_setting(found: Any, left_out: list[str]) -> None:
         f"and {100 * found['boot_failures']:g}% of machines never join (seed {found['seed']})."
     )
     print(found["policy"], end="\n\n", flush=True)
-
-
-def _show_findings(found: Any) -> None:
-    print_wide(_table(found), 200)
-    print("", *_verdict(found), sep="\n")
 
 
 def _table(found: Any) -> Table:

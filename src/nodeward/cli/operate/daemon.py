@@ -1,26 +1,52 @@
-"""Commands for the daemon itself: `reload`, `backup` and `web`."""
+"""Commands for the daemon itself: `run`, `reload`, `backup` and `web`."""
 
+import signal
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from nodeward.cli.client import Client, NotRunning, whereabouts
-from nodeward.cli.options import ConfigOption, JsonOption, print_json
+from nodeward.cli.options import ConfigOption, JsonOption, to_json
 from nodeward.config import file
 from nodeward.config.schema import WebTable
 from nodeward.core.problem import BadInput, Problem
 from nodeward.web import token
 
 _RELOAD_TIMEOUT = 280.0
-"""A reload waits for the providers and for a reading that is under way. systemd gives up after 300 s."""
+"""How long to wait for a reload, which waits for the providers and for a reading. systemd gives up after 300 s."""
+
+
+class LogFormat(StrEnum):
+    PLAIN = "plain"
+    JSON = "json"
+
+
+def run(
+    config: ConfigOption = None,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Log details that help to find a fault.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Record what would be done, and do none of it.")] = False,
+    form: Annotated[LogFormat, typer.Option("--log-format", help="Plain lines, or JSON lines.")] = LogFormat.PLAIN,
+) -> None:
+    """Run the daemon. SIGHUP reloads the config; SIGTERM stops it and leaves the machines running."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    # Imported here because aiohttp would double the start-up time of every other command.
+    from nodeward.daemon.loaded_config import LoadedConfig
+    from nodeward.daemon.process import log_format
+    from nodeward.daemon.process.serve import serve
+    from nodeward.web import service
+
+    log_format.start(as_json=form is LogFormat.JSON, verbose=verbose)
+    with log_format.logging_fatal_error(as_json=form is LogFormat.JSON):
+        serve(LoadedConfig.load(file.locate(config)), service.serve, dry=dry_run)
 
 
 def reload(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Have the daemon read its config again, and say whether it was accepted."""
     outcome = Client.of(config, _RELOAD_TIMEOUT).post("/v1/reload")
     if as_json:
-        print_json(outcome)
+        print(to_json(outcome))
         raise typer.Exit(0 if outcome["accepted"] else 1)
     if not outcome["accepted"]:
         raise Problem(outcome["error"])
@@ -53,10 +79,7 @@ def web(config: ConfigOption = None, as_json: JsonOption = False) -> None:
         raise Problem(f"there is no token in {where} yet; start the daemon, or reload it if [web] is new")
     _require_our_port(client)
     address = token.address(table.listen, table.port, secret)
-    if as_json:
-        print_json({"address": address, "token": secret})
-    else:
-        print(address)
+    print(to_json({"address": address, "token": secret}) if as_json else address)
 
 
 def _web_table(path: Path, client: Client) -> WebTable | None:

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from nodeward.cli.client import Client
-from nodeward.cli.options import ConfigOption, JsonOption, print_json
+from nodeward.cli.options import ConfigOption, JsonOption, to_json
 from nodeward.cli.tables import print_wide
 from nodeward.core.model.reasons import one_line, span
 from nodeward.core.problem import BadInput
@@ -35,7 +35,7 @@ def cost(
         raise BadInput("choose one of --csv and --json")
     report = Client.of(config).get("/v1/cost", by=by, since=since, until=until, month=month)
     if as_json:
-        print_json(report)
+        print(to_json(report))
     elif as_csv:
         csv.writer(sys.stdout).writerows(_csv_rows(report))
     else:
@@ -54,7 +54,7 @@ def _csv_rows(report: Any) -> Iterator[list[object]]:
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet runs a cell that starts with one of these as a formula."""
+    """Return a CSV cell that a spreadsheet will not run as a formula."""
     plain = printable(cell)
     return f"'{plain}" if plain.lstrip().startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20")) else plain
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from nodeward.cli.options import ConfigOption, JsonOption, print_json
+from nodeward.cli.options import ConfigOption, JsonOption, to_json
 
 Files = Annotated[
     list[str] | None,
@@ -25,7 +25,7 @@ def doctor(files: Files = None, as_json: JsonOption = False, config: ConfigOptio
 
     report = examine.files(files) if files else live_cluster.cluster(config)
     if as_json:
-        print_json(report.as_json())
+        print(to_json(report.as_json()))
     else:
         encoding = sys.stdout.encoding or "utf-8"
         print(report.as_text().encode(encoding, "replace").decode(encoding))

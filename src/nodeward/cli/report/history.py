@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from nodeward.cli.client import Client
-from nodeward.cli.options import ConfigOption, JsonOption, print_json, seconds
+from nodeward.cli.options import ConfigOption, JsonOption, seconds, to_json
 from nodeward.core.model.reasons import one_line
 from nodeward.daemon.loop import event_log
 
@@ -28,10 +28,7 @@ def events(
     start = time.time() - seconds("--since", since) if since else None
     about = {"pool": pool, "node": node, "machine": machine, "job": job}
     found = Client.of(config).get("/v1/events", limit=limit, since=start, **about)
-    if as_json:
-        print_json(found)
-    else:
-        print("\n".join(map(_event_line, found)) or "No events.")
+    print(to_json(found) if as_json else "\n".join(map(_event_line, found)) or "No events.")
 
 
 def logs(
@@ -43,7 +40,7 @@ def logs(
     """Show what was saved of a node's failed or held machine, even after the machine is gone."""
     saved = Client.of(config).get("/v1/logs", node=node, machine=machine)
     if as_json:
-        print_json(saved)
+        print(to_json(saved))
         return
     print(f"{saved['node']}, machine {saved['machine']}, saved in {saved['folder']}")
     for name, text in saved["files"].items():
@@ -65,7 +62,7 @@ def why(
     while "asked_at" in answer:
         answer = client.get("/v1/why", subject=subject, asked_at=answer["asked_at"])
     if as_json:
-        print_json(answer)
+        print(to_json(answer))
         return
     print(";\n  ".join(one_line(reason["text"]) for reason in answer["reasons"]))
     if answer["events"]:
@@ -73,7 +70,7 @@ def why(
 
 
 def _without_escapes(text: str) -> str:
-    """A console is full of escape sequences, and none may reach the terminal."""
+    """Return the text without escape sequences. A console is full of them, and none may reach the terminal."""
     plain = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text).replace("\r\n", "\n").rstrip()
     return "".join(c if c.isprintable() or c in "\n\t" else " " for c in plain)
 

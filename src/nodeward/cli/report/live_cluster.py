@@ -15,7 +15,7 @@ from nodeward.schedulers.pbs.adapter import Pbs
 
 
 def cluster(config: Path | None) -> Report:
-    """The one that the config names, or else the one that is set up here. A broken config does not stop it."""
+    """Examine the cluster that the config names, or else the one that is set up here, even if the config is broken."""
     path, notes = file.locate(config), []
     try:
         kind = file.read(path).scheduler.get("kind") if config or os.path.lexists(path) else None

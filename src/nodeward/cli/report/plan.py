@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nodeward.cli.client import Client, NotRunning
-from nodeward.cli.options import ConfigOption, JsonOption, print_json
+from nodeward.cli.options import ConfigOption, JsonOption, to_json
 from nodeward.config import file, hostlist
 from nodeward.core.model.reasons import one_line
 from nodeward.daemon.loaded_config import LoadedConfig
@@ -19,10 +19,7 @@ def plan(config: ConfigOption = None, as_json: JsonOption = False) -> None:
         made = {**Client.of(config).get("/v1/plan"), "daemon": True}
     except NotRunning:
         made = {**without_daemon(LoadedConfig.load(file.locate(config))), "daemon": False}
-    if as_json:
-        print_json(made)
-    else:
-        print("\n".join(_lines(made)))
+    print(to_json(made) if as_json else "\n".join(_lines(made)))
 
 
 def _lines(made: Any) -> Iterator[str]:

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from nodeward.cli import tables
 from nodeward.cli.client import Client
-from nodeward.cli.options import ConfigOption, JsonOption, print_json
+from nodeward.cli.options import ConfigOption, JsonOption, to_json
 from nodeward.core.problem import Problem
 
 _WATCH_EVERY = 2.0
@@ -29,7 +29,7 @@ def status(
         _watch(Client.of(config), nodes=nodes, as_json=as_json)
     now = Client.of(config).get("/v1/status", brief=None if nodes or as_json else "yes")
     if as_json:
-        print_json(now)
+        print(to_json(now))
     else:
         tables.print_wide(tables.overview(now), 100)
         if nodes:
@@ -38,7 +38,7 @@ def status(
 
 
 def _watch(client: Client, *, nodes: bool, as_json: bool) -> NoReturn:
-    """On a terminal it redraws the screen. Elsewhere it prints the status whenever that has changed."""
+    """Follow the status until Ctrl-C. A terminal is redrawn; elsewhere the status is printed when it changes."""
     console = Console(highlight=False)
     try:
         if as_json:
@@ -58,7 +58,7 @@ def _watch(client: Client, *, nodes: bool, as_json: bool) -> NoReturn:
 
 
 def _readings(client: Client) -> Iterator[Any]:
-    """A daemon that is away is shown as such, and waited for."""
+    """Yield the status at intervals, or an error while the daemon is away."""
     while True:
         try:
             status = client.get("/v1/status")

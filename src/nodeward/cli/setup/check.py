@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from nodeward.cli.options import ConfigOption, JsonOption, print_json
+from nodeward.cli.options import ConfigOption, JsonOption, to_json
 from nodeward.cli.setup import permissions
 from nodeward.config import file
 from nodeward.core.model.reasons import one_line
@@ -39,10 +39,10 @@ def check(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     needs = next((reload for reload in _THEN if any(finding.needs is reload for finding in problems)), None)
     if as_json:
         listed = [_as_json(finding) for finding in findings]
-        print_json({"ok": not problems, "findings": listed, "needs": needs, "timers": list(map(asdict, timers))})
+        print(to_json({"ok": not problems, "findings": listed, "needs": needs, "timers": list(map(asdict, timers))}))
     else:
         verdict = f"{len(problems)} to fix in the cluster" if problems else "the cluster fits it"
-        lines = [line for finding in findings for line in _told(finding)]
+        lines = [line for finding in findings for line in _finding_lines(finding)]
         lines += [*_table(timers), *([_THEN[needs]] if needs else [])]
         size = f"{counted(len(loaded.spec.pools), 'pool')}, {counted(len(loaded.spec.names), 'node')}"
         lines += [f"{loaded.path} is valid ({size}), and {verdict}."]
@@ -56,14 +56,14 @@ def _as_json(finding: Finding) -> dict[str, Any]:
     return {**public, "edits": [{**asdict(edit), "path": str(edit.path)} for edit in finding.edits]}
 
 
-def _told(finding: Finding) -> Iterator[str]:
+def _finding_lines(finding: Finding) -> Iterator[str]:
     yield f"{'problem' if finding.problem else 'advice'}: {finding.summary}"
     yield f"    fix: {finding.fix}"
     for edit in finding.edits:
-        yield from _difference(edit)
+        yield from _diff(edit)
 
 
-def _difference(edit: Edit) -> Iterator[str]:
+def _diff(edit: Edit) -> Iterator[str]:
     yield f"    {edit.path}, {f'line {edit.line}' if edit.line else 'at the end'}:"
     for sign, text in (("-", edit.old), ("+", edit.new)):
         yield from (f"      {sign} {row}" for row in (text.split("\n") if text else ()))
@@ -83,8 +83,8 @@ def _providers(loaded: LoadedConfig) -> list[Finding]:
         try:
             provider.instances()
         except Exception as error:
-            words = one_line(str(error) or repr(error))
-            findings.append(Finding(f"provider {name} cannot list machines: {words}", f"correct [providers.{name}]"))
+            message = one_line(str(error) or repr(error))
+            findings.append(Finding(f"provider {name} cannot list machines: {message}", f"correct [providers.{name}]"))
             continue
         for offering in provider.offerings:
             try:
@@ -96,15 +96,15 @@ def _providers(loaded: LoadedConfig) -> list[Finding]:
 
 
 def _agent_files(loaded: LoadedConfig) -> list[Finding]:
-    table, troubles = loaded.config.agent, set()
+    table, errors = loaded.config.agent, set()
     for pool in loaded.config.pools.values():
         if table and pool.agent.enabled:
             try:
                 orders.files([*table.files, *pool.agent.files])
             except Problem as error:
-                troubles.add(str(error))
+                errors.add(str(error))
     fix = "correct the agent's `files`, and run this as the daemon's user, who must be able to read them"
-    return [Finding(words, fix) for words in sorted(troubles)]
+    return [Finding(message, fix) for message in sorted(errors)]
 
 
 def _agent_keys(loaded: LoadedConfig) -> list[Finding]:

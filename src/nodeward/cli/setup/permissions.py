@@ -12,8 +12,8 @@ from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.schedulers.scheduler import Finding
 
 
-def daemons_user(loaded: LoadedConfig) -> str:
-    """The one that the config names, as it may for PBS, or else whoever owns the state folder."""
+def daemon_user(loaded: LoadedConfig) -> str:
+    """Return the daemon's user: the one that the config names, as it may for PBS, or else the state folder's owner."""
     if named := loaded.config.scheduler.get("user"):
         return str(named)
     try:
@@ -23,7 +23,7 @@ def daemons_user(loaded: LoadedConfig) -> str:
 
 
 def host_files(loaded: LoadedConfig) -> dict[str, Path]:
-    """By their keys in the config."""
+    """Return the host files that the daemon keeps, by their keys in the config."""
     agent = loaded.config.agent
     paths = {
         "scheduler.hosts_file": getattr(loaded.scheduler.settings, "hosts_file", None),
@@ -34,10 +34,10 @@ def host_files(loaded: LoadedConfig) -> dict[str, Path]:
 
 
 def findings(loaded: LoadedConfig) -> Iterator[Finding]:
-    user = daemons_user(loaded)
+    user = daemon_user(loaded)
     made_at_start = {loaded.config.state_dir, loaded.config.socket_path.parent}
     for key, path in host_files(loaded).items():
-        if path.parent in made_at_start and not _holds(None, "-e", path):
+        if path.parent in made_at_start and not _passes_test(None, "-e", path):
             continue
         try:
             # Only root can try another user's rights.
@@ -52,16 +52,16 @@ def findings(loaded: LoadedConfig) -> Iterator[Finding]:
 
 
 def may_keep(path: Path, user: pwd.struct_passwd | None) -> bool:
-    """Whether the user, or else the caller, can make the file, replace it by renaming, or write it in place."""
-    path, holds = Path(os.path.realpath(path)), partial(_holds, user)
-    open_folder = all(holds(test, path.parent) for test in ("-d", "-w", "-x"))
-    if not holds("-e", path):
+    """Return whether the user, or else the caller, can make the file, replace it by renaming, or write it in place."""
+    path, passes = Path(os.path.realpath(path)), partial(_passes_test, user)
+    open_folder = all(passes(test, path.parent) for test in ("-d", "-w", "-x"))
+    if not passes("-e", path):
         return open_folder
-    return holds("-f", path) and holds("-r", path) and (holds("-w", path) or (open_folder and holds("-O", path)))
+    return passes("-f", path) and passes("-r", path) and (passes("-w", path) or (open_folder and passes("-O", path)))
 
 
-def _holds(user: pwd.struct_passwd | None, test: str, path: Path) -> bool:
-    """By a process of that user's, so that groups, ACLs and read-only mounts all count."""
+def _passes_test(user: pwd.struct_passwd | None, test: str, path: Path) -> bool:
+    """Run `test` on the path as that user, so that groups, ACLs and read-only mounts all count."""
     run = partial(subprocess.call, ["test", test, path], env={"PATH": os.defpath})
     if user:
         groups = os.getgrouplist(user.pw_name, user.pw_gid)

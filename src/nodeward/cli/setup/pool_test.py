@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from nodeward.cli.client import Client
-from nodeward.cli.options import ConfigOption, JsonOption, print_json, seconds
+from nodeward.cli.options import ConfigOption, JsonOption, seconds, to_json
 from nodeward.config import file
 from nodeward.config.explain import choice_error
 from nodeward.core.model.machine import Phase
@@ -46,10 +46,7 @@ def test(
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: pool_test.interrupt())
     result = pool_test.run()
-    if as_json:
-        print_json(result)
-    else:
-        print(_verdict(result))
+    print(to_json(result) if as_json else _verdict(result))
     raise typer.Exit(0 if result["ok"] else 1)
 
 
@@ -69,7 +66,7 @@ class _StepFailed(Exception):
 
 
 class _PoolTest:
-    """The daemon launches and ends the machine, and would end it even if this process were killed."""
+    """One test of a pool. The daemon launches and ends the machine, and would end it if this process were killed."""
 
     def __init__(self, client: Client, pool: Pool, job: TrialJob, limit: float, *, quiet: bool) -> None:
         self._client, self._pool, self._job, self._limit, self._quiet = client, pool, job, limit, quiet
@@ -83,16 +80,16 @@ class _PoolTest:
         self._cleaning_up = False
 
     def interrupt(self) -> None:
-        """Heeded between two calls, so that nothing is made without our knowing."""
+        """Note an interrupt. It takes effect between two calls, so that nothing is made without our knowing."""
         self._interrupts += 1
 
     @property
     def _interrupted(self) -> bool:
-        """The first interrupt ends the test. It takes a second to give up seeing the machine off."""
+        """Whether to stop. The first interrupt ends the test, and a second ends the wait for the machine to go."""
         return self._interrupts > self._cleaning_up
 
     def run(self) -> dict[str, Any]:
-        """Raises a Problem if the test could not begin."""
+        """Run every step and return the result. Raise a Problem if the test could not begin."""
         self._begin()
         try:
             if self._step("launch", self._launch) and self._step("verify", self._verify):
@@ -231,7 +228,7 @@ class _PoolTest:
         return f"the provider's listing confirms that {self._status['instance']} is gone" if ordinary else gone["text"]
 
     def _last_move(self, *phases: Phase) -> Any:
-        """The machine's latest move, if it was to one of these."""
+        """Return the event of the machine's latest change of phase, if that was to one of these phases."""
         events = self._retry(partial(self._client.get, "/v1/events", machine=self._status["machine"]))
         moves = [event for event in events if event["kind"] in tuple(Phase)]
         return moves[-1] if moves and moves[-1]["kind"] in phases else None

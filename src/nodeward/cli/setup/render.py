@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from nodeward.cli.options import ConfigOption, JsonOption, print_json
+from nodeward.cli.options import ConfigOption, JsonOption, to_json
 from nodeward.cli.setup import permissions
 from nodeward.config import file
 from nodeward.core.problem import BadInput, Problem
@@ -60,7 +60,7 @@ def render(
     for caveat in loaded.scheduler.caveats():
         print(f"Warning: {caveat.summary}; {caveat.fix}.", file=sys.stderr)
     if as_json:
-        print_json({"files": [{"path": str(f.path), "text": f.text, "program": f.program} for f in files]})
+        print(to_json({"files": [{"path": str(f.path), "text": f.text, "program": f.program} for f in files]}))
     elif write:
         print("\n".join(f"wrote {f.path}" for f in files))
         print("`nodeward check` says what the scheduler's own files still need.")
@@ -78,13 +78,13 @@ def _render_agent(loaded: LoadedConfig, form: AgentForm, as_json: bool) -> None:
     if form is AgentForm.USER_DATA:
         script = boot.user_data(table, keys, keys.provisioned)
         if as_json:
-            print_json({"user_data": script})
+            print(to_json({"user_data": script}))
         else:
             print(script, end="")
         return
     files = boot.image(table, keys, keys.provisioned)
     if as_json:
-        print_json({"files": [{"path": str(f.path), "mode": f"{f.mode:o}", "text": f.text} for f in files]})
+        print(to_json({"files": [{"path": str(f.path), "mode": f"{f.mode:o}", "text": f.text} for f in files]}))
     else:
         print("\n".join(f"# ==> {f.path} (mode {f.mode:o}) <==\n{f.text}" for f in files), end="")
 
@@ -94,7 +94,7 @@ def alert_rules() -> str:
 
 
 def systemd_unit(loaded: LoadedConfig) -> str:
-    user = permissions.daemons_user(loaded)
+    user = permissions.daemon_user(loaded)
     run, reload = (_unit_command(loaded, name) for name in ("run", "reload"))
     template = Template((_SHARE / "nodeward.service").read_text(encoding="utf-8"))
     text = template.substitute(user=user, command=run, reload=reload, site="\n".join(_unit_sandbox(loaded)))
@@ -108,8 +108,8 @@ def systemd_unit(loaded: LoadedConfig) -> str:
 
 def _unit_command(loaded: LoadedConfig, name: str) -> str:
     # -P, so that nothing is imported from the working folder.
-    words = (sys.executable, "-P", "-m", "nodeward", name, "--config", str(loaded.path.absolute()))
-    return " ".join(_unit_quoted(word).replace("$", "$$") for word in words)
+    argv = (sys.executable, "-P", "-m", "nodeward", name, "--config", str(loaded.path.absolute()))
+    return " ".join(_unit_quoted(word).replace("$", "$$") for word in argv)
 
 
 def _unit_sandbox(loaded: LoadedConfig) -> Iterator[str]:

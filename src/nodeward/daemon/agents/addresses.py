@@ -1,4 +1,4 @@
-"""Which machines are at an address."""
+"""Finds the machines at an agent's address."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ _AT_ONCE = 16
 
 
 class Addresses:
-    """Names are looked up ahead of time, so that no caller can make the daemon wait on a name server."""
+    """An index of machines by address. Names are resolved ahead, so no caller makes the daemon wait for DNS."""
 
     def __init__(self) -> None:
         self._resolved: dict[str, set[str]] = {}
@@ -30,7 +30,7 @@ class Addresses:
         self._names: set[str] = set()
 
     def at(self, address: str, machines: Mapping[str, Machine], spec: Spec) -> list[Machine]:
-        """The newest first: a provider may reuse an address before we know that the last machine there is gone."""
+        """Return the machines at an address, newest first. A provider may reuse one before we see its machine go."""
         self.follow(machines, spec)
         return sorted(self._index.get(address, ()), key=lambda machine: -machine.requested_at)
 

@@ -89,7 +89,7 @@ def _source() -> str:
 
 
 def _literal(text: str) -> str:
-    """The agent itself is compressed, because EC2 takes 16 KB of user data."""
+    """Return a Python expression for the text. The agent is compressed, because EC2 takes 16 KB of user data."""
     if text != _source():
         return ascii(text)
     lines = "\n".join(textwrap.wrap(base64.b64encode(zlib.compress(text.encode(), 9)).decode(), 120))

@@ -45,7 +45,7 @@ class Keys:
 
     @staticmethod
     def of(config: Config) -> "Keys":
-        """Read once for each process, so that user data and the listener agree even if the folder is deleted."""
+        """Return a config's keys. They are read once, so user data and the listener agree if the folder is deleted."""
         folder = _folder(config)
         with _loading:
             if folder not in _loaded:
@@ -53,15 +53,15 @@ class Keys:
             return _loaded[folder]
 
     def token(self, launch: str) -> str:
-        """The secret behind a launch's public tag."""
+        """Return the secret token of a launch, which is derived from the launch's public tag."""
         return self._sign("token", launch)
 
     def ticket(self, instance: str, address: str, key: str) -> str:
-        """Our word that this key was accepted for this computer. It outlives a lost state file."""
+        """Return a signature that says this key was accepted for this computer. It outlives a lost state file."""
         return self._sign("ticket", instance, address, key)
 
     def keep(self) -> None:
-        """Puts back files that were deleted."""
+        """Put back files that were deleted."""
         for name, text in self._texts.items():
             self._read(name, text.__str__)
 
@@ -88,7 +88,7 @@ class Keys:
 
 
 def require_usable(config: Config) -> None:
-    """Makes nothing. The default folder may be absent, since systemd makes the state folder."""
+    """Raise a Problem if the keys can be neither read nor made. The default folder may be absent: systemd makes it."""
     folder = _folder(config)
     if os.access(folder, os.F_OK) and not os.access(folder, os.X_OK):
         raise Problem(f"cannot use the agents' keys: this user may not enter {folder}")
@@ -105,7 +105,7 @@ def _folder(config: Config) -> Path:
 
 
 def _create(path: Path, text: str) -> None:
-    """By linking, so that of two processes that make one at once, both use the first."""
+    """Create a key file by linking, so that two processes that create it at once both use the first."""
     if not path.parent.exists():
         if not path.parent.parent.exists():
             path.parent.parent.mkdir(parents=True, exist_ok=True)
@@ -119,14 +119,14 @@ def _create(path: Path, text: str) -> None:
 
 
 def _inherit_owner(path: Path) -> None:
-    """What root renders in the daemon's folder stays readable for the daemon."""
+    """Give the path to the owner of its folder, so that the daemon can read what root has rendered."""
     if os.geteuid() == 0:
         parent = path.parent.stat()
         os.chown(path, parent.st_uid, parent.st_gid, follow_symlinks=False)
 
 
 def _certificate() -> str:
-    """Agents pin it and read none of its fields, so it needs no name and never expires."""
+    """Return a new key and certificate. Agents pin it and read none of its fields, so it never has to expire."""
     # Imported here because it is needed once, and would slow the start of every command.
     from datetime import datetime
 
@@ -137,8 +137,8 @@ def _certificate() -> str:
 
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "nodeward")])
-    draft = x509.CertificateBuilder(
+    builder = x509.CertificateBuilder(
         name, name, key.public_key(), x509.random_serial_number(), datetime(2020, 1, 1), datetime(9999, 12, 31)
     )
     private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    return (private + draft.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM)).decode().strip()
+    return (private + builder.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM)).decode().strip()

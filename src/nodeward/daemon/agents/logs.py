@@ -1,4 +1,4 @@
-"""The last that each agent sent of its logs."""
+"""Keeps the latest logs that each agent has sent."""
 
 import contextlib
 import re
@@ -9,7 +9,7 @@ from nodeward.config.own_files import atomic_write
 
 MAX_LOG = 64 * 1024
 KEPT = 3600.0
-"""How long after its machine is gone."""
+"""The seconds for which a log is kept after its machine is gone."""
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -22,7 +22,7 @@ class Logs:
         return self._path(machine).exists()
 
     def save(self, machine: str, text: str) -> None:
-        """Without control characters, since an operator will print it."""
+        """Save the end of a log, without control characters, since an operator will print it."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
         with atomic_write(self._path(machine), 0o600, sync=False) as file:
             file.write(_CONTROL.sub(" ", text).encode()[-MAX_LOG:])

@@ -40,7 +40,7 @@ class AgentPool:
     own: PoolAgentTable
 
 
-def require_sense(config: Config, spec: Spec) -> None:
+def require_valid_config(config: Config, spec: Spec) -> None:
     for name, pool in config.pools.items():
         own, where = pool.agent, f"pools.{name}.agent"
         if config.agent is None:
@@ -77,7 +77,7 @@ def orders(table: AgentTable, pool: AgentPool, node: str, scheduler_kind: str) -
 
 
 def files(listed: list[FileTable]) -> list[dict[str, Any]]:
-    """Read for each machine, so that a changed file needs no reload."""
+    """Return the files to send to an agent. They are read for each machine, so a changed file needs no reload."""
     found, room = [], MAX_FILES
     for file in listed:
         try:

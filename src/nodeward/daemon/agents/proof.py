@@ -17,7 +17,7 @@ _MISSED_BEATS = 2
 
 
 class Refusal(Enum):
-    """For the daemon's log. The caller is told none of it."""
+    """Why a request was refused. This goes to the daemon's log, and never to the caller."""
 
     UNKNOWN = "no machine with a node is known at that address"
     NO_AGENT = "its pool does not use the agent"
@@ -36,12 +36,12 @@ class Claim:
 
     @property
     def key(self) -> str:
-        """A digest, so that the state file holds no secret."""
+        """The digest of the agent's key, so that the state file holds no secret."""
         return hashlib.sha256(self.request.key.encode()).hexdigest()
 
     @property
     def ticket(self) -> str:
-        """Bare metal keeps its id for ever, so a new provisioned secret is what revokes its tickets."""
+        """The ticket for this claim. Bare metal keeps its id, so only a new provisioned secret revokes its tickets."""
         era = self.keys.provisioned if self.machine.instance == self.machine.node else ""
         return self.keys.ticket(f"{self.machine.provider}/{self.machine.instance}{era}", self.address, self.key)
 
@@ -83,7 +83,7 @@ def _spent(machine: Machine, oldest: float) -> Refusal | None:
 
 
 def _rebooted(machine: Machine, loaded: LoadedConfig, snapshot: Snapshot | None, now: float) -> bool:
-    """Only while no job is there, and so no user."""
+    """Return whether the scheduler shows the node as rebooting or silent, with no job and so no user on it."""
     name, settings = machine.node or "", loaded.scheduler.settings
     if snapshot is None or now - snapshot.at > settings.poll + settings.stale_after or name not in snapshot.nodes:
         return False

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import subprocess
 from functools import partial
 from typing import Any, Protocol
 
@@ -11,13 +12,14 @@ from nodeward.core.model.state import State
 from nodeward.core.ports.inputs import AgentEnrolled, AgentFailed, AgentRestarted, Input
 from nodeward.core.ports.snapshot import Snapshot
 from nodeward.core.problem import Problem
-from nodeward.daemon.agents import munge, orders
+from nodeward.daemon.agents import orders
 from nodeward.daemon.agents.addresses import Addresses
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.agents.logs import Logs
 from nodeward.daemon.agents.proof import Claim, Refusal, judge
 from nodeward.daemon.agents.wire import Request
 from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.loop.health import Troubles
 from nodeward.daemon.process.clock import Clock
 from nodeward.daemon.process.threads import in_thread
 
@@ -25,7 +27,10 @@ log = logging.getLogger("nodeward")
 _REFUSED = {"refused": "this address and this proof match no machine; the daemon's log says why"}
 _HOST_KEY = re.compile(r"(?:ssh|ecdsa|sk)-[a-z0-9@.-]{1,60} [A-Za-z0-9+/]+={0,2}")
 _MOST_NOTED = 100
-"""Refusals logged between two calls of `tidy`."""
+"""The most refusals that are logged between two calls of `tidy`."""
+_MUNGE_INVALID = 14
+"""unmunge's exit code for a credential that was made with another key."""
+_MUNGE_TIMEOUT = 5.0
 
 
 class DaemonView(Protocol):
@@ -34,12 +39,12 @@ class DaemonView(Protocol):
     clock: Clock
     loaded: LoadedConfig
     state: State
-    troubles: dict[str, str]
+    troubles: Troubles
 
     @property
     def snapshot(self) -> Snapshot | None: ...
 
-    async def commit(self, news: Input) -> None: ...
+    async def commit(self, item: Input) -> None: ...
 
 
 class AgentRequests:
@@ -47,7 +52,7 @@ class AgentRequests:
         self.addresses = Addresses()
         self.logs = Logs(daemon.loaded.config.state_dir)
         self.host_keys: dict[str, str] = {}
-        """By machine. Newer than the stored one after a reboot without a disk."""
+        """Each machine's SSH host key. It is newer than the stored one after a reboot without a disk."""
         self._daemon = daemon
         self._opened_at = daemon.clock.monotonic()
         self._heard_at: dict[str, float] = {}
@@ -104,12 +109,12 @@ class AgentRequests:
             await daemon.commit(AgentFailed(machine.id, request.words.strip() or "its agent gave no reason"))
         elif request.verb == "join" and machine.complaint and machine.joined_at:
             await daemon.commit(AgentRestarted(machine.id))
-        parcel = await self._parcel(loaded, pool) if request.verb == "join" else {}
+        extras = await self._files(loaded, pool) if request.verb == "join" else {}
         if request.credential:
-            parcel["wrong_key"] = await in_thread(partial(munge.rejects, request.credential))
-        return self._reply(claim, loaded) | parcel
+            extras["wrong_key"] = await in_thread(partial(_munge_rejects, request.credential))
+        return self._reply(claim, loaded) | extras
 
-    async def _parcel(self, loaded: LoadedConfig, pool: orders.AgentPool) -> dict[str, Any]:
+    async def _files(self, loaded: LoadedConfig, pool: orders.AgentPool) -> dict[str, Any]:
         assert loaded.config.agent
         listed = [*loaded.config.agent.files, *pool.own.files]
         try:
@@ -132,7 +137,16 @@ class AgentRequests:
         }
 
     def _kept(self, machine: Machine, name: str) -> bool:
-        """Held or drained."""
+        """Return whether the node is held or drained."""
         ours, snapshot = self._daemon.state.nodes.get(name), self._daemon.snapshot
         seen = snapshot.nodes.get(name) if snapshot else None
         return machine.phase is Phase.HELD or bool(ours and (ours.hold or ours.drain)) or bool(seen and not seen.open)
+
+
+def _munge_rejects(credential: str) -> bool:
+    """Return whether a node's munge key differs from this host's. If munge fails here, no machine is blamed."""
+    try:
+        done = subprocess.run(["unmunge"], input=credential.encode(), capture_output=True, timeout=_MUNGE_TIMEOUT)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return done.returncode == _MUNGE_INVALID

@@ -1,20 +1,18 @@
 """Keeps the listener, the host files and the agents' logs in step with the config and the machines."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
+from nodeward.core.model.machine import Machine, Phase
 from nodeward.core.problem import Problem
-from nodeward.daemon.agents import hostfiles
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.agents.requests import AgentRequests, DaemonView
-from nodeward.daemon.agents.wire import Listener
+from nodeward.daemon.agents.wire import Listener, plain_address
 from nodeward.daemon.process.threads import in_thread
 from nodeward.schedulers import blocks
 
-log = logging.getLogger("nodeward")
 _TICK = 0.5
 _TIDY = 60.0
 
@@ -28,7 +26,7 @@ class Agents:
         self._published: dict[str, object] = {}
 
     async def listen(self) -> None:
-        """Raises a Problem if it cannot."""
+        """Listen where the config says, or raise a Problem."""
         config = self._daemon.loaded.config
         wanted = (config.agent.listen, config.agent.port, Keys.of(config).tls) if config.agent else None
         if wanted != self._bound:
@@ -37,19 +35,27 @@ class Agents:
             self._bound = wanted
 
     async def run(self) -> None:
+        catching = partial(self._daemon.troubles.catching, errors=(Problem, OSError))
         tidy_at = time.monotonic() + _TIDY
         try:
             while True:
-                await self._try("agent", self.listen)
-                await self._try("agent-keys", self._keep_keys)
-                await self._try("hosts", self._publish_hosts)
-                await self._try("known-hosts", self._publish_keys)
+                with catching("agent"):
+                    await self.listen()
+                with catching("agent-keys"):
+                    if self._listener:
+                        await in_thread(Keys.of(self._daemon.loaded.config).keep)
+                with catching("hosts"):
+                    await self._publish("hosts_file", _hosts_lines, blocks.name_in_hosts)
+                with catching("known-hosts"):
+                    lines_of = partial(_known_hosts_lines, newer=self._agent_requests.host_keys)
+                    await self._publish("known_hosts_file", lines_of, _name_in_known_hosts)
                 if self._listener:
                     self._agent_requests.addresses.follow(self._daemon.state.machines, self._daemon.loaded.spec)
                     self._agent_requests.addresses.refresh()
                 if time.monotonic() >= tidy_at:
                     tidy_at = time.monotonic() + _TIDY
-                    await self._try("agent-logs", self._tidy)
+                    with catching("agent-logs"):
+                        await self._tidy()
                 await asyncio.sleep(_TICK)
         finally:
             await self._close()
@@ -59,33 +65,11 @@ class Agents:
         if listener:
             await listener.close()
 
-    async def _try(self, kind: str, work: Callable[[], Awaitable[None]]) -> None:
-        troubles = self._daemon.troubles
-        try:
-            await work()
-        except (Problem, OSError) as error:
-            if troubles.get(kind) != str(error):
-                troubles[kind] = str(error)
-                log.error("%s", error)
-        else:
-            troubles.pop(kind, None)
-
-    async def _keep_keys(self) -> None:
-        if self._listener:
-            await in_thread(Keys.of(self._daemon.loaded.config).keep)
-
     async def _tidy(self) -> None:
         self._agent_requests.tidy()
         # Forgotten now and then, so that a block that someone else removed comes back.
         self._published.clear()
         await in_thread(partial(self._agent_requests.logs.prune, self._daemon.state.machines, time.monotonic()))
-
-    async def _publish_hosts(self) -> None:
-        await self._publish("hosts_file", hostfiles.hosts, blocks.name_in_hosts)
-
-    async def _publish_keys(self) -> None:
-        lines_of = partial(hostfiles.known_hosts, newer=self._agent_requests.host_keys)
-        await self._publish("known_hosts_file", lines_of, hostfiles.name_in_known_hosts)
 
     async def _publish(self, key: str, lines_of: Callable[..., blocks.Lines], name_in: Callable[[str], str]) -> None:
         loaded, state = self._daemon.loaded, self._daemon.state
@@ -95,3 +79,29 @@ class Agents:
             if self._published.get(key) != (path, lines, complete):
                 await in_thread(partial(blocks.update, path, loaded.config.id, lines, name_in, complete=complete))
                 self._published[key] = (path, lines, complete)
+
+
+def _hosts_lines(machines: Iterable[Machine]) -> blocks.Lines:
+    found = ((name, plain_address(machine.address or "")) for name, machine in _by_node(machines).items())
+    return {name: f"{address} {name}" for name, address in found if address}
+
+
+def _known_hosts_lines(machines: Iterable[Machine], newer: Mapping[str, str]) -> blocks.Lines:
+    lines: dict[str, str | None] = {}
+    for name, machine in _by_node(machines).items():
+        if key := newer.get(machine.id, machine.host_key):
+            lines[name] = ",".join(filter(None, (name, plain_address(machine.address or "")))) + f" {key}"
+        elif machine.joined_at:
+            # It may have been found after a lost state file, with its agent yet to report.
+            lines[name] = None
+    return lines
+
+
+def _name_in_known_hosts(line: str) -> str:
+    return line.partition(" ")[0].partition(",")[0]
+
+
+def _by_node(machines: Iterable[Machine]) -> dict[str, Machine]:
+    """Return each node's machine. Of two on one node, that is the one that has joined, or else the newer."""
+    ranked = sorted(machines, key=lambda machine: (machine.phase is Phase.READY, machine.requested_at))
+    return {machine.node: machine for machine in ranked if machine.node and machine.phase is not Phase.ENDING}

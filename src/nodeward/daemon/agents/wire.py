@@ -14,22 +14,23 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from nodeward.core.problem import Problem
+from nodeward.daemon.process.threads import start_task
 
 log = logging.getLogger("nodeward")
 MAX_REQUEST = 256 * 1024
 """Room for two tails of logs, were every byte of them escaped."""
 REQUEST_TIME = 5.0
-"""For the handshake and the whole request."""
+"""The seconds allowed for the handshake and the whole request."""
 PER_ADDRESS = 8
 AT_ONCE = 256
-"""Well under the usual limit of open files, which the daemon needs for its own work. Others wait in the backlog."""
+"""The most connections at once, well under the usual limit of open files. Others wait in the backlog."""
 _ANSWER_TIME = 30.0
 
 _Short = Annotated[str, Field(max_length=2000)]
 
 
 class Request(BaseModel):
-    """Unknown keys are ignored, so that an image may hold a newer agent."""
+    """An agent's request. Unknown keys are ignored, so that an image may hold a newer agent."""
 
     protocol: Literal[1]
     verb: Literal["join", "beat", "fail"]
@@ -46,7 +47,7 @@ Answer = Callable[[str, Request], Awaitable[dict[str, Any]]]
 
 
 def plain_address(text: str) -> str | None:
-    """One spelling for each address, or None for a name."""
+    """Return the one standard spelling of an IP address, or None for a name."""
     try:
         address = ipaddress.ip_address(text)
     except ValueError:
@@ -93,9 +94,7 @@ class Listener:
                 await asyncio.sleep(0)
                 continue
             self._open[address] += 1
-            task = asyncio.create_task(self._serve(connection, address))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            start_task(self._tasks, self._serve(connection, address))
 
     async def _serve(self, connection: socket.socket, address: str) -> None:
         try:

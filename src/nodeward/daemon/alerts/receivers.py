@@ -22,11 +22,11 @@ _LONGEST_URL = 8192
 
 
 class Undelivered(Exception):
-    """Its words never hold the webhook's URL."""
+    """A receiver did not take a message. The error's text never holds the webhook's URL."""
 
 
 class Rejected(Undelivered):
-    """The fault is in this message, so another try would only hold up the next."""
+    """A receiver refused this very message, so another try would only hold up the next."""
 
 
 def sentence(cluster: str, message: Message) -> str:
@@ -91,11 +91,11 @@ async def run(command: Sequence[str], cluster: str, message: Message, timeout: f
 
 
 def _inert(text: str) -> str:
-    """Slack's mentions and links need angle brackets. Its look-alikes act on a bare @name, so that is split."""
+    """Return text that mentions nobody. Slack's mentions need angle brackets; its look-alikes act on a bare @name."""
     return re.sub(r"(?<!\w)@(?=\w)", "@\N{ZERO WIDTH SPACE}", html.escape(text, quote=False))
 
 
 def _without_url(error: Exception) -> str:
-    """The library's own words may quote the URL."""
+    """Describe an error without the library's own message, which may quote the URL."""
     number = error.errno if isinstance(error, OSError) and not isinstance(error, aiohttp.ClientSSLError) else None
     return os.strerror(number) if number and number > 0 else type(error).__name__

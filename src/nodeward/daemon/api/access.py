@@ -28,7 +28,7 @@ class Caller:
         return self.uid in (0, os.geteuid())
 
     def name(self) -> str:
-        """This and `is_operator` may wait on a directory server."""
+        """Return the caller's user name. This and `is_operator` may wait on a directory server."""
         try:
             return pwd.getpwuid(self.uid).pw_name
         except KeyError:

@@ -1,8 +1,9 @@
-"""The daemon's Unix socket."""
+"""The daemon's Unix sockets."""
 
 import asyncio
 import contextlib
 import errno
+import logging
 import os
 import socket
 import stat
@@ -13,17 +14,21 @@ from typing import cast
 
 from aiohttp import web
 
+from nodeward.config import file
 from nodeward.config.own_files import ForeignFile
+from nodeward.config.schema import DaemonPaths
 from nodeward.core.problem import Problem
 from nodeward.daemon.api.access import Caller
+from nodeward.daemon.loaded_config import LoadedConfig
 
+log = logging.getLogger("nodeward")
 MOST_CONNECTIONS = 256
-"""Of ordinary users together. Root and the daemon's own user, and so the hooks, are not counted."""
+"""The most connections of all ordinary users. Root and the daemon's own user, and so the hooks, are not counted."""
 _BACKLOG = 1024
 _SOCKET_CHECK = 5.0
 
 
-class Guests:
+class _UserConnections:
     """Ordinary users' connections. Whoever holds the most loses the oldest, so nobody can shut another out."""
 
     def __init__(self) -> None:
@@ -36,11 +41,11 @@ class Guests:
             next(oldest for user, oldest in self._open if user == greediest).abort()
 
 
-class _Arrival(asyncio.Protocol):
-    """Stands in until the connection is made, since only then is it known whose it is."""
+class _NewConnection(asyncio.Protocol):
+    """Hands a connection to the server, and counts it for its user, who is known only once it is made."""
 
-    def __init__(self, guests: Guests, server: Callable[[], asyncio.Protocol]) -> None:
-        self._guests = guests
+    def __init__(self, users: _UserConnections, server: Callable[[], asyncio.Protocol]) -> None:
+        self._users = users
         self._server = server
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -49,7 +54,7 @@ class _Arrival(asyncio.Protocol):
         protocol.connection_made(transport)
         caller = Caller.of(transport.get_extra_info("socket"))
         if not caller.privileged:
-            self._guests.admit(caller.uid, cast(asyncio.Transport, transport))
+            self._users.admit(caller.uid, cast(asyncio.Transport, transport))
 
 
 def _require_free(path: Path) -> None:
@@ -67,7 +72,7 @@ class Listener:
     def __init__(self, path: Path, application: web.Application) -> None:
         self._path = path
         self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=1.0)
-        self._guests = Guests()
+        self._users = _UserConnections()
         self._server: asyncio.Server | None = None
 
     async def start(self) -> None:
@@ -75,7 +80,7 @@ class Listener:
         await self._listen()
 
     async def run(self) -> None:
-        """Whoever empties the state folder takes the socket with it."""
+        """Listen again whenever the socket is deleted, as it is when someone empties the state folder."""
         while True:
             await asyncio.sleep(_SOCKET_CHECK)
             if not self._path.exists():
@@ -90,9 +95,9 @@ class Listener:
         if self._server:
             self._server.close()
 
-    def _arrival(self) -> _Arrival:
+    def _new_connection(self) -> _NewConnection:
         assert self._runner.server is not None
-        return _Arrival(self._guests, self._runner.server)
+        return _NewConnection(self._users, self._runner.server)
 
     async def _listen(self) -> None:
         path = self._path
@@ -103,10 +108,30 @@ class Listener:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 # Whatever the umask. Not readable, because it may be the state folder, which a reader could lock.
                 path.parent.chmod(0o711)
-            self._server = await asyncio.get_running_loop().create_unix_server(self._arrival, path, backlog=_BACKLOG)
+            self._server = await asyncio.get_running_loop().create_unix_server(
+                self._new_connection, path, backlog=_BACKLOG
+            )
             # Anyone may connect. What they may do depends on who the kernel says they are.
             path.chmod(0o666)
         except OSError as error:
             raise Problem(
                 f"cannot listen at {path}: {error.strerror}; give its folder to the daemon's user, or change `socket`"
             ) from None
+
+
+async def start_locator(loaded: LoadedConfig) -> asyncio.Server | None:
+    """Listen on a second socket that says where the first and the state are, for when the config file is broken.
+
+    It reads nothing, so it opens no way past the first socket's permissions.
+    """
+    answer = loaded.config.model_dump_json(include=set(DaemonPaths.model_fields)).encode()
+
+    def tell(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        writer.write(answer)
+        writer.close()
+
+    try:
+        return await asyncio.start_unix_server(tell, file.locator_address(loaded.path))
+    except OSError as error:
+        log.warning("commands can find this daemon only by `socket` and `state_dir` in %s: %s", loaded.path, error)
+        return None

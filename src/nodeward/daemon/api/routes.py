@@ -28,7 +28,7 @@ from nodeward.daemon.reports import cost, periods, plan, pool_test, status, why
 Route = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _HEARTBEAT = 1.0
 _FRESH_READING = 10.0
-"""The longest that one request waits for one. The commands give up after 20 s, so `why` then asks again."""
+"""The longest that a request waits for a new reading. Commands give up after 20 s, so `why` then asks again."""
 _LARGEST_REQUEST = 64 * 1024 * 1024
 """Room for a command that names every node."""
 _MOMENT = TypeAdapter(FiniteFloat)
@@ -88,9 +88,9 @@ class Api:
         return web.json_response(text=await asyncio.to_thread(lambda: json.dumps(now(brief=brief) | dry)))
 
     async def _why(self, request: web.Request) -> web.Response:
-        """An unknown subject may be a job that was submitted since the last reading, so it waits for the next one.
+        """Answer `why`. An unknown subject may be a job that was just submitted, so it waits for the next reading.
 
-        It does not ask for one, or any user could set the pace at which the scheduler is read.
+        The route does not ask for a reading, or any user could set the pace at which the scheduler is read.
         """
         daemon, now = self._daemon, time.monotonic()
         asked_at = min(_MOMENT.validate_python(request.query.get("asked_at", now)), now)

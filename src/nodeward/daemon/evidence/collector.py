@@ -24,7 +24,7 @@ from nodeward.providers.common.rate_limit import Rate, TokenBucket
 log = logging.getLogger("nodeward")
 _AT_ONCE = 8
 _HUNG = 32
-"""Threads that one source may hold. A thread cannot be killed, so past this the source is skipped."""
+"""The most threads that one source may hold. A thread cannot be killed, so past this the source is skipped."""
 _TIMELINE = 500
 _EVENTS, _VIEW, _AGENT_LOG, _CONSOLE = "timeline.txt", "scheduler.txt", "agent.log", "console.txt"
 _BATCH = 50
@@ -79,7 +79,7 @@ class _Source:
         self._threads = threading.Semaphore(_HUNG)
 
     async def run(self, loaded: LoadedConfig, save: Callable[[], None]) -> str | None:
-        """Returns why the file was not saved, if it was not."""
+        """Call `save` on a thread. Return why the file was not saved, if it was not."""
         limit = loaded.config.evidence.timeout
 
         def work() -> None:
@@ -114,18 +114,18 @@ class Collector:
         self._console_reads: dict[str, asyncio.Task[str | None]] = {}
 
     async def collect(self, loaded: LoadedConfig, machine: Machine) -> str | None:
-        """Returns what could not be saved, if anything."""
+        """Save a machine's evidence. Return what could not be saved, if anything."""
         sources = [self._timelines.add(loaded, machine), self._agent_logs.add(loaded, machine)]
         if machine.node:
             sources.append(self._views.add(loaded, machine))
         if machine.instance:
             sources.append(self._save_console(loaded, machine, machine.instance))
-        if complaint := "; ".join(filter(None, await asyncio.gather(*sources))):
-            log.warning("%s: some evidence was not saved: %s", machine.node or machine.id, complaint)
-        return complaint or None
+        if unsaved := "; ".join(filter(None, await asyncio.gather(*sources))):
+            log.warning("%s: some evidence was not saved: %s", machine.node or machine.id, unsaved)
+        return unsaved or None
 
     def _save_console(self, loaded: LoadedConfig, machine: Machine, instance: str) -> Awaitable[str | None]:
-        """A machine that fails and ends in one pass is asked for twice, and its console is read once."""
+        """Save a console, or join a read under way. A machine that fails and ends in one pass is asked for twice."""
         if machine.id not in self._console_reads:
             task = self._console_reads[machine.id] = asyncio.create_task(self._ask_provider(loaded, machine, instance))
             task.add_done_callback(lambda _: self._console_reads.pop(machine.id))
@@ -153,7 +153,7 @@ class Collector:
 def _write_each(
     name: str, read: Read, loaded: LoadedConfig, machines: list[Machine], *, keep_first: bool = False
 ) -> None:
-    """Goes on past a file that cannot be read or written, and raises that error at the end."""
+    """Write one file for each machine. If some cannot be read or written, raise the first error at the end."""
     folder, errors = Folder(loaded.config), []
     for machine in machines:
         try:
@@ -166,7 +166,7 @@ def _write_each(
 
 
 def _write_views(loaded: LoadedConfig, machines: list[Machine]) -> None:
-    """The scheduler's view is kept as it was at the failure, before we changed it, so it is asked for only once."""
+    """Save the scheduler's view of each machine's node, once, so that it shows the failure and not our repair."""
     folder = Folder(loaded.config)
     new = {m.id: m.node for m in machines if m.node and not folder.has(m.node, m.id, _VIEW)}
     views = loaded.scheduler.describe(dict.fromkeys(new.values())) if new else {}

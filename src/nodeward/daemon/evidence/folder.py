@@ -25,7 +25,7 @@ class _Bundle:
 
 
 class Folder:
-    """Everything here may block for long, as a shared folder does when its server is away."""
+    """One cluster's evidence. Any method may block for long, as a shared folder does when its server is away."""
 
     def __init__(self, config: Config) -> None:
         self._limits = config.evidence
@@ -87,7 +87,7 @@ class Folder:
 
 
 def _is_ours(path: Path) -> bool:
-    """Logs have no header, so their names inside the cluster's own folder are the proof."""
+    """Return whether we wrote a file. Logs have no header, so a name in the cluster's own folder is the proof."""
     return bool(_OURS.fullmatch(path.name))
 
 

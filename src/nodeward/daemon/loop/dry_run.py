@@ -11,7 +11,7 @@ from nodeward.core.model.spec import Spec
 from nodeward.core.model.state import State, changes
 from nodeward.core.ports.actions import EndCall, LaunchCall, NodeAction, Orders
 
-_DEEDS = {
+_ACTIONS = {
     NodeAction.SETTLE: "finish its power-down",
     NodeAction.DOWN: "take it out of service, requeueing any job",
     NodeAction.DRAIN: "drain it",
@@ -29,18 +29,18 @@ _AS_IF_DONE = (
 )
 _LEAVING = (Phase.REQUESTED, Phase.DRAINING, Phase.ENDING)
 _REPEAT_AFTER = 600.0
-"""A wish that lapses for less than this, as one that is sent now and then does, is still the same wish."""
+"""An action is reported again only after it has not been intended for this long. Some are sent only now and then."""
 
-Wish = tuple[Reason, str | None, str | None]
+_Intent = tuple[Reason, str | None, str | None]
 """What would be done, to which node or job."""
 
 
 class DryRun:
     def __init__(self) -> None:
-        self._wished_at: dict[Wish, float] = {}
+        self._seen_at: dict[_Intent, float] = {}
 
     def withhold(self, before: State, decision: Decision, spec: Spec, now: float) -> Decision:
-        """The state forgets each launch at once, so the next pass decides on the cluster as it really is."""
+        """Return the decision with events in place of its actions. Launches are forgotten, since none was made."""
         after = decision.state
         state = replace(
             after,
@@ -49,19 +49,19 @@ class DryRun:
             launches={token: launch for token, launch in after.launches.items() if token in before.launches},
         )
         events = [event for event in decision.events if event.kind not in (*_AS_IF_DONE, *_LEAVING)]
-        events += self._new(list(_wishes(decision)), spec, now)
+        events += self._new(list(_intents(decision)), spec, now)
         idle = replace(decision, orders=Orders(), calls=[], chores=[], watch=frozenset())
-        # A wish that is never granted would otherwise wake the loop at once, for ever.
+        # An action that is never carried out would otherwise wake the loop at once, for ever.
         wake = max(decision.wake, now + 1)
         return replace(idle, state=state, changes=changes(before, state), events=events, wake=wake)
 
-    def _new(self, wishes: list[Wish], spec: Spec, now: float) -> Iterator[Event]:
-        self._wished_at = {wish: at for wish, at in self._wished_at.items() if at > now - _REPEAT_AFTER}
+    def _new(self, intents: list[_Intent], spec: Spec, now: float) -> Iterator[Event]:
+        self._seen_at = {intent: at for intent, at in self._seen_at.items() if at > now - _REPEAT_AFTER}
         groups: dict[tuple[Reason, str | None, str | None], list[str]] = {}
-        for reason, node, job in (wish for wish in wishes if wish not in self._wished_at):
+        for reason, node, job in (intent for intent in intents if intent not in self._seen_at):
             pool = spec.pool_of.get(node or "")
             groups.setdefault((reason, pool.name if pool else None, job), []).extend([node] if node else [])
-        self._wished_at |= dict.fromkeys(wishes, now)
+        self._seen_at |= dict.fromkeys(intents, now)
         return (
             Event(now, EventKind.WOULD, why, pool, tuple(nodes), job=job) for (why, pool, job), nodes in groups.items()
         )
@@ -71,7 +71,7 @@ def _only_launches(before: State, after: State) -> bool:
     return not any(machine.instance for key, machine in after.machines.items() if key not in before.machines)
 
 
-def _wishes(decision: Decision) -> Iterator[Wish]:
+def _intents(decision: Decision) -> Iterator[_Intent]:
     launching = {call.request.labels.token for call in decision.calls if isinstance(call, LaunchCall)}
     ending = {(call.provider, key) for call in decision.calls if isinstance(call, EndCall) for key in call.instances}
     for machine in decision.state.machines.values():
@@ -83,7 +83,7 @@ def _wishes(decision: Decision) -> Iterator[Wish]:
     for order in decision.orders.nodes:
         for name in order.nodes:
             want = decision.state.nodes[name].want if order.step is NodeAction.EXPECT else None
-            yield _would(_DEEDS[order.step], want.reason.text if want else order.reason), name, None
+            yield _would(_ACTIONS[order.step], want.reason.text if want else order.reason), name, None
     yield from ((_would("change its start time", ""), None, job) for job in decision.orders.job_starts)
     yield from ((_would("signal it", "its machine is being taken back"), None, job) for job in decision.orders.warnings)
 

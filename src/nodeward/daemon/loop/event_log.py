@@ -16,7 +16,7 @@ log = logging.getLogger("nodeward")
 
 
 def subject(nodes: Sequence[str], job: str | None, pool: str | None) -> str:
-    """What an event is about."""
+    """Return what an event is about: its nodes, or else its job, its pool or the cluster."""
     if nodes:
         return hostlist.fold(nodes) if nodes[1:] else nodes[0]
     return f"job {job}" if job else f"pool {pool}" if pool else "cluster"
@@ -36,6 +36,6 @@ def write(before: State, decision: "Decision") -> None:
 
 
 def _facts(event: Event) -> dict[str, object]:
-    """For the JSON form."""
+    """Return the fields that an event's line has in the JSON log."""
     about = {"pool": event.pool, "nodes": event.nodes, "machine": event.machine, "job": event.job}
     return {"kind": event.kind, "cause": event.reason.cause} | {key: value for key, value in about.items() if value}

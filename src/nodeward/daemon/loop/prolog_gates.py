@@ -15,7 +15,7 @@ class Gate:
     job: str
     nodes: frozenset[str]
     since: float
-    """On the monotonic clock."""
+    """When the prolog began to wait, on the monotonic clock."""
     opened: asyncio.Event = field(default_factory=asyncio.Event)
 
 

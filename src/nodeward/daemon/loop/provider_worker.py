@@ -1,9 +1,9 @@
-"""All calls to one provider. Each has a lane of its own, so a slow one delays no other."""
+"""Makes all calls to one provider. Each provider has a worker of its own, so a slow one delays no other."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import TypeVar
@@ -13,12 +13,12 @@ from nodeward.core.model.reasons import span
 from nodeward.core.ports.actions import Call, EndCall, LaunchCall, NameCall
 from nodeward.core.ports.inputs import CallFailed, EndAccepted, Input, Launched, Unknown
 from nodeward.daemon.process.clock import Clock
-from nodeward.daemon.process.threads import in_thread, until
+from nodeward.daemon.process.threads import in_thread, start_task, until
 from nodeward.plugin import Provider, ProviderError
 from nodeward.providers.common.rate_limit import Rate, TokenBucket
 
 Result = TypeVar("Result")
-Hear = Callable[[Sequence[Message]], Awaitable[Sequence[str]]]
+OnMessages = Callable[[Sequence[Message]], Awaitable[Sequence[str]]]
 log = logging.getLogger("nodeward")
 _QUEUE_RETRY = 10.0
 _LONGEST_BACKOFF = 60.0
@@ -29,61 +29,61 @@ class ProviderWorker:
         self,
         provider: Provider,
         prepare: Callable[[LaunchRequest], LaunchRequest],
-        tell: Callable[[Input], None],
-        hear: Hear | None,
-        show: Callable[[Listing | Unknown, bool], None],
+        on_result: Callable[[Input], None],
+        on_messages: OnMessages | None,
+        on_listing: Callable[[Listing | Unknown, bool], None],
         between_passes: Callable[[], AbstractAsyncContextManager[object]] = contextlib.nullcontext,
         clock: Clock | None = None,
     ) -> None:
-        """`show` gets each listing, timed by the monotonic clock, and whether it is worth a pass at once.
+        """`on_listing` gets each listing, timed by the monotonic clock, and whether it is worth a pass at once.
 
-        `hear` gets messages, and returns the handles of those that may be deleted.
+        `on_messages` gets messages, and returns the handles of those that may be deleted.
         A launch or ending begins only while it holds `between_passes`, so a pass knows which it can still withdraw.
         """
         self.provider = provider
         self.queued_launches: dict[str, asyncio.Task[None]] = {}
-        """Those that have not begun, by token, oldest first."""
+        """The launches that have not begun, by token, oldest first."""
         self.queued_endings: dict[str, asyncio.Task[None]] = {}
-        """Those that have not begun, by instance."""
+        """The endings that have not begun, by instance."""
         self._clock = clock or Clock()
         self._between_passes = between_passes
         self._prepare = prepare
-        self._tell = tell
-        self._show = show
+        self._on_result = on_result
+        self._on_listing = on_listing
         self._watched = False
-        self._look = asyncio.Event()
+        self._list_soon = asyncio.Event()
         self._slots = asyncio.Semaphore(provider.traits.calls_at_once)
         self._one_launch = asyncio.Lock()
         self._next_launch = 0.0
         self._bucket = TokenBucket(self._clock.monotonic)
         self._endings: dict[str, asyncio.Task[None]] = {}
-        """Queued or under way, by instance."""
+        """The endings that are queued or under way, by instance."""
         self._tasks: set[asyncio.Task[None]] = set()
-        self._start(self._keep_listing())
-        if hear:
-            self._start(self._keep_hearing(hear))
+        start_task(self._tasks, self._keep_listing())
+        if on_messages:
+            start_task(self._tasks, self._keep_receiving(on_messages))
 
     def watch(self, watched: bool) -> None:
         if watched and not self._watched:
-            self._look.set()
+            self._list_soon.set()
         self._watched = watched
 
-    def look_now(self) -> None:
-        self._look.set()
+    def list_now(self) -> None:
+        self._list_soon.set()
 
     def submit(self, call: Call) -> None:
         if isinstance(call, LaunchCall):
-            self.queued_launches[call.request.labels.token] = self._start(self._launch(call.request))
+            self.queued_launches[call.request.labels.token] = start_task(self._tasks, self._launch(call.request))
         elif isinstance(call, NameCall):
-            self._start(self._name(call))
+            start_task(self._tasks, self._name(call))
         # Fixed hardware keeps its id, so an end that outlasted its twin could cut the next boot short.
         elif instances := tuple(key for key in call.instances if key not in self._endings):
-            tasks = dict.fromkeys(instances, self._start(self._end(EndCall(call.provider, instances))))
+            tasks = dict.fromkeys(instances, start_task(self._tasks, self._end(EndCall(call.provider, instances))))
             self._endings |= tasks
             self.queued_endings |= tasks
 
     def withdraw(self, tokens: Iterable[str], instances: Iterable[str]) -> None:
-        """Drop these launches and endings from the queue. Any that this lane does not have queued are ignored."""
+        """Drop these launches and endings from the queue. Any that this worker does not have queued are ignored."""
         for token in tokens:
             if task := self.queued_launches.pop(token, None):
                 task.cancel()
@@ -95,12 +95,6 @@ class ProviderWorker:
         for task in self._tasks:
             task.cancel()
 
-    def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
-
     async def _launch(self, request: LaunchRequest) -> None:
         token = request.labels.token
         try:
@@ -111,7 +105,7 @@ class ProviderWorker:
             del self.queued_launches[token]
         else:
             result = await self._launch_in_turn(prepared)
-        self._tell(Launched(token, LaunchResult(failure=result) if isinstance(result, Failure) else result))
+        self._on_result(Launched(token, LaunchResult(failure=result) if isinstance(result, Failure) else result))
 
     async def _launch_in_turn(self, request: LaunchRequest) -> LaunchResult | Failure:
         if self.provider.traits.fixed_hardware:
@@ -123,39 +117,41 @@ class ProviderWorker:
             await self._slots.acquire()
             self._next_launch = self._clock.monotonic() + self.provider.traits.launch_interval
         try:
-            await self._turn()
+            await self._wait_for_rate_limit()
             async with self._between_passes():
                 del self.queued_launches[request.labels.token]
-            return await self._guarded(partial(self.provider.launch, request))
+            return await self._call(partial(self.provider.launch, request))
         finally:
             self._slots.release()
 
     async def _name(self, call: NameCall) -> None:
         async with self._slots:
-            await self._turn()
-            if failure := await self._guarded(lambda: self.provider.name(call.names)):
-                self._tell(CallFailed(call.provider, tuple(call.names), failure))
+            await self._wait_for_rate_limit()
+            if failure := await self._call(lambda: self.provider.name(call.names)):
+                self._on_result(CallFailed(call.provider, tuple(call.names), failure))
 
     async def _end(self, call: EndCall) -> None:
         task = asyncio.current_task()
         async with self._slots:
-            await self._turn()
+            await self._wait_for_rate_limit()
             async with self._between_passes():
                 instances = tuple(key for key in call.instances if self.queued_endings.get(key) is task)
                 for key in instances:
                     del self.queued_endings[key]
             if not instances:
                 return
-            failure = await self._guarded(lambda: self.provider.end(instances))
+            failure = await self._call(lambda: self.provider.end(instances))
         for key in instances:
             del self._endings[key]
-        self._tell(CallFailed(call.provider, instances, failure) if failure else EndAccepted(call.provider, instances))
+        self._on_result(
+            CallFailed(call.provider, instances, failure) if failure else EndAccepted(call.provider, instances)
+        )
 
-    async def _turn(self) -> None:
+    async def _wait_for_rate_limit(self) -> None:
         traits = self.provider.traits
         await asyncio.sleep(self._bucket.take(Rate(traits.call_burst, traits.calls_per_second)))
 
-    async def _guarded(self, work: Callable[[], Result]) -> Result | Failure:
+    async def _call(self, work: Callable[[], Result]) -> Result | Failure:
         limit = self.provider.traits.call_timeout
         try:
             async with asyncio.timeout(limit):
@@ -172,43 +168,43 @@ class ProviderWorker:
         last: Listing | None = None
         backoff = 0.0
         while True:
-            self._look.clear()
-            result = await self._guarded(self._list)
+            self._list_soon.clear()
+            result = await self._call(self._list)
             traits = self.provider.traits
             failed = isinstance(result, Failure)
             listing = None if isinstance(result, Failure) else result
             # Off the loop, since comparing 10,000 instances would keep a hook waiting.
             urgent = self._watched or await in_thread(partial(_differ, last, listing))
-            self._show(Unknown(result.words) if isinstance(result, Failure) else result, urgent or self._watched)
+            self._on_listing(Unknown(result.words) if isinstance(result, Failure) else result, urgent or self._watched)
             last = listing
             backoff = (
                 min(max(2 * backoff, traits.busy_poll), _LONGEST_BACKOFF, 4 * traits.quiet_poll) if failed else 0.0
             )
             await asyncio.sleep(max(traits.busy_poll, backoff))
             if not self._watched:
-                await until(self._look, traits.quiet_poll - traits.busy_poll)
+                await until(self._list_soon, traits.quiet_poll - traits.busy_poll)
 
-    async def _keep_hearing(self, hear: Hear) -> None:
-        """A queue that fails costs only speed, and the warnings that come by no other way."""
-        complaint = None
+    async def _keep_receiving(self, on_messages: OnMessages) -> None:
+        """Receive the provider's messages. A queue that fails costs only speed, and warnings of interruptions."""
+        logged = None
         while True:
-            failure = await self._hear_once(hear) if self.provider.traits.has_messages else None
-            if failure and failure.words != complaint:
+            failure = await self._receive_once(on_messages) if self.provider.traits.has_messages else None
+            if failure and failure.words != logged:
                 log.warning("cannot use a provider's queue, so warnings of interruptions are missed: %s", failure.words)
-            complaint = failure.words if failure else None
+            logged = failure.words if failure else None
             if failure or not self.provider.traits.has_messages:
                 await asyncio.sleep(_QUEUE_RETRY)
 
-    async def _hear_once(self, hear: Hear) -> Failure | None:
+    async def _receive_once(self, on_messages: OnMessages) -> Failure | None:
         provider = self.provider
-        messages = await self._guarded(provider.messages)
+        messages = await self._call(provider.messages)
         if isinstance(messages, Failure):
             return messages
         if not messages:
             return None
-        self.look_now()
-        handles = await hear(messages)
-        return await self._guarded(lambda: provider.acknowledge(handles)) if handles else None
+        self.list_now()
+        handles = await on_messages(messages)
+        return await self._call(lambda: provider.acknowledge(handles)) if handles else None
 
     def _list(self) -> Listing:
         provider, at = self.provider, self._clock.monotonic()

@@ -35,7 +35,7 @@ class Reloads:
         self._next: asyncio.Future[Outcome] | None = None
 
     def ask(self) -> asyncio.Future[Outcome]:
-        """Return the outcome of the next reload. One that is under way may have read the file too soon."""
+        """Ask for a reload, and return its outcome. One that is under way may have read the file too soon."""
         self._next = self._next or asyncio.get_running_loop().create_future()
         self._asked.set()
         # A caller who leaves must not take the outcome from the others.
@@ -53,10 +53,10 @@ class Reloads:
                 with contextlib.suppress(Exception):
                     findings = set(await in_thread(scheduler.check)).difference(scheduler.caveats())
                     if not any(finding.problem for finding in findings):
-                        self._daemon.set_trouble("scheduler", None)
+                        self._daemon.troubles.pop("scheduler", None)
 
     async def _keep_reloading(self) -> None:
-        """Beside the loop, because loading may wait for a provider. Only the swap falls between two readings."""
+        """Reload when asked. Loading may wait for a provider, so only the swap holds up the readings."""
         while True:
             await self._asked.wait()
             self._asked.clear()
@@ -71,26 +71,26 @@ class Reloads:
             loaded, outdated = await in_thread(partial(_load, daemon.loaded))
             caveats = [f"{caveat.summary}; {caveat.fix}" for caveat in loaded.scheduler.caveats()]
             async with self._scheduler_loop.under_way:
-                await daemon.move_to(loaded)
+                await daemon.switch_config(loaded)
         except (Exception, SystemExit) as error:
             # A plugin can fail in any way, and so can we. The last good config still works.
             if not isinstance(error, Problem):
                 log.exception("reloading %s failed unexpectedly", path)
             cause = str(error) if isinstance(error, Problem) else f"{path}: {one_line(repr(error))}"
             refusal = Problem(f"the reload was refused, and the last good config stays: {cause}")
-            daemon.set_trouble("config", refusal)
+            daemon.troubles.report("config", refusal)
             return Outcome(False, str(path), str(refusal))
-        daemon.set_trouble("config", None)
+        daemon.troubles.pop("config", None)
         log.info("reloaded %s", path)
         for caveat in caveats:
             log.warning("%s", caveat)
         if outdated:
-            daemon.set_trouble("scheduler", Problem(outdated))
+            daemon.troubles.report("scheduler", Problem(outdated))
         return Outcome(True, str(path), notes=tuple(filter(None, (*caveats, daemon.troubles.get("scheduler")))))
 
 
 def _load(old: LoadedConfig) -> tuple[LoadedConfig, str | None]:
-    """Return the new site, and what to say if the scheduler's files no longer fit it."""
+    """Return the new config, and what to say if the scheduler's files no longer fit it."""
     loaded = LoadedConfig.load(old.path)
     loaded.scheduler.require_commands()
     for key in ("id", "state_dir", "socket"):
@@ -100,12 +100,14 @@ def _load(old: LoadedConfig) -> tuple[LoadedConfig, str | None]:
 
 
 def _outdated(old: LoadedConfig, loaded: LoadedConfig) -> str:
-    words = "the reload changed the pools' names, sizes or timers, and the scheduler still has the old ones"
+    message = "the reload changed the pools' names, sizes or timers, and the scheduler still has the old ones"
     if obstacle := loaded.scheduler.render_obstacle():
-        return f"{words}. But {obstacle.summary}; {obstacle.fix}"
+        return f"{message}. But {obstacle.summary}; {obstacle.fix}"
     if any(name not in loaded.spec.pool_of for name in old.spec.names):
-        words += ". A node's jobs may be lost when the scheduler forgets it, so wait until the removed nodes have none"
-    return f"{words}. Run `nodeward render --write`, then restart the scheduler"
+        message += (
+            ". A node's jobs may be lost when the scheduler forgets it, so wait until the removed nodes have none"
+        )
+    return f"{message}. Run `nodeward render --write`, then restart the scheduler"
 
 
 def _lines_differ(old: LoadedConfig, new: LoadedConfig) -> bool:

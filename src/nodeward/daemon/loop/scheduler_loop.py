@@ -8,8 +8,8 @@ from nodeward.core.decide import Decision, focus_of
 from nodeward.core.ports.actions import Orders
 from nodeward.core.ports.inputs import OrdersSent, Unknown
 from nodeward.core.ports.snapshot import NodeView, Power, Snapshot
-from nodeward.daemon.loop.daemon import Daemon, Look
-from nodeward.daemon.loop.progress import COMMANDS_IN_A_CALL, LoopProgress, commands_for
+from nodeward.daemon.loop.daemon import Daemon, Observation
+from nodeward.daemon.loop.health import COMMANDS_IN_A_CALL, LoopProgress, commands_for
 from nodeward.daemon.process.threads import in_thread, until
 from nodeward.schedulers.scheduler import SchedulerError
 
@@ -19,7 +19,7 @@ _SHARE = 3
 
 
 class SchedulerLoop:
-    """Readings and orders take turns, so every reading shows the effect of all earlier orders."""
+    """Lets readings and orders take turns, so that every reading shows the effect of all earlier orders."""
 
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
@@ -39,13 +39,13 @@ class SchedulerLoop:
                 await asyncio.sleep(min(1.0, daemon.loaded.scheduler.settings.poll))
 
     async def one(self) -> tuple[Snapshot | Unknown, Decision | None, float]:
-        """Returns what was seen, what was decided, and how long the reading took."""
+        """Make one round. Return what was seen, what was decided, and how long the reading took."""
         daemon = self._daemon
         listings, began = daemon.take_listings(), daemon.clock.monotonic()
         seen = await self._read()
         took = daemon.clock.monotonic() - began
         daemon.progress = LoopProgress("deciding and saving")
-        decision = await daemon.make_pass(Look(began, seen, listings))
+        decision = await daemon.make_pass(Observation(began, seen, listings))
         daemon.gates.review(seen if decision else Unknown("the pass failed"), began)
         daemon.read_from = began
         if decision and isinstance(seen, Snapshot):
@@ -57,10 +57,9 @@ class SchedulerLoop:
         return max(settings.poll, settings.busy_poll, _SHARE * took)
 
     async def _read(self) -> Snapshot | Unknown:
-        self._daemon.progress = LoopProgress(
-            "reading the scheduler", COMMANDS_IN_A_CALL * self._daemon.loaded.scheduler.settings.timeout
-        )
         loaded = self._daemon.loaded
+        may_wait = COMMANDS_IN_A_CALL * loaded.scheduler.settings.timeout
+        self._daemon.progress = LoopProgress("reading the scheduler", may_wait)
         try:
             return await in_thread(partial(loaded.scheduler.read, focus_of(self._daemon.state, loaded.spec)))
         except SchedulerError as error:
@@ -71,13 +70,11 @@ class SchedulerLoop:
             return Unknown(f"its answer could not be understood ({error!r})")
 
     async def _send(self, orders: Orders, seen: Snapshot) -> None:
-        refusal = None
+        scheduler, refusal = self._daemon.loaded.scheduler, None
         if orders:
-            self._daemon.progress = LoopProgress(
-                "giving orders", commands_for(orders) * self._daemon.loaded.scheduler.settings.timeout
-            )
+            self._daemon.progress = LoopProgress("giving orders", commands_for(orders) * scheduler.settings.timeout)
             try:
-                await in_thread(partial(self._daemon.loaded.scheduler.apply, orders, seen))
+                await in_thread(partial(scheduler.apply, orders, seen))
             except SchedulerError as error:
                 refusal = str(error)
                 log.debug("the scheduler refused a change: %s", refusal)
@@ -85,7 +82,7 @@ class SchedulerLoop:
                 refusal = f"its answer could not be understood ({error!r})"
                 log.debug("the orders failed", exc_info=True)
         if refusal or self._daemon.state.fleet.refused:
-            self._daemon.tell_next_pass(OrdersSent(refusal))
+            self._daemon.add_to_next_pass(OrdersSent(refusal))
 
     async def _rest(self, decision: Decision, seen: Snapshot, took: float) -> None:
         settings = self._daemon.loaded.scheduler.settings
@@ -98,9 +95,8 @@ class SchedulerLoop:
         releasing = any(job.requeued_from is not None for job in decision.state.jobs.values())
         pause = settings.busy_poll if moving or releasing or len(self._daemon.gates) else settings.poll
         await asyncio.sleep(took)
-        await until(
-            self._daemon.woken, min(max(pause, _SHARE * took) - took, decision.wake - self._daemon.clock.wall())
-        )
+        left = max(pause, _SHARE * took) - took
+        await until(self._daemon.woken, min(left, decision.wake - self._daemon.clock.wall()))
 
 
 def _moving(node: NodeView) -> bool:

@@ -1,4 +1,4 @@
-"""Runs errands beside the loop: a pool's own commands, and the saving of evidence."""
+"""Runs tasks beside the loop: a pool's own commands, and the saving of evidence."""
 
 import asyncio
 import json
@@ -15,32 +15,30 @@ from nodeward.core.ports.inputs import Input, TaskDone
 from nodeward.daemon.evidence.collector import Collector
 from nodeward.daemon.evidence.folder import Folder
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.daemon.process.threads import in_thread, until
+from nodeward.daemon.process.threads import in_thread, start_task, until
 from nodeward.daemon.store.protocol import Store
 from nodeward.plugin import ProviderError
 
 log = logging.getLogger("nodeward")
-_TIDY_EVERY = 3600.0
+_PRUNE_EVERY = 3600.0
 _LONGEST_VARIABLE = 100_000
-"""The kernel allows 128 KiB."""
+"""The longest value of an environment variable. The kernel allows 128 KiB."""
 
 
 class TaskRunner:
-    def __init__(self, store: Store, tell: Callable[[Input], None]) -> None:
+    def __init__(self, store: Store, on_result: Callable[[Input], None]) -> None:
         self._collector = Collector(store)
-        self._tell = tell
+        self._on_result = on_result
         self._tasks: set[asyncio.Task[None]] = set()
         self._saved = asyncio.Event()
 
-    def start(self, loaded: LoadedConfig, chore: Task) -> None:
+    def start(self, loaded: LoadedConfig, task: Task) -> None:
         # Each machine's evidence is reported apart, so that none waits for another's console.
-        each = chore.errand is TaskKind.EVIDENCE
-        for part in [Task(chore.errand, (m,), chore.awaited) for m in chore.machines] if each else [chore]:
-            task = asyncio.create_task(self._do(loaded, part))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+        each = task.errand is TaskKind.EVIDENCE
+        for part in [Task(task.errand, (m,), task.awaited) for m in task.machines] if each else [task]:
+            start_task(self._tasks, self._do(loaded, part))
 
-    async def keep_tidy(self, loaded: Callable[[], LoadedConfig]) -> None:
+    async def keep_pruning_evidence(self, loaded: Callable[[], LoadedConfig]) -> None:
         offset = time.time() - time.monotonic()
         while True:
             self._saved.clear()
@@ -52,35 +50,35 @@ class TaskRunner:
             except OSError as error:
                 log.warning("old evidence could not be removed: %s", error)
             await asyncio.sleep(max(1.0, 10 * (time.monotonic() - began)))
-            await until(self._saved, min(_TIDY_EVERY, loaded().config.evidence.max_age))
+            await until(self._saved, min(_PRUNE_EVERY, loaded().config.evidence.max_age))
 
-    async def _do(self, loaded: LoadedConfig, chore: Task) -> None:
-        if chore.errand is TaskKind.EVIDENCE:
-            complaint = await self._collector.collect(loaded, chore.machines[0])
+    async def _do(self, loaded: LoadedConfig, task: Task) -> None:
+        if task.errand is TaskKind.EVIDENCE:
+            error_message = await self._collector.collect(loaded, task.machines[0])
             self._saved.set()
         else:
-            facts = [{"node": m.node, "instance": m.instance, "address": m.address} for m in chore.machines]
-            complaint = await in_thread(partial(_command, loaded, chore.machines[0].pool, chore.errand, facts))
-        if chore.awaited:
-            self._tell(TaskDone(chore.errand, tuple(machine.id for machine in chore.machines), complaint))
+            facts = [{"node": m.node, "instance": m.instance, "address": m.address} for m in task.machines]
+            error_message = await in_thread(partial(_command, loaded, task.machines[0].pool, task.errand, facts))
+        if task.awaited:
+            self._on_result(TaskDone(task.errand, tuple(machine.id for machine in task.machines), error_message))
 
 
 def before_launch(loaded: LoadedConfig, request: LaunchRequest) -> None:
     facts: list[dict[str, str | None]] = [{"node": name, "instance": None, "address": None} for name in request.nodes]
-    if complaint := _command(loaded, request.offering.pool, TaskKind.BEFORE_LAUNCH, facts):
-        raise ProviderError(ErrorClass.TRANSIENT, f"before_launch: {complaint}")
+    if error_message := _command(loaded, request.offering.pool, TaskKind.BEFORE_LAUNCH, facts):
+        raise ProviderError(ErrorClass.TRANSIENT, f"before_launch: {error_message}")
 
 
 def _command(
-    loaded: LoadedConfig, pool_name: str, errand: TaskKind, machines: Sequence[dict[str, str | None]]
+    loaded: LoadedConfig, pool_name: str, kind: TaskKind, machines: Sequence[dict[str, str | None]]
 ) -> str | None:
     pool = loaded.spec.pools.get(pool_name)
-    if pool is None or errand not in pool.commands:
+    if pool is None or kind not in pool.commands:
         return None
     nodes = hostlist.fold(machine["node"] or "" for machine in machines)
     variables = {"NODEWARD_POOL": pool.name, "NODEWARD_NODES": nodes if len(nodes) < _LONGEST_VARIABLE else ""}
-    text = json.dumps({"version": 1, "event": errand, "pool": pool.name, "machines": machines})
+    text = json.dumps({"version": 1, "event": kind, "pool": pool.name, "machines": machines})
     try:
-        return programs.run(pool.commands[errand], pool.command_timeout, text=text, variables=variables).error
+        return programs.run(pool.commands[kind], pool.command_timeout, text=text, variables=variables).error
     except programs.NotStarted as error:
         return str(error)

@@ -5,15 +5,9 @@ import json
 import logging
 import sys
 from collections.abc import Iterator
-from enum import StrEnum
 
 from nodeward.core.problem import Problem
 from nodeward.daemon.reports.status import stamp
-
-
-class LogFormat(StrEnum):
-    PLAIN = "plain"
-    JSON = "json"
 
 
 class _JsonLines(logging.Formatter):
@@ -25,10 +19,10 @@ class _JsonLines(logging.Formatter):
         return json.dumps(line)
 
 
-def start(form: LogFormat, *, verbose: bool) -> None:
+def start(*, as_json: bool, verbose: bool) -> None:
     stream = logging.StreamHandler(sys.stderr)
     plain = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
-    stream.setFormatter(_JsonLines() if form is LogFormat.JSON else plain)
+    stream.setFormatter(_JsonLines() if as_json else plain)
     logging.raiseExceptions = False
     logging.basicConfig(handlers=[stream])
     logging.captureWarnings(True)
@@ -36,12 +30,12 @@ def start(form: LogFormat, *, verbose: bool) -> None:
 
 
 @contextlib.contextmanager
-def last_words(form: LogFormat) -> Iterator[None]:
-    """Why the daemon died is the line that a collector of JSON can least afford to drop."""
+def logging_fatal_error(*, as_json: bool) -> Iterator[None]:
+    """In a JSON log, write the error that ends the daemon as JSON too, so that a log collector does not drop it."""
     try:
         yield
     except Exception as error:
-        if form is LogFormat.PLAIN:
+        if not as_json:
             raise
         logging.getLogger("nodeward").critical("%s", error, exc_info=not isinstance(error, Problem))
         sys.exit(error.exit_code if isinstance(error, Problem) else 1)

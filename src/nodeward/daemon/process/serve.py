@@ -4,19 +4,17 @@ import asyncio
 import logging
 import signal
 from collections.abc import Callable, Coroutine
-from functools import partial
 
 from nodeward.daemon.agents.service import Agents
 from nodeward.daemon.alerts.sender import AlertSender
-from nodeward.daemon.api.listener import Listener
+from nodeward.daemon.api.listener import Listener, start_locator
 from nodeward.daemon.api.routes import Api
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.daemon.loop import health
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.loop.reload import Reloads
 from nodeward.daemon.loop.scheduler_loop import SchedulerLoop
-from nodeward.daemon.process import interpreter, locator
 from nodeward.daemon.process.systemd import Systemd
+from nodeward.daemon.process.threads import keep_collecting_garbage, tune_interpreter
 from nodeward.daemon.store import files
 from nodeward.daemon.store.lock import FolderLock
 from nodeward.daemon.store.protocol import Lock, Store
@@ -50,39 +48,25 @@ async def _serve(loaded: LoadedConfig, store: Store, lock: Lock, beside: Beside,
         await agents.listen()
     listener = Listener(loaded.config.socket_path, Api(daemon, reloads).application())
     await listener.start()
-    whereabouts = await locator.listen(loaded)
-    log.info(
-        "watching %d nodes of %s, with %d machines",
-        len(loaded.spec.names),
-        loaded.config.cluster,
-        len(daemon.state.machines),
-    )
+    locator = await start_locator(loaded)
+    nodes, machines = len(loaded.spec.names), len(daemon.state.machines)
+    log.info("watching %d nodes of %s, with %d machines", nodes, loaded.config.cluster, machines)
     for caveat in loaded.scheduler.caveats():
         log.warning("%s; %s", caveat.summary, caveat.fix)
-    interpreter.tune()
-    systemd.tell("READY=1")
-    watchdog = systemd.keep_feeding(partial(health.verdict, daemon))
-    outward = [] if dry else [agents.run(), AlertSender(daemon).run()]
-    collecting = interpreter.keep_collecting(scheduler_loop.under_way)
-    works = (
-        daemon.run(),
-        scheduler_loop.run(),
-        reloads.run(),
-        stop.wait(),
-        listener.run(),
-        watchdog,
-        collecting,
-        *outward,
-    )
-    tasks = [asyncio.create_task(work) for work in (*works, beside(daemon))]
+    tune_interpreter()
+    systemd.notify("READY=1")
+    work = [daemon.run(), scheduler_loop.run(), reloads.run(), stop.wait(), listener.run()]
+    work += [systemd.keep_feeding(lambda: daemon.progress.verdict()), keep_collecting_garbage(scheduler_loop.under_way)]
+    work += [] if dry else [agents.run(), AlertSender(daemon).run()]
+    tasks = [asyncio.create_task(part) for part in (*work, beside(daemon))]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
-        systemd.tell("STOPPING=1")
+        systemd.notify("STOPPING=1")
         log.info("stopping; the machines keep running")
     finally:
         for task in tasks:
             task.cancel()
-        if whereabouts:
-            whereabouts.close()
+        if locator:
+            locator.close()
         await listener.close()

@@ -12,7 +12,7 @@ _FEEDS_IN_A_PERIOD = 4
 
 
 class Systemd:
-    """Does nothing when the daemon is not a service."""
+    """The socket to systemd. Its methods do nothing when the daemon is not a service."""
 
     def __init__(self) -> None:
         # Taken out of the environment, so that no site program speaks in the daemon's name.
@@ -21,20 +21,20 @@ class Systemd:
         watched = period.isdecimal() and pid in ("", str(os.getpid()))
         self._period = int(period) / 1e6 if watched else 0.0
 
-    def tell(self, words: str) -> None:
+    def notify(self, message: str) -> None:
         if self._address:
             with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
-                channel.sendto(words.encode(), socket.MSG_DONTWAIT, self._address)
+                channel.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)
 
     async def keep_feeding(self, verdict: Callable[[], tuple[bool, str]]) -> None:
         if not self._period:
             await asyncio.Event().wait()
         was_healthy = True
         while True:
-            healthy, words = verdict()
+            healthy, message = verdict()
             if healthy:
-                self.tell("WATCHDOG=1")
+                self.notify("WATCHDOG=1")
             elif was_healthy:
-                log.error("%s; systemd will restart the daemon unless it moves on", words)
+                log.error("%s; systemd will restart the daemon unless it moves on", message)
             was_healthy = healthy
             await asyncio.sleep(self._period / _FEEDS_IN_A_PERIOD)

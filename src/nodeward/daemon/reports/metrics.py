@@ -16,7 +16,6 @@ from nodeward.core.draft import Draft
 from nodeward.core.model.events import EventKind
 from nodeward.core.model.machine import Phase
 from nodeward.core.rules import budgets, supply
-from nodeward.daemon.loop import health
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.reports import status
 
@@ -62,7 +61,7 @@ def _daemon(daemon: Daemon, draft: Draft) -> Iterator[Metric]:
     snapshot = daemon.snapshot
     about = (daemon.loaded.config.cluster, _VERSION)
     yield _gauge("info", "Always 1.", "cluster version", {about: 1})
-    yield _gauge("healthy", "1 while the loop turns.", "", {(): health.verdict(daemon)[0]})
+    yield _gauge("healthy", "1 while the loop turns.", "", {(): daemon.progress.verdict()[0]})
     yield _gauge("dry_run", "1 in a dry run.", "", {(): daemon.dry_run is not None})
     seeing = snapshot is not None and not draft.fleet.blind
     yield _gauge("scheduler_up", "1 if the last reading of the scheduler was good.", "", {(): seeing})

@@ -1,5 +1,7 @@
-"""SQLite state files as files: how to read one that is in use, back it up, or copy it for a dry run."""
+"""SQLite state files as files: reading one that is in use, copying it, and telling a copy from the original."""
 
+import contextlib
+import os
 import sqlite3
 import time
 from contextlib import closing
@@ -12,6 +14,8 @@ from nodeward.daemon.store import migrations
 
 STATE_FILE = "state.db"
 _DRY_RUN_FILE = "dry-run.db"
+_MARKER_SLACK = 2.0
+"""How far the marker's two times may differ, since some file systems keep whole seconds."""
 
 
 def read_only(path: Path) -> closing[sqlite3.Connection]:
@@ -72,9 +76,9 @@ def back_up(source: Path, target: Path) -> None:
         raise BadInput(f"{target} is in the state folder; choose a place that would outlive it")
     fix = "name a new file, or an earlier backup of this cluster"
     try:
-        with own_files.replacing(target, partial(_is_backup_of, source), fix, 0o600) as draft:
-            _copy(source, draft)
-            _mark_as_backup(draft)
+        with own_files.replacing(target, partial(_is_backup_of, source), fix, 0o600) as temporary:
+            _copy(source, temporary)
+            _mark_as_backup(temporary)
     except (OSError, sqlite3.Error) as error:
         message = getattr(error, "strerror", None) or error
         raise Problem(
@@ -95,3 +99,34 @@ def dry_run_copy(real: Path) -> Path:
     except (OSError, sqlite3.Error) as error:
         raise Problem(f"cannot copy {real} to {copy} for the dry run: {error}") from None
     return copy
+
+
+def write_marker(state_file: Path, last_event: int) -> None:
+    """Write the marker in place, after a commit. A lost or old marker shows no copy, so an error is ignored."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(_marker_path(state_file), os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        try:
+            # The file system's own time, since a server's clock may differ from ours.
+            os.utime(descriptor)
+            os.pwrite(descriptor, f"{last_event:20} {os.fstat(descriptor).st_ctime:20.3f}\n".encode(), 0)
+        finally:
+            os.close(descriptor)
+
+
+def marker_shows_copy(state_file: Path, last_event: int) -> bool:
+    """Return whether the state file is a copy, judging by the small marker file that lies beside it.
+
+    The marker holds the number of the last event, and the time at which it was written. If only the state file is put
+    back, the marker is ahead of it. If the whole folder is, the marker's inode changed at another time than the marker
+    says, and no program that copies files can set that time.
+    """
+    path = _marker_path(state_file)
+    try:
+        event, written = path.read_text().split()
+        return int(event) > last_event or abs(path.stat().st_ctime - float(written)) > _MARKER_SLACK
+    except (OSError, ValueError):
+        return False
+
+
+def _marker_path(state_file: Path) -> Path:
+    return state_file.with_suffix(".stamp")

@@ -19,7 +19,7 @@ from nodeward.core.model.reasons import one_line
 from nodeward.core.model.state import SINGLES, TABLES, Change, Fleet, State, changes
 from nodeward.core.problem import Problem
 from nodeward.daemon.meter import Meter
-from nodeward.daemon.store import copy_marker, files, migrations, retention, usage
+from nodeward.daemon.store import files, history, migrations
 from nodeward.daemon.store.protocol import ReadUsage
 
 _CODECS: dict[str, TypeAdapter[Any]] = {name: TypeAdapter(kind) for name, kind in {**SINGLES, **TABLES}.items()}
@@ -43,7 +43,7 @@ class SqliteStore:
             if self._restored():
                 self._drop_log()
             self._open()
-            self.is_copy = copy_marker.shows_copy(path, self._last_event())
+            self.is_copy = files.marker_shows_copy(path, self._last_event())
 
     def close(self) -> None:
         self._connection.close()
@@ -89,20 +89,20 @@ class SqliteStore:
                     self._connection.execute("DELETE FROM records")
                 self._write(pending, decision)
                 if meter:
-                    usage.write(self._connection, meter.unsaved, meter.until)
+                    history.write_usage(self._connection, meter.unsaved, meter.until)
             self._complete = True
             if decision.events or whole:
-                copy_marker.write(self.path, self._last_event())
+                files.write_marker(self.path, self._last_event())
 
     def meter(self, now: float) -> Meter:
         with self._translate_errors():
-            until = usage.metered_until(self._connection) or now
+            until = history.metered_until(self._connection) or now
         return Meter(until, until)
 
     def prune(self, limits: HistoryTable, now: float) -> bool:
         with self._translate_errors(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
-            return retention.prune(self._connection, limits, now)
+            return history.prune(self._connection, limits, now)
 
     def events(
         self, *, limit: int, since: float = 0, after: int = 0, about: dict[str, str] | None = None
@@ -126,8 +126,8 @@ class SqliteStore:
         with self._translate_errors(), files.read_only(self.path) as reader:
             # The first read of a transaction fixes what it sees.
             reader.execute("BEGIN")
-            usage.metered_until(reader)
-            yield partial(usage.read, reader)
+            history.metered_until(reader)
+            yield partial(history.read_usage, reader)
 
     def _last_event(self) -> int:
         row = self._connection.execute("SELECT seq FROM sqlite_sequence WHERE name = 'events'").fetchone()

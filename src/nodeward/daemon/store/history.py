@@ -1,8 +1,12 @@
-"""Machine time in the state file: by the minute at first, then by the hour, then by the day."""
+"""The history in the state file: how machine time is kept, and how old rows are removed to bound the file's size.
+
+Machine time is kept by the minute at first, then by the hour, then by the day.
+"""
 
 import sqlite3
 from collections.abc import Iterator
 
+from nodeward.config.schema import HistoryTable
 from nodeward.daemon.meter import Heading, Usage, UsageRow, Use, millis, share_within
 
 _MINUTE, _HOUR, _DAY = 60_000, 3_600_000, 86_400_000
@@ -14,6 +18,8 @@ _ADD = """
     ON CONFLICT DO UPDATE SET
     first = min(first, excluded.first), last = max(last, excluded.last), millis = millis + excluded.millis
 """
+_BATCH = 20_000
+"""Events removed in one transaction, which a pass may have to wait for."""
 
 
 def metered_until(connection: sqlite3.Connection) -> float | None:
@@ -21,7 +27,7 @@ def metered_until(connection: sqlite3.Connection) -> float | None:
     return float(row[0]) if row else None
 
 
-def write(connection: sqlite3.Connection, usage: Usage, until: float) -> None:
+def write_usage(connection: sqlite3.Connection, usage: Usage, until: float) -> None:
     rows = (
         (bucket, h.pool, _NO_PRICE if h.price is None else h.price, h.use, h.user, h.account, first, last, share)
         for (start, end, h), time in usage.items()
@@ -40,14 +46,14 @@ def _pieces(start: int, end: int, time: int) -> Iterator[tuple[int, int, int, in
         yield bucket + (size != _MINUTE), first, last, share_within(start, end, time, first, last)
 
 
-def read(connection: sqlite3.Connection, since: float, until: float) -> Iterator[UsageRow]:
+def read_usage(connection: sqlite3.Connection, since: float, until: float) -> Iterator[UsageRow]:
     query = "SELECT pool, price, use, user, account, first, last, millis FROM usage WHERE bucket BETWEEN ? AND ?"
     buckets = millis(since) - _DAY, millis(until) + 1
     for pool, price, use, user, account, first, last, time in connection.execute(query, buckets):
         yield (first, last, Heading(pool, None if price == _NO_PRICE else price, Use(use), user, account)), time
 
 
-def coarsen(connection: sqlite3.Connection, now: float, keep: float) -> None:
+def coarsen_usage(connection: sqlite3.Connection, now: float, keep: float) -> None:
     """Remove the rows that are older than `keep`, and merge other old rows into hours or days."""
     connection.execute("DELETE FROM usage WHERE bucket < ?", (millis(now - keep) - _DAY,))
     for age, size in _COARSER:
@@ -59,3 +65,30 @@ def coarsen(connection: sqlite3.Connection, now: float, keep: float) -> None:
             fine,
         )
         connection.execute("DELETE FROM usage WHERE bucket < :before AND bucket % :size > 1", fine)
+
+
+def prune(connection: sqlite3.Connection, limits: HistoryTable, now: float) -> bool:
+    """Remove a batch of old history, and return whether more is left. SQLite reuses the pages that this frees."""
+    oldest, newest = connection.execute("SELECT (SELECT min(id) FROM events), (SELECT max(id) FROM events)").fetchone()
+    more = False
+    if oldest is not None:
+        query = "SELECT min(id) FROM events WHERE id < ? AND at >= ?"
+        young = connection.execute(query, (oldest + _BATCH, now - limits.events)).fetchone()[0]
+        first_kept = min(max(young or oldest + _BATCH, newest - limits.max_events + 1), oldest + _BATCH)
+        nodes = "SELECT value, events.id FROM events, json_each(events.nodes) WHERE events.id < ?"
+        connection.execute(f"DELETE FROM event_nodes WHERE (node, event) IN ({nodes})", (first_kept,))
+        connection.execute("DELETE FROM events WHERE id < ?", (first_kept,))
+        more = first_kept == oldest + _BATCH
+    if not more:
+        _prune_machines(connection, limits, now)
+        coarsen_usage(connection, now, limits.costs)
+    return more
+
+
+def _prune_machines(connection: sqlite3.Connection, limits: HistoryTable, now: float) -> None:
+    """Remove old gone machines. Rows are in order of age, so those that stay need not be read while a pass waits."""
+    end = connection.execute("SELECT coalesce(max(rowid), 0) + 1 FROM gone_machines").fetchone()[0]
+    # A machine has several events, so this keeps every machine that still has any.
+    query = "SELECT rowid FROM gone_machines WHERE rowid >= ? AND at >= ? ORDER BY rowid LIMIT 1"
+    young = connection.execute(query, (end - limits.max_events // 2, now - limits.events)).fetchone()
+    connection.execute("DELETE FROM gone_machines WHERE rowid < ?", young or (end,))
