@@ -19,7 +19,7 @@ from nodeward.core.model.reasons import span
 from nodeward.core.problem import Problem
 from nodeward.lab.lab import Lab
 from nodeward.lab.layout import Options
-from nodeward.replay.advice import USUAL
+from nodeward.replay.report import USUAL
 from nodeward.replay.run import percentile_95
 
 _FOLDER = Path(os.environ.get("NODEWARD_TRACES") or Path(__file__).parents[2] / "shared/traces")

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from nodeward.config import policy, pools, schema
-from nodeward.config.calendar import ShiftTable
+from nodeward.config.pools import ShiftTable
 from nodeward.core.model.reasons import span
 from nodeward.providers.local import LocalTable
 from nodeward.schedulers.slurm.settings import SlurmPoolTable, SlurmTable

@@ -4,7 +4,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from nodeward.config import calendar, file
+from nodeward.config import file
+from nodeward.config.pools import ShiftTable, parse_days
 from nodeward.core import why
 from nodeward.core.draft import Draft
 from nodeward.core.model.calendar import month_start
@@ -181,7 +182,7 @@ def test_the_minimum_follows_the_schedule_on_the_sites_clock(story):
     ("moment", "covered"), [("02T21:59", False), ("02T22:00", True), ("03T05:59", True), ("03T22:00", False)]
 )
 def test_a_night_shift_belongs_to_the_day_on_which_it_starts(moment, covered):
-    shift = calendar.ShiftTable(days="fri", hours="22-6", min=1).shift()
+    shift = ShiftTable(days="fri", hours="22-6", min=1).shift()
     assert shift.covers(datetime.fromisoformat(f"2026-01-{moment}")) == covered
 
 
@@ -189,7 +190,7 @@ def test_a_night_shift_belongs_to_the_day_on_which_it_starts(moment, covered):
     ("text", "days"), [("Mon - Fri", {0, 1, 2, 3, 4}), ("sat, Sunday", {5, 6}), ("Fri to Mon", {4, 5, 6, 0})]
 )
 def test_days_are_read_as_people_type_them(text, days):
-    assert calendar.days(text) == days
+    assert parse_days(text) == days
 
 
 def test_a_month_begins_at_the_sites_midnight():

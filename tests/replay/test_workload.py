@@ -1,7 +1,7 @@
 import pytest
 
 from nodeward.replay import workload
-from nodeward.replay.advice import advise
+from nodeward.replay.report import advise
 from nodeward.replay.run import Outcome
 from nodeward.replay.trace import Flaw, Row, Trace
 from nodeward.replay.workload import Need, arrivals

@@ -1,20 +1,70 @@
-"""A `[pools.NAME]` table, and the pool that the core makes of it."""
+"""A `[pools.NAME]` table with its budget and schedule, and the pool that the core makes of it."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictFloat, model_validator
+from pydantic import AfterValidator, Field, StrictFloat, model_validator
 
 from nodeward.config import hostlist
 from nodeward.config.agent import AgentTable, PoolAgentTable
-from nodeward.config.calendar import ShiftTable
 from nodeward.config.values import Count, Duration, Megabytes, Name, Names, Positive, Program, Table, Text, Wait
+from nodeward.core.model.calendar import DAY, Shift
 from nodeward.core.model.spec import COMMANDS, Budget, Offering, Pool, Shape, Traits
 from nodeward.core.problem import BadInput
 
+_DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_TO = r"\s*(?:[-\u2013\u2014]|\bto\b)\s*"
+_CLOCK = r"(\d{1,2})(?:[:.]([0-5]\d))?"
 _KEEP_FAILED_FOR = 3600.0
 
 Money = Annotated[StrictFloat, Field(ge=0, allow_inf_nan=False)]
+
+
+def parse_days(text: str) -> frozenset[int]:
+    found: set[int] = set()
+    for part in re.split(r"[,\s]+", re.sub(_TO, "-", text.strip().lower())):
+        first, _, last = part.partition("-")
+        start, end = _day(first, text), _day(last or first, text)
+        found.update((start + step) % 7 for step in range((end - start) % 7 + 1))
+    return frozenset(found)
+
+
+def _day(word: str, text: str) -> int:
+    for number, day in enumerate(_DAYS):
+        if len(word) >= 2 and day.startswith(word):
+            return number
+    raise ValueError(f'{text!r} is not a list of days; write it like "Mon-Fri" or "Sat,Sun"')
+
+
+def parse_hours(text: str) -> tuple[int, int]:
+    if found := re.fullmatch(_CLOCK + _TO + _CLOCK, text.strip()):
+        start, end = (int(found[at]) * 60 + int(found[at + 1] or 0) for at in (1, 3))
+        if start < DAY and end <= DAY:
+            return start, end
+    raise ValueError(f'{text!r} is not a span of hours; write it like "08:00-18:00", on a 24-hour clock')
+
+
+def _valid_days(text: str) -> str:
+    parse_days(text)
+    return text
+
+
+def _valid_hours(text: str) -> str:
+    parse_hours(text)
+    return text
+
+
+class ShiftTable(Table):
+    days: Annotated[str, AfterValidator(_valid_days)] = "Mon-Sun"
+    """The days on which it starts, such as `"Mon-Fri"` or `"Sat,Sun"`."""
+    hours: Annotated[str, AfterValidator(_valid_hours)] = "00:00-24:00"
+    """In `timezone`. They may run past midnight, as `"22:00-06:00"` does."""
+    min: Count
+    """The pool's minimum in those hours. Of entries that overlap, the largest counts."""
+
+    def shift(self) -> Shift:
+        return Shift(parse_days(self.days), *parse_hours(self.hours), self.min)
 
 
 class BudgetTable(Table):

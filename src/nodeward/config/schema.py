@@ -12,7 +12,6 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from nodeward.config import hostlist
 from nodeward.config.agent import DEFAULTS, AgentTable
-from nodeward.config.calendar import ZoneName
 from nodeward.config.policy import PolicyTable
 from nodeward.config.pools import BudgetTable, PoolTable, pool_spec, require_distinct_names
 from nodeward.config.values import (
@@ -28,6 +27,7 @@ from nodeward.config.values import (
     Table,
     Text,
     Wait,
+    ZoneName,
     host_list,
 )
 from nodeward.core.model.spec import Policy, Shape, Spec, Traits

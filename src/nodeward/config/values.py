@@ -7,6 +7,7 @@ import re
 import shlex
 from pathlib import Path
 from typing import Annotated
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
 
@@ -106,6 +107,15 @@ def _ip_address(value: str, other: str = "") -> str:
         raise ValueError(f'{value!r} is not {other}an IP address; write it like "10.0.0.5", with no port') from None
 
 
+def _zone(name: str) -> str:
+    try:
+        if name != "UTC":
+            ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f'{name!r} is no time zone that this machine knows; name one like "Europe/Oslo"') from None
+    return name
+
+
 def host_list(value: object) -> str:
     parts = value if isinstance(value, list) else [value]
     if not all(isinstance(part, str) for part in parts):
@@ -136,6 +146,7 @@ NonEmptyText = Annotated[Text, Field(min_length=1)]
 FullPath = Annotated[Path, AfterValidator(_absolute)]
 Host = Annotated[str, AfterValidator(_host)]
 IpAddress = Annotated[str, AfterValidator(_ip_address)]
+ZoneName = Annotated[str, AfterValidator(_zone)]
 Port = Annotated[StrictInt, Field(ge=1, le=65535)]
 Count = Annotated[StrictInt, Field(ge=0, le=_LARGEST_COUNT)]
 Positive = Annotated[StrictInt, Field(ge=1, le=_LARGEST_COUNT)]

@@ -93,11 +93,9 @@ def run_until_shut_down() -> None:
 
 
 def _reap(*_: object) -> None:
-    try:
+    with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
-    except ChildProcessError:
-        return
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 from nodeward.config import own_files
 from nodeward.core.model.reasons import span
 from nodeward.core.problem import BadInput
-from nodeward.replay.advice import Advice, expenses, priced
+from nodeward.replay.report import Advice, expenses, priced
 from nodeward.replay.run import Outcome
 
 _ENDINGS = (".png", ".svg", ".pdf")

@@ -33,13 +33,9 @@ class Commands:
     def __init__(self, folder: Path | None, environment: Mapping[str, str], timeout: float, package: str) -> None:
         """`package` completes "install ..." for someone who lacks the programs."""
         self._folder = folder
-        self._environment = environment
+        self.environment = environment
         self._timeout = timeout
         self._package = package
-
-    @property
-    def environment(self) -> Mapping[str, str]:
-        return self._environment
 
     def find(self, program: str) -> str:
         if path := shutil.which(program, path=self._folder):
@@ -62,7 +58,7 @@ class Commands:
                 [self.find(program), *arguments],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                env={**self._environment, **(variables or {})},
+                env={**self.environment, **(variables or {})},
                 timeout=self._timeout,
             )
         except subprocess.TimeoutExpired:

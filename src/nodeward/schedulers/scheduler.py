@@ -1,12 +1,13 @@
 """What the daemon and the commands need of any scheduler."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 from nodeward.config.values import Table, Wait
+from nodeward.core.model.spec import Shape
 from nodeward.core.ports.actions import Orders
 from nodeward.core.ports.snapshot import Focus, Snapshot
 from nodeward.core.problem import Problem
@@ -153,3 +154,36 @@ class Scheduler(ABC):
     def trial_job(self, pool: str) -> TrialJob:
         """Return the test's job, not yet submitted. It comes first, so that no machine is launched in vain."""
         raise Problem("`nodeward test` cannot submit a job to this scheduler; submit one to the pool by hand")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A key of the `[scheduler]` table."""
+
+    key: str
+    value: str
+    why: str
+
+
+@dataclass(frozen=True)
+class NodeGroup:
+    """Nodes of the site that are alike."""
+
+    nodes: Sequence[str]
+    shape: Shape
+    queues: Sequence[str] = ()
+    """The nodes' queues or partitions."""
+    lines: Sequence[str] = ()
+    """Where the site defines them, for a person who hands them over."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What `nodeward init` learns of a cluster. All of it is the site's text, and none is to be trusted."""
+
+    cluster: str = ""
+    settings: Sequence[Setting] = ()
+    groups: Sequence[NodeGroup] = ()
+    taken: frozenset[str] = frozenset()
+    """Names of nodes and of queues, which a suggested pool must not use."""
+    warnings: Sequence[str] = ()

@@ -20,7 +20,7 @@ from nodeward.cli.tables import print_wide
 from nodeward.config import file
 from nodeward.core.model.reasons import one_line, span
 from nodeward.core.problem import BadInput
-from nodeward.replay import advice, plot, report, source, workload
+from nodeward.replay import plot, report, source, workload
 from nodeward.replay.cloud import Conditions
 from nodeward.replay.sweep import sweep
 from nodeward.replay.trace import Trace
@@ -66,10 +66,10 @@ def replay(
     if not as_json:
         _show_setting(setting, trace.account())
     own = [math.ceil(pool.idle) for pool in cluster.spec.pools.values()]
-    idle_times = sorted(map(float, {advice.USUAL, *(asked or (*advice.IDLE_TIMES, *own))}))
+    idle_times = sorted(map(float, {report.USUAL, *(asked or (*report.IDLE_TIMES, *own))}))
     with _progress(len(idle_times)) as tell:
         outcomes = sweep(cluster.spec, arrivals, conditions, idle_times, tell)
-    advised = advice.advise(outcomes, conditions.boot)
+    advised = report.advise(outcomes, conditions.boot)
     found = setting | report.findings(outcomes, advised)
     if as_json:
         print(to_json(found))
@@ -194,10 +194,10 @@ def _verdict(found: Any) -> Iterator[str]:
 
 
 def _gain(best: Any, currency: str) -> str:
-    if best["idle_seconds"] == advice.USUAL:
+    if best["idle_seconds"] == report.USUAL:
         return "That is the usual default elsewhere too."
     hours, cost, added = best["saved_machine_hours"], best["saved_cost"], best["added_wait_seconds"]
     amount = f"{abs(hours):,.1f} machine hours" if cost is None else f"{abs(cost):,.2f} {currency}"
     money = f"{'saves' if best['saved_share'] >= 0 else 'costs'} {amount} ({abs(best['saved_share']):.1%})"
     wait = f"adds {_wait(added)} to" if added >= 0 else f"takes {_wait(-added)} off"
-    return f"Against {span(advice.USUAL)}, the usual default elsewhere, it {money} and {wait} the mean wait."
+    return f"Against {span(report.USUAL)}, the usual default elsewhere, it {money} and {wait} the mean wait."

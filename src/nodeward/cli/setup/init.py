@@ -20,9 +20,9 @@ from nodeward.config.values import is_name
 from nodeward.core.model.reasons import one_line
 from nodeward.core.model.spec import Shape
 from nodeward.core.problem import BadInput, Problem
-from nodeward.schedulers import host_survey, presence
+from nodeward.schedulers import presence
+from nodeward.schedulers.scheduler import NodeGroup, Survey
 from nodeward.schedulers.slurm.setup import survey as slurm
-from nodeward.schedulers.survey import Group, Survey
 
 _MOST_GROUPS = 20
 _MOST_LINES = 8
@@ -31,7 +31,7 @@ _FIRST_MAX = 2
 """The `max` of a suggested pool. It is small, so that a mistake in a first config costs little."""
 _LEAST_MEMORY = 2
 """Slurm gives 1 MB to a node whose line names no memory."""
-_EXAMPLE = Group((), Shape(16, 30720))
+_EXAMPLE = NodeGroup((), Shape(16, 30720))
 
 
 class Kind(StrEnum):
@@ -66,7 +66,7 @@ def init(
 
 def _survey(kind: Kind | None) -> tuple[str, Survey]:
     if kind is not Kind.SLURM and (found := presence.of(kind) if kind else presence.instead_of_slurm()):
-        return found.kind, host_survey.survey(found)
+        return found.kind, presence.survey(found)
     return (kind.value, _UNREAD) if kind and kind is not Kind.SLURM else (Kind.SLURM.value, slurm.survey())
 
 
@@ -169,7 +169,7 @@ def _pools(kind: str, survey: Survey) -> Iterator[str]:
         yield from ["", *_comment(f"{len(groups) - _MOST_GROUPS} smaller groups are left out.")]
 
 
-def _unused(group: Group, taken: set[str]) -> str:
+def _unused(group: NodeGroup, taken: set[str]) -> str:
     first = stem = f"cloud-{_name(next(iter(group.queues), '')) or ('gpu' if group.shape.gpus else 'cpu')}"
     number = 1
     while not taken.isdisjoint(name.lower() for name in (stem, *hostlist.expand(f"{stem}-[1-{_NAMES}]"))):
@@ -178,7 +178,7 @@ def _unused(group: Group, taken: set[str]) -> str:
     return stem
 
 
-def _about(group: Group) -> Iterator[str]:
+def _about(group: NodeGroup) -> Iterator[str]:
     if group.nodes:
         where = f", in {', '.join(group.queues)}" if group.queues else ""
         yield from _comment(f"Like your {hostlist.fold(group.nodes)}{where}.")

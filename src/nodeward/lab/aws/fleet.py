@@ -2,19 +2,18 @@
 
 import base64
 import email
-import gzip
 from typing import Any
 
 from nodeward.core.model.instances import Instance, InstanceState, Labels
 from nodeward.lab.aws import account
 from nodeward.lab.aws.backend import Moto
 from nodeward.lab.cloud import Cloud
+from nodeward.providers.common import cloud_init
 
 _SHUT_DOWN = ("Client.InstanceInitiatedShutdown", "Instance initiated shutdown")
 _LATE = ("Server.InternalError", "the lab accepted the launch, and then failed it")
 SPOT = ("Server.SpotInstanceTermination", "Spot instance termination")
 SCALED_IN = ("Client.UserInitiatedShutdown", "User initiated shutdown")
-_GZIP = b"\x1f\x8b"
 
 
 class Fleet:
@@ -80,14 +79,13 @@ def _last_script(encoded: str | None) -> str:
     """Return the last script in the user data. A lab machine runs one, and the agent's follows the site's."""
     try:
         found = _scripts(base64.b64decode(encoded or ""))
-    except (ValueError, OSError, EOFError):
+    except ValueError:
         return ""
     return found[-1] if found else ""
 
 
 def _scripts(data: bytes) -> list[str]:
-    if data.startswith(_GZIP):
-        return _scripts(gzip.decompress(data))
+    data = cloud_init.unpacked(data)
     if data.startswith(b"#!"):
         return [data.decode()]
     message = email.message_from_bytes(data)

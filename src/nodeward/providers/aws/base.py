@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from nodeward.plugin import ErrorClass, Message, Provider, ProviderError, Traits
 from nodeward.providers.aws import listing, sqs
-from nodeward.providers.aws.account import Account
+from nodeward.providers.aws.account import Account, Refused
 from nodeward.providers.aws.catalogue import Catalogue
-from nodeward.providers.aws.errors import Refused
 from nodeward.providers.aws.listing import StatusChecks
 from nodeward.providers.aws.settings import AwsTable
 

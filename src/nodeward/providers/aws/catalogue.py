@@ -55,12 +55,9 @@ class Catalogue:
 
     def _shape(self, kind: str) -> Shape:
         for found in self._account.call("ec2:DescribeInstanceTypes", InstanceTypes=[kind])["InstanceTypes"]:
+            models = found.get("GpuInfo", {}).get("Gpus", ())
             # A fraction of a GPU has a Count of 0, and is one device to the machine.
-            gpus = sum(gpu.get("Count") or gpu.get("LogicalGpuCount", 1) for gpu in _gpus(found))
+            gpus = sum(gpu.get("Count") or gpu.get("LogicalGpuCount", 1) for gpu in models)
             return Shape(found["VCpuInfo"]["DefaultVCpus"], found["MemoryInfo"]["SizeInMiB"], gpus)
         message = f"{self._region} has no instance type {kind}; correct the offering's `type`, or `region`"
         raise ProviderError(ErrorClass.CONFIG, message)
-
-
-def _gpus(kind: Json) -> list[Json]:
-    return list(kind.get("GpuInfo", {}).get("Gpus", ()))

@@ -17,10 +17,9 @@ from nodeward.plugin import (
     Shape,
 )
 from nodeward.providers.aws import listing, run_instances
-from nodeward.providers.aws.account import Json, chunks
+from nodeward.providers.aws.account import Json, Refused, chunks
 from nodeward.providers.aws.base import AwsProvider
 from nodeward.providers.aws.catalogue import Template
-from nodeward.providers.aws.errors import Refused
 from nodeward.providers.aws.settings import Ec2Options, Ec2Table
 from nodeward.providers.common.rate_limit import ApiLimit, Rate
 

@@ -7,8 +7,7 @@ from dataclasses import asdict, replace
 
 from nodeward.core.model.reasons import one_line
 from nodeward.plugin import Instance, InstanceState, Labels, Notice, ProviderError
-from nodeward.providers.aws import errors
-from nodeward.providers.aws.account import Account, Json, chunks
+from nodeward.providers.aws.account import Account, Json, chunks, ending_failure
 
 CLUSTER = "nodeward:cluster"
 NODE = "nodeward:node"
@@ -53,7 +52,7 @@ def labels_of(described: Json) -> Labels:
 def instance_of(described: Json, labels: Labels) -> Instance:
     state = _STATES.get(described.get("State", {}).get("Name"), InstanceState.UNKNOWN)
     why = described.get("StateReason", {})
-    failure = None if state is InstanceState.ALIVE else errors.of_ending(why.get("Code", ""), why.get("Message", ""))
+    failure = None if state is InstanceState.ALIVE else ending_failure(why.get("Code", ""), why.get("Message", ""))
     node = tags_of(described).get(NODE) or None
     return Instance(described["InstanceId"], labels, state, node, _address(described), failure)
 

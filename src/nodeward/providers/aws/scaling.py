@@ -7,8 +7,8 @@ from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from nodeward.plugin import ErrorClass, Failure, ProviderError
-from nodeward.providers.aws import errors, listing
-from nodeward.providers.aws.account import Account, Json, chunks
+from nodeward.providers.aws import listing
+from nodeward.providers.aws.account import Account, Json, activity_failure, chunks
 from nodeward.providers.aws.settings import AsgTable
 
 _STALE = 120.0
@@ -289,5 +289,5 @@ def _first_failure(earlier: list[Json], activities: list[Json]) -> Failure | Non
         new = one["ActivityId"] not in seen and (newest is None or one["StartTime"] >= newest)
         launch = not one.get("Description", "").startswith("Terminating")
         if new and launch and one["StatusCode"] in ("Failed", "Cancelled"):
-            return errors.of_activity(one.get("StatusMessage", ""))
+            return activity_failure(one.get("StatusMessage", ""))
     return None

@@ -9,10 +9,9 @@ from nodeward.core.ports.snapshot import DrainedBy, Focus, Host, JobView, Snapsh
 from nodeward.schedulers.commands import chunks
 from nodeward.schedulers.gridengine import check, offers, render
 from nodeward.schedulers.gridengine.commands import GridEngineCommands
-from nodeward.schedulers.gridengine.describe import describe
 from nodeward.schedulers.gridengine.listing import as_host
 from nodeward.schedulers.gridengine.members import Members
-from nodeward.schedulers.gridengine.reader import Reader
+from nodeward.schedulers.gridengine.reader import Reader, describe
 from nodeward.schedulers.gridengine.settings import GridEngineSettings, GridEngineTable
 from nodeward.schedulers.gridengine.trial import GridEngineTrialJob
 from nodeward.schedulers.gridengine.values import MEGABYTE, number, rounded_up

@@ -18,7 +18,7 @@ _STOCK_UNHEARD = 300.0
 
 
 def findings(reader: Reader, commands: GridEngineCommands, resolves: Callable[[str], bool]) -> Iterator[Finding]:
-    if filters := commands.filters():
+    if filters := list(commands.filters()):
         yield from filters
         return
     try:

@@ -3,7 +3,7 @@
 import os
 import pwd
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -37,12 +37,21 @@ class GridEngineCommands(Commands):
 
     def document(self, program: str, *arguments: str, roots: tuple[str, ...]) -> Element:
         text = self.run(program, "-xml", *arguments)
-        if program == "qstat" and (found := self.filters()):
-            raise SchedulerError(f"{found[0].summary}; {found[0].fix}")
+        if program == "qstat" and (found := next(self.filters(), None)):
+            raise SchedulerError(f"{found.summary}; {found.fix}")
         return parse_xml(text, program, *roots)
 
-    def filters(self) -> list[Finding]:
-        return list(_qstat_filters(self._environment))
+    def filters(self) -> Iterator[Finding]:
+        """Yield a finding for each file of default options that makes qstat hide hosts or jobs."""
+        cell = Path(self.environment.get("SGE_ROOT", DEBIAN_ROOT), self.environment.get("SGE_CELL", "default"))
+        for path in (cell / "common/sge_qstat", Path(_home(), ".sge_qstat")):
+            try:
+                text = path.read_text(errors="replace")
+            except OSError:
+                continue
+            if found := _FILTERS.intersection(re.sub(r"#.*", "", text).split()):
+                summary = f"{path} gives qstat {min(found)}, which hides hosts or jobs"
+                yield Finding(summary, "take that option out of it")
 
     def show(self, *arguments: str) -> str:
         """Return qconf's output, with long lines joined. It exits 1 both for an empty list and for a dead qmaster."""
@@ -54,17 +63,6 @@ class GridEngineCommands(Commands):
         if reply.code:
             raise reply.refusal()
         return re.sub(r"\\\n\s*", "", reply.out)
-
-
-def _qstat_filters(environment: Mapping[str, str]) -> Iterator[Finding]:
-    cell = Path(environment.get("SGE_ROOT", DEBIAN_ROOT), environment.get("SGE_CELL", "default"))
-    for path in (cell / "common/sge_qstat", Path(_home(), ".sge_qstat")):
-        try:
-            text = path.read_text(errors="replace")
-        except OSError:
-            continue
-        if found := _FILTERS.intersection(re.sub(r"#.*", "", text).split()):
-            yield Finding(f"{path} gives qstat {min(found)}, which hides hosts or jobs", "take that option out of it")
 
 
 def _home() -> str:

@@ -1,5 +1,6 @@
-"""Puts one reading together, from as few commands as will do."""
+"""Puts one reading together from as few commands as will do, and describes hosts for a person."""
 
+import re
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -22,6 +23,9 @@ from nodeward.schedulers.gridengine.settings import GridEngineSettings
 _QUICK = 1.0
 """A configuration that takes longer than this to read is read for at most a tenth of the time."""
 Values = Mapping[str, Mapping[str, str]]
+_QSTAT = ("qstat", "-f", "-u", "*", "-s", "rs", "-explain", "aAcE")
+_TRIES = 3
+_HOSTS_IN_A_COMMAND = 5000
 
 
 class Reader:
@@ -138,3 +142,35 @@ def _always_asked(config: CellConfig) -> set[str]:
 
 def _numbers_on(shown: Listing, names: Collection[str]) -> dict[str, None]:
     return dict.fromkeys(row.number for name in names for instance in shown.hosts[name] for row in instance.rows)
+
+
+def describe(commands: GridEngineCommands, names: Names, nodes: Collection[str]) -> dict[str, str]:
+    heading, *instances = re.split(r"(?m)^-{20,}\n", commands.run(*_QSTAT))
+    queues = dict.fromkeys(nodes, "")
+    spellings = {}
+    for instance in instances:
+        spelling = instance.partition(" ")[0].partition("@")[2]
+        if (name := names.of(spelling)) in queues:
+            queues[name] += instance
+            spellings[name] = spelling
+    hosts = _host_settings(commands, names, spellings)
+    return {
+        name: f"$ {' '.join(_QSTAT)}\n{heading}{queues[name]}\n$ qconf -se {name}\n{hosts.get(name, 'not shown')}\n"
+        if queues[name]
+        else f"{name} is in no queue\n"
+        for name in nodes
+    }
+
+
+def _host_settings(commands: GridEngineCommands, names: Names, spellings: Mapping[str, str]) -> dict[str, str]:
+    """Return what qconf shows of each host. It stops at the first that it cannot show, so ask again for the rest."""
+    found: dict[str, str] = {}
+    for _ in range(_TRIES):
+        if not (left := [name for name in spellings if name not in found][:_HOSTS_IN_A_COMMAND]):
+            break
+        reply = commands.attempt("qconf", *(word for name in left for word in ("-se", spellings[name])))
+        for record in re.finditer(r"(?ms)^hostname +(\S+).*?(?=^hostname |\Z)", reply.out):
+            found[names.of(record[1])] = record[0].rstrip()
+        if failed := next((name for name in left if name not in found), None):
+            found[failed] = reply.errors.strip()
+    return found

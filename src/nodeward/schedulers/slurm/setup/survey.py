@@ -10,14 +10,13 @@ from pathlib import Path
 
 from nodeward.core.model.spec import Shape
 from nodeward.core.problem import Problem
-from nodeward.schedulers.scheduler import SchedulerError
+from nodeward.schedulers.scheduler import NodeGroup, SchedulerError, Setting, Survey
 from nodeward.schedulers.slurm.commands import SlurmCommands
 from nodeward.schedulers.slurm.parse import conf_file
 from nodeward.schedulers.slurm.parse.conf_file import ConfFile, names
 from nodeward.schedulers.slurm.parse.scontrol import Records, Running, conf_path
 from nodeward.schedulers.slurm.settings import SlurmTable
 from nodeward.schedulers.slurm.setup import render
-from nodeward.schedulers.survey import Group, Setting, Survey
 
 _HOOK_CALL = re.compile(r"\n(?:power|gate)(\('.*['\"]\))\n\Z")
 _LONGEST_HOOK = 4 * 1024 * 1024
@@ -110,7 +109,7 @@ def _hidden(running: Running, conf: ConfFile | None) -> Records:
     return found
 
 
-def _groups(nodes: Records, conf: ConfFile | None) -> list[Group]:
+def _groups(nodes: Records, conf: ConfFile | None) -> list[NodeGroup]:
     alike: dict[tuple[Shape, str], list[str]] = {}
     for name, node in nodes.items():
         if names(name) == (name,) and (shape := _shape(node)):
@@ -119,7 +118,7 @@ def _groups(nodes: Records, conf: ConfFile | None) -> list[Group]:
     groups = []
     for (shape, partitions), group in alike.items():
         lines = dict.fromkeys(defined[name].place for name in group if name in defined)
-        groups.append(Group(group, shape, list(filter(None, partitions.split(","))), list(lines)))
+        groups.append(NodeGroup(group, shape, list(filter(None, partitions.split(","))), list(lines)))
     return groups
 
 
