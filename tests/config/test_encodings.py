@@ -42,7 +42,7 @@ def log(data):
 def state_dir(tmp_path):
     def read(data):
         (tmp_path / "config").write_bytes(data)
-        return file.whereabouts(tmp_path / "config").state_dir.name
+        return file.daemon_paths(tmp_path / "config").state_dir.name
 
     return read
 

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, TypeAdapter
 
 from nodeward.config.agent import AgentTable, FileTable, PoolAgentTable
-from nodeward.config.schema import AlertsTable, WebTable
+from nodeward.config.monitoring import AlertsTable, WebTable
 from nodeward.providers.aws.asg import AsgProvider
 from nodeward.providers.aws.ec2 import Ec2Provider
 from nodeward.providers.command import CommandTable

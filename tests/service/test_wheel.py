@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from nodeward.cli.client import Client
-from nodeward.config.schema import WEB_PORT
+from nodeward.config.monitoring import WEB_PORT
 from nodeward.core.problem import Problem
 from nodeward.lab.lab import Lab
 from tests.waiting import wait_for

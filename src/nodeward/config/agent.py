@@ -8,19 +8,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
-from nodeward.config.values import (
-    Duration,
-    FullPath,
-    Host,
-    IpAddress,
-    Name,
-    NonEmptyText,
-    Port,
-    Program,
-    Table,
-    Text,
-    Wait,
-)
+from nodeward.config.values import Duration, FullPath, Host, IpAddress, Name, NonEmpty, Port, Program, Table, Text, Wait
 
 _SYSTEMCTL = "/usr/bin/systemctl"
 
@@ -108,9 +96,9 @@ class AgentTable(Table):
     """Shuts the machine down."""
     scheduler_log: FullPath = Path("/var/log/slurm/slurmd.log")
     """The log of the scheduler's daemon on the node. `{node}` stands for the node's name."""
-    scheduler_process: NonEmptyText = "slurmd"
+    scheduler_process: NonEmpty = "slurmd"
     """The name of that daemon's process."""
-    job_process: NonEmptyText = "slurmstepd"
+    job_process: NonEmpty = "slurmstepd"
     """The name of a process that every job has."""
     slurm_bin_dir: FullPath = Path("/usr/bin")
     """The nodes' folder that holds `scontrol` and `squeue`."""

@@ -12,58 +12,13 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from nodeward.config import hostlist
 from nodeward.config.agent import DEFAULTS, AgentTable
+from nodeward.config.monitoring import AlertsTable, WebTable
 from nodeward.config.policy import PolicyTable
 from nodeward.config.pools import BudgetTable, PoolTable, pool_spec, require_distinct_names
-from nodeward.config.values import (
-    Count,
-    FullPath,
-    Host,
-    IpAddress,
-    Megabytes,
-    Name,
-    Port,
-    Positive,
-    Program,
-    Table,
-    Text,
-    Wait,
-    ZoneName,
-    host_list,
-)
+from nodeward.config.values import Count, FullPath, Megabytes, Name, Positive, Table, Text, Wait, ZoneName, host_list
 from nodeward.core.model.spec import Policy, Shape, Spec, Traits
 
-WEB_PORT = 9747
 _SOCKET_PATH_LIMIT = 107
-
-
-class WebTable(Table):
-    listen: IpAddress = "127.0.0.1"
-    """The address to listen on. It is plain HTTP, so beyond loopback put a TLS proxy in front."""
-    port: Port = WEB_PORT
-    """The port of the page, `/metrics` and `/healthz`."""
-    names: list[Host] = Field(default_factory=list)
-    """Host names by which browsers reach the page, besides `localhost` and this host's own. Others are refused."""
-
-
-class AlertsTable(Table):
-    webhook_file: FullPath | None = None
-    """A file that holds the URL of a Slack-compatible webhook. The URL is a credential, so it is not written here."""
-    command: Program | None = None
-    """Run for each message, which it gets as JSON on its standard input."""
-    timeout: Wait = 10.0
-    """The longest that one try may take."""
-    retry: Wait = 5.0
-    """Time before the second try. It doubles for each further one, up to five minutes."""
-    give_up_after: Wait = 6 * 3600.0
-    """How long a message may wait, since it arose or the daemon last started. Then a failed try drops it."""
-
-    @field_validator("webhook_file", mode="before")
-    @classmethod
-    def _not_the_url(cls, value: object) -> object:
-        """Refuse a URL without quoting it, because a refused reload is shown to every user."""
-        if isinstance(value, str) and "://" in value:
-            raise ValueError("must be a file's full path; put the URL in that file, since it is a credential")
-        return value
 
 
 def _cluster_id(value: str) -> str:

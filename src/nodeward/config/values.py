@@ -142,7 +142,7 @@ Program = Annotated[tuple[str, ...], BeforeValidator(_program), AfterValidator(_
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Name = Annotated[str, AfterValidator(_name)]
 Text = Annotated[str, AfterValidator(_printable)]
-NonEmptyText = Annotated[Text, Field(min_length=1)]
+NonEmpty = Annotated[Text, Field(min_length=1)]
 FullPath = Annotated[Path, AfterValidator(_absolute)]
 Host = Annotated[str, AfterValidator(_host)]
 IpAddress = Annotated[str, AfterValidator(_ip_address)]

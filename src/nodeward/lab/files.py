@@ -9,7 +9,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from nodeward.config.schema import WEB_PORT
+from nodeward.config.monitoring import WEB_PORT
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.lab import agent_setup, bare_metal, stacks
 from nodeward.lab.aws import account

@@ -149,8 +149,8 @@ class Lab:
         deadline = time.monotonic() + _TIMEOUT
         while not (self.layout / "run/ready").exists():
             if starter.poll() is not None or time.monotonic() > deadline:
-                words = (self.layout / "log/host.log").read_text(errors="replace").strip().split("\n")[-1]
-                raise Problem(f"the lab did not start ({words or 'it took too long'}); see {self.layout / 'log'}")
+                last = (self.layout / "log/host.log").read_text(errors="replace").strip().split("\n")[-1]
+                raise Problem(f"the lab did not start ({last or 'it took too long'}); see {self.layout / 'log'}")
             time.sleep(0.05)
         (self.layout / "run/first.pid").write_text(str(_child_of(starter.pid)))
 
@@ -158,10 +158,10 @@ class Lab:
         """Return the pid of the lab's first process, or None if the pid file names no process of this lab."""
         try:
             pid = int((self.layout / "run/first.pid").read_text())
-            words = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
+            argv = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
         except (OSError, ValueError):
             return None
-        return pid if words[-3:-1] == [_HOST.encode(), bytes(self.layout.folder)] else None
+        return pid if argv[-3:-1] == [_HOST.encode(), bytes(self.layout.folder)] else None
 
     def _require_lab(self) -> None:
         if not self.layout.marker.exists():

@@ -11,7 +11,7 @@ import socket
 import tomllib
 from functools import partial
 
-from nodeward.config.schema import WebTable
+from nodeward.config.monitoring import WebTable
 from nodeward.lab.layout import Layout
 
 VARIABLE = "NODEWARD_LAB_DOORWAY"

@@ -25,8 +25,8 @@ class Reply:
     errors: str
 
     def refusal(self) -> SchedulerError:
-        words = self.errors.strip() or self.out.strip()
-        return SchedulerError(one_line(f"{self.program}: {words[-300:] or f'exit code {self.code}'}"))
+        message = self.errors.strip() or self.out.strip()
+        return SchedulerError(one_line(f"{self.program}: {message[-300:] or f'exit code {self.code}'}"))
 
 
 class Commands:

@@ -16,7 +16,7 @@ from pathlib import PurePath
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from nodeward.config.schema import WebTable
+from nodeward.config.monitoring import WebTable
 from nodeward.core.problem import Problem
 from nodeward.daemon.evidence import folder
 from nodeward.daemon.loop.daemon import Daemon

@@ -10,7 +10,7 @@ import typer
 from nodeward.cli.client import Client, NotRunning, whereabouts
 from nodeward.cli.options import ConfigOption, JsonOption, to_json
 from nodeward.config import file
-from nodeward.config.schema import WebTable
+from nodeward.config.monitoring import WebTable
 from nodeward.core.problem import BadInput, Problem
 from nodeward.web import token
 

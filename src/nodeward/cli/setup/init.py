@@ -15,7 +15,7 @@ import typer
 
 from nodeward.cli.options import ConfigOption
 from nodeward.config import file, hostlist
-from nodeward.config.schema import WEB_PORT
+from nodeward.config.monitoring import WEB_PORT
 from nodeward.config.values import is_name
 from nodeward.core.model.reasons import one_line
 from nodeward.core.model.spec import Shape

@@ -1,4 +1,4 @@
-"""Puts copies of jobs on machines: the tightest ready room first, then booting, then the cheapest new."""
+"""Puts copies of jobs on machines: the tightest ready host first, then booting, then the cheapest new."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from nodeward.core.ports.requests import CPUS, Amounts, Capacity, Chunk, Placeme
 Vector = tuple[float, ...]
 """An amount of each resource that any job asks for."""
 Load = tuple[int, int, "Load | None"]
-"""A kind of job, how much of it each machine of a lot has, and what was there before."""
+"""A job shape's number, how much of it each machine of a lot has, and what was there before."""
 _SLACK = 1e-6
 """Sums of fractions must not make a job that just fits miss."""
 _LOOKS = 48
@@ -89,13 +89,13 @@ class JobShape:
     @property
     def unit(self) -> int:
         """A number that stands for one whole copy in loads, whichever placement it gets."""
-        return math.lcm(*(way.pieces for way in self.ways))
+        return math.lcm(*(placement.pieces for placement in self.ways))
 
 
 @dataclass(slots=True)
 class _Piece:
-    kind: int
-    part: Chunk
+    shape: int
+    chunk: Chunk
     need: Vector
     used: list[tuple[int, float]]
     """The parts of `need` that are not 0."""
@@ -109,13 +109,13 @@ class _Piece:
 
 
 class Packing:
-    def __init__(self, kinds: Sequence[JobShape], supply: Supply) -> None:
-        self._kinds = kinds
-        parts = [part for kind in kinds for way in kind.ways for part in way.parts]
-        self._resources = (CPUS, *sorted({name for part in parts for name, _ in part.needs} - {CPUS}))
+    def __init__(self, shapes: Sequence[JobShape], supply: Supply) -> None:
+        self._shapes = shapes
+        chunks = [chunk for shape in shapes for placement in shape.ways for chunk in placement.parts]
+        self._resources = (CPUS, *sorted({name for chunk in chunks for name, _ in chunk.needs} - {CPUS}))
         self._pins: dict[str, tuple[int, ...]] = {}
         """For each name that jobs ask for, the lists that it is in. Names in the same lists are alike."""
-        for number, names in enumerate(dict.fromkeys(part.hosts for part in parts if part.hosts)):
+        for number, names in enumerate(dict.fromkeys(chunk.hosts for chunk in chunks if chunk.hosts)):
             self._pins |= {name: (*self._pins.get(name, ()), number) for name in names}
         self.allowances = dict(supply.allowances)
         self._left = {source.pool: source.left for source in supply.sources}
@@ -156,74 +156,76 @@ class Packing:
             alike.setdefault(self._pins.get(name), []).append(name)
         return [names for names in alike.values() if names]
 
-    def _lot(self, tier: Tier, pool: str | None, room: Capacity, names: list[str], price: float) -> Lot:
-        origin = Origin(tier, pool, room, names, names[0] in self._pins, price)
-        return Lot(origin, len(names), self._vector(room.free), room.empty)
+    def _lot(self, tier: Tier, pool: str | None, capacity: Capacity, names: list[str], price: float) -> Lot:
+        origin = Origin(tier, pool, capacity, names, names[0] in self._pins, price)
+        return Lot(origin, len(names), self._vector(capacity.free), capacity.empty)
 
     def loaded(self) -> list[Lot]:
-        shelved = (lot for shelf in (self._ready, self._begun) for row in shelf.rows(-math.inf) for lot in row)
-        return [lot for lot in shelved if lot.load]
+        indexed = (lot for index in (self._ready, self._begun) for row in index.rows(-math.inf) for lot in row)
+        return [lot for lot in indexed if lot.load]
 
     def price(self) -> tuple[float, int]:
         """Return the total price of the new machines, and their number."""
         new = [lot for lot in self.loaded() if lot.origin.tier is Tier.NEW]
         return sum(lot.count * lot.origin.price for lot in new), sum(lot.count for lot in new)
 
-    def place(self, kind: int, copies: int) -> int:
-        """Return how many got room. Each gets all its pieces or none."""
-        ways = range(len(self._kinds[kind].ways))
-        if len(ways) == 1:
-            return self._place_way(kind, 0, copies)
-        # Room that is already paid for, in any way, comes before a launch in the first.
+    def place(self, shape: int, copies: int) -> int:
+        """Return how many copies got capacity. Each gets all its pieces or none."""
+        placements = range(len(self._shapes[shape].ways))
+        if len(placements) == 1:
+            return self._place_as(shape, 0, copies)
+        # Capacity that is already paid for, in any placement, comes before a launch in the first.
         left_in_all, self._left_in_all = self._left_in_all, 0
         placed = 0
-        for number in ways:
-            placed += self._place_way(kind, number, copies - placed)
+        for number in placements:
+            placed += self._place_as(shape, number, copies - placed)
         self._left_in_all = left_in_all
-        for number in sorted(ways, key=lambda number: self._estimate(kind, number, copies - placed)):
-            placed += self._place_way(kind, number, copies - placed)
+        for number in sorted(placements, key=lambda number: self._estimate(shape, number, copies - placed)):
+            placed += self._place_as(shape, number, copies - placed)
         return placed
 
-    def _place_way(self, kind: int, number: int, copies: int) -> int:
-        way = self._kinds[kind].ways[number]
-        wanted = int(min(copies, self.allowed(way))) if way.draws else copies
-        done = self._place(way, self._pieces_of(kind, number), wanted) if wanted > 0 else 0
-        for name, amount in way.draws if done else ():
+    def _place_as(self, shape: int, number: int, copies: int) -> int:
+        placement = self._shapes[shape].ways[number]
+        wanted = int(min(copies, self.allowed(placement))) if placement.draws else copies
+        done = self._place(placement, self._pieces_of(shape, number), wanted) if wanted > 0 else 0
+        for name, amount in placement.draws if done else ():
             self.allowances[name] = self.allowances.get(name, 0.0) - done * amount
         return done
 
-    def _estimate(self, kind: int, number: int, copies: int) -> float:
+    def _estimate(self, shape: int, number: int, copies: int) -> float:
         """Return what new machines for these copies would cost."""
         new = [lot for lot in self._stock if lot.origin.tier is Tier.NEW]
-        offers = (self._offer(new, piece, copies * piece.part.pieces) for piece in self._pieces_of(kind, number))
+        offers = (self._offer(new, piece, copies * piece.chunk.pieces) for piece in self._pieces_of(shape, number))
         return sum(offer[0][1] if offer else math.inf for offer in offers)
 
-    def allowed(self, way: Placement) -> float:
-        shares = (self.allowances.get(name, 0.0) / amount if amount < math.inf else 0.0 for name, amount in way.draws)
+    def allowed(self, placement: Placement) -> float:
+        shares = (
+            self.allowances.get(name, 0.0) / amount if amount < math.inf else 0.0 for name, amount in placement.draws
+        )
         least = min(shares, default=math.inf)
         return least if least == math.inf else math.floor(least + _SLACK)
 
-    def _pieces_of(self, kind: int, number: int) -> list[_Piece]:
-        if (found := self._pieces.get((kind, number))) is None:
-            way, choosy = self._kinds[kind].ways[number], self._kinds[kind].choosy
-            weight = self._kinds[kind].unit // max(1, way.pieces)
-            alone = way.scatter if way.pieces > 1 else way.exclusive
-            found = self._pieces[kind, number] = []
-            for part in way.parts:
-                need = self._vector(part.needs)
+    def _pieces_of(self, shape: int, number: int) -> list[_Piece]:
+        if (found := self._pieces.get((shape, number))) is None:
+            placement, choosy = self._shapes[shape].ways[number], self._shapes[shape].choosy
+            weight = self._shapes[shape].unit // max(1, placement.pieces)
+            alone = placement.scatter if placement.pieces > 1 else placement.exclusive
+            found = self._pieces[shape, number] = []
+            for chunk in placement.parts:
+                need = self._vector(chunk.needs)
                 used = [(place, amount) for place, amount in enumerate(need) if amount > 0]
-                found.append(_Piece(kind, part, need, used, alone, way.exclusive, choosy, weight, {}))
+                found.append(_Piece(shape, chunk, need, used, alone, placement.exclusive, choosy, weight, {}))
             if found[1:]:
-                # The part that fewest machines suit goes first, or another could take the only one.
+                # The chunk that fewest machines suit goes first, or another could take the only one.
                 self._copy += 1
                 found.sort(key=lambda p: (sum(bool(self._each(lot, p)) for lot in self._stock), [-n for n in p.need]))
         return found
 
-    def _place(self, way: Placement, pieces: list[_Piece], copies: int) -> int:
-        if way.pieces == 1:
+    def _place(self, placement: Placement, pieces: list[_Piece], copies: int) -> int:
+        if placement.pieces == 1:
             self._copy += 1
             done = self._put(pieces[0], copies, 0)
-        elif way.scatter or way.exclusive:
+        elif placement.scatter or placement.exclusive:
             done = next((copy for copy in range(copies) if not self._put_whole(pieces, 1)), copies)
         else:
             done = self._put_most(pieces, copies)
@@ -245,16 +247,16 @@ class Packing:
         self._moves.clear()
         for order in (pieces, pieces[::-1]) if pieces[1:] else (pieces,):
             self._copy += 1
-            if all(self._put(p, copies * p.part.pieces, self._copy) == copies * p.part.pieces for p in order):
+            if all(self._put(p, copies * p.chunk.pieces, self._copy) == copies * p.chunk.pieces for p in order):
                 return True
             self._undo()
         return False
 
     def _put(self, piece: _Piece, count: int, gang: int) -> int:
         left = count
-        for shelf in (self._ready, self._begun):
-            for row in shelf.rows(piece.need[0] - _SLACK):
-                for lot in self._fitting(row, piece, _LOOKS if shelf is self._begun else len(row)):
+        for index in (self._ready, self._begun):
+            for row in index.rows(piece.need[0] - _SLACK):
+                for lot in self._fitting(row, piece, _LOOKS if index is self._begun else len(row)):
                     left -= self._fill(lot, piece, left, gang)
                     if not left:
                         return count
@@ -322,47 +324,47 @@ class Packing:
 
     def _move(self, lot: Lot, machines: int, piece: _Piece, each: int, gang: int) -> None:
         free = tuple([has - each * need for has, need in zip(lot.free, piece.need, strict=True)])
-        load, gang = (piece.kind, each * piece.weight, lot.load), lot.gang if lot.load else gang
+        load, gang = (piece.shape, each * piece.weight, lot.load), lot.gang if lot.load else gang
         filled = Lot(lot.origin, machines, free, False, load, self._copy, piece.exclusive, gang)
         self._withdraw(lot, machines)
-        self._shelf(filled).put(filled)
+        self._index_of(filled).put(filled)
         self._moves.append((lot, filled))
 
     def _undo(self) -> None:
         while self._moves:
             lot, filled = self._moves.pop()
-            self._shelf(filled).discard(filled)
+            self._index_of(filled).discard(filled)
             self._withdraw(lot, -filled.count)
 
     def _withdraw(self, lot: Lot, machines: int) -> None:
         lot.count -= machines
         if lot.load or lot.origin.tier is Tier.READY:
             if not lot.count:
-                self._shelf(lot).discard(lot)
+                self._index_of(lot).discard(lot)
             elif lot.count == -machines:
-                self._shelf(lot).put(lot)
+                self._index_of(lot).put(lot)
         elif lot.origin.tier is Tier.NEW:
             self._left[lot.origin.pool or ""] -= machines
             self._left_in_all -= machines
             self._money -= machines * self._rates.get(lot.origin.pool or "", 0.0)
 
-    def _shelf(self, lot: Lot) -> _LotIndex:
+    def _index_of(self, lot: Lot) -> _LotIndex:
         return self._ready if lot.origin.tier is Tier.READY else self._begun
 
 
 def _suits(origin: Origin, piece: _Piece) -> bool:
-    part = piece.part
-    if part.hosts is not None and origin.names[0] not in part.hosts:
+    chunk = piece.chunk
+    if chunk.hosts is not None and origin.names[0] not in chunk.hosts:
         return False
     if piece.choosy and (origin.pool is None or not origin.room.empty):
         return False
-    return has_tags(origin.room.tags, part)
+    return has_tags(origin.room.tags, chunk)
 
 
-def has_tags(tags: frozenset[str], part: Chunk) -> bool:
-    return not any(tags.isdisjoint(choice) for choice in part.tags)
+def has_tags(tags: frozenset[str], chunk: Chunk) -> bool:
+    return not any(tags.isdisjoint(choice) for choice in chunk.tags)
 
 
-def lacking(free: Mapping[str, float], part: Chunk) -> list[str]:
+def lacking(free: Mapping[str, float], chunk: Chunk) -> list[str]:
     """Return the resources of which a host has too little for one piece."""
-    return [name for name, amount in part.needs if free.get(name, 0.0) + _SLACK < amount]
+    return [name for name, amount in chunk.needs if free.get(name, 0.0) + _SLACK < amount]

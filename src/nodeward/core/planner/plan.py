@@ -46,20 +46,20 @@ class Plan:
     def work(self, tiers: Iterable[Tier] = Tier) -> Iterator[tuple[Batch, str, list[JobView]]]:
         """Yield each machine that gets work, with its jobs. Higher priority gets capacity that is there sooner."""
         wanted = set(tiers)
-        queues = [_Queue(line) for line in self.lines]
+        queues = [_Queue(group) for group in self.lines]
         for batch in self.batches:
             if batch.tier in wanted:
                 for name in batch.names:
-                    yield batch, name, [job for kind, count in batch.pieces for job in queues[kind].take(count)]
+                    yield batch, name, [job for shape, count in batch.pieces for job in queues[shape].take(count)]
             else:
-                for kind, count in batch.pieces:
-                    queues[kind].take(count * len(batch.names))
+                for shape, count in batch.pieces:
+                    queues[shape].take(count * len(batch.names))
 
 
 class _Queue:
-    def __init__(self, line: JobGroup) -> None:
-        self._jobs = line.jobs
-        self._size = line.kind.unit
+    def __init__(self, group: JobGroup) -> None:
+        self._jobs = group.jobs
+        self._size = group.kind.unit
         self._next = self._used = 0
 
     def take(self, pieces: int) -> list[JobView]:
@@ -76,73 +76,75 @@ def job_class(job: JobView) -> JobClass:
 
 def plan(jobs: Iterable[JobView], supply: Supply, choosy: Container[JobClass] = ()) -> Plan:
     """Return the machines that would run the jobs, which are given in order of priority."""
-    lines, runs = _lines(jobs, choosy)
-    kinds = [line.kind for line in lines]
-    order = _largest_first(kinds, supply)
-    wanted = [line.copies for line in lines]
-    packing, placed = _packed(kinds, supply, order, wanted)
+    groups, runs = _groups(jobs, choosy)
+    shapes = [group.kind for group in groups]
+    order = _largest_first(shapes, supply)
+    wanted = [group.copies for group in groups]
+    packing, placed = _packed(shapes, supply, order, wanted)
     if placed != wanted:
-        packing, placed = _rationed(kinds, supply, order, runs)
-    for line, count in zip(lines, placed, strict=True):
-        line.placed = count
-        line.spent = _spent(packing, line.kind) if count < line.copies else None
-    return Plan(lines, _batches(packing.loaded()))
+        packing, placed = _rationed(shapes, supply, order, runs)
+    for group, count in zip(groups, placed, strict=True):
+        group.placed = count
+        group.spent = _spent(packing, group.kind) if count < group.copies else None
+    return Plan(groups, _batches(packing.loaded()))
 
 
-def _lines(jobs: Iterable[JobView], choosy: Container[JobClass]) -> tuple[list[JobGroup], list[tuple[int, int]]]:
+def _groups(jobs: Iterable[JobView], choosy: Container[JobClass]) -> tuple[list[JobGroup], list[tuple[int, int]]]:
     """Return the jobs grouped by shape, and the queue itself as a group's number and a count for each job."""
-    lines: list[JobGroup] = []
+    groups: list[JobGroup] = []
     runs = []
     numbers: dict[JobShape, int] = {}
     known: dict[JobClass, int] = {}
     for job in jobs:
         number = known.get(key := job_class(job))
         if number is None:
-            kind = JobShape(job.ways, key in choosy)
-            number = known[key] = numbers.setdefault(kind, len(lines))
-            if number == len(lines):
-                lines.append(JobGroup(kind))
-        lines[number].jobs.append(job)
-        lines[number].copies += job.count
+            shape = JobShape(job.ways, key in choosy)
+            number = known[key] = numbers.setdefault(shape, len(groups))
+            if number == len(groups):
+                groups.append(JobGroup(shape))
+        groups[number].jobs.append(job)
+        groups[number].copies += job.count
         runs.append((number, job.count))
-    return lines, runs
+    return groups, runs
 
 
-def _largest_first(kinds: Sequence[JobShape], supply: Supply) -> list[int]:
+def _largest_first(shapes: Sequence[JobShape], supply: Supply) -> list[int]:
     """Return the order for packing. Shapes that fewest pools suit come first, or others would take their hosts."""
-    rooms = [(dict(source.room.free), source.room.tags) for source in supply.sources]
+    offers = [(dict(source.room.free), source.room.tags) for source in supply.sources]
     largest: dict[str, float] = {}
-    for free, _ in rooms:
+    for free, _ in offers:
         largest |= {name: max(amount, largest.get(name, 0.0)) for name, amount in free.items()}
 
     def difficulty(number: int) -> tuple[object, ...]:
-        ways = kinds[number].ways
-        parts = [part for way in ways for part in way.parts]
-        suited = sum(any(has_tags(tags, part) and not lacking(free, part) for part in parts) for free, tags in rooms)
-        shares = [amount / (largest.get(name) or math.inf) for part in parts for name, amount in part.needs]
-        spread = max((way.pieces for way in ways if way.scatter), default=1)
-        pinned, exclusive = any(part.hosts for part in parts), any(way.exclusive for way in ways)
+        placements = shapes[number].ways
+        chunks = [chunk for placement in placements for chunk in placement.parts]
+        suited = sum(
+            any(has_tags(tags, chunk) and not lacking(free, chunk) for chunk in chunks) for free, tags in offers
+        )
+        shares = [amount / (largest.get(name) or math.inf) for chunk in chunks for name, amount in chunk.needs]
+        spread = max((placement.pieces for placement in placements if placement.scatter), default=1)
+        pinned, exclusive = any(chunk.hosts for chunk in chunks), any(placement.exclusive for placement in placements)
         return not pinned, suited, not exclusive, -spread, -max(shares, default=0.0), -sum(shares)
 
-    return sorted(range(len(kinds)), key=difficulty)
+    return sorted(range(len(shapes)), key=difficulty)
 
 
 def _packed(
-    kinds: Sequence[JobShape], supply: Supply, order: list[int], wanted: list[int]
+    shapes: Sequence[JobShape], supply: Supply, order: list[int], wanted: list[int]
 ) -> tuple[Packing, list[int]]:
-    packing, placed = Packing(kinds, supply), [0] * len(kinds)
+    packing, placed = Packing(shapes, supply), [0] * len(shapes)
     for number in order:
         placed[number] = packing.place(number, wanted[number])
     return packing, placed
 
 
 def _rationed(
-    kinds: Sequence[JobShape], supply: Supply, order: list[int], runs: list[tuple[int, int]]
+    shapes: Sequence[JobShape], supply: Supply, order: list[int], runs: list[tuple[int, int]]
 ) -> tuple[Packing, list[int]]:
     """Pack by priority, for when not all jobs fit. Then pack those tightly, and hand out the capacity gained."""
-    first_come, admitted = Packing(kinds, supply), [0] * len(kinds)
+    first_come, admitted = Packing(shapes, supply), [0] * len(shapes)
     refused = _in_turn(first_come, runs, admitted)
-    tight, placed = _packed(kinds, supply, order, admitted)
+    tight, placed = _packed(shapes, supply, order, admitted)
     if placed != admitted or tight.price() > first_come.price():
         return first_come, admitted
     _in_turn(tight, refused, placed)
@@ -161,10 +163,10 @@ def _in_turn(packing: Packing, runs: list[tuple[int, int]], placed: list[int]) -
     return refused
 
 
-def _spent(packing: Packing, kind: JobShape) -> str | None:
-    if not kind.ways or any(packing.allowed(way) > 0 for way in kind.ways):
+def _spent(packing: Packing, shape: JobShape) -> str | None:
+    if not shape.ways or any(packing.allowed(placement) > 0 for placement in shape.ways):
         return None
-    return min(kind.ways[0].draws, key=lambda draw: packing.allowed(Placement((), draws=(draw,))))[0]
+    return min(shape.ways[0].draws, key=lambda draw: packing.allowed(Placement((), draws=(draw,))))[0]
 
 
 def _batches(lots: list[Lot]) -> list[Batch]:

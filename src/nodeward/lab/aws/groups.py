@@ -5,21 +5,11 @@ import uuid
 from datetime import UTC, datetime
 from typing import Any
 
-from nodeward.lab.aws import account
+from nodeward.lab.aws import account, wire
 from nodeward.lab.aws.backend import Moto
 from nodeward.lab.aws.fleet import SCALED_IN, Fleet
 from nodeward.lab.aws.queue import Queue
-from nodeward.lab.aws.wire import (
-    ACTIVITIES,
-    Call,
-    Refusal,
-    Reply,
-    activity_failure,
-    fault_message,
-    group_reply,
-    listed,
-    listing_refusal,
-)
+from nodeward.lab.aws.wire import Call, Refusal, Reply, group_reply, listed
 from nodeward.lab.cloud import Cloud, LostReply
 from nodeward.lab.faults import FaultKind
 from nodeward.lab.layout import Options
@@ -54,7 +44,7 @@ class Groups:
             case "DescribeScalingActivities":
                 return self._list_activities(call)
             case "DescribeAutoScalingGroups" if self._faults.has(FaultKind.LISTING_FAILS):
-                raise listing_refusal()
+                raise wire.listing_refusal()
         return self._moto.call("autoscaling", call)
 
     async def scale(self) -> None:
@@ -74,8 +64,8 @@ class Groups:
                 self._launch(group, short)
 
     def _launch(self, group: Any, count: int) -> None:
-        if kind := self._faults.trigger(ACTIVITIES, *self._where(group)):
-            message = activity_failure(kind)
+        if kind := self._faults.trigger(wire.ACTIVITIES, *self._where(group)):
+            message = wire.activity_failure(kind)
             self._retry_at[group.name] = time.monotonic() + _RETRY
             self._record(group, "LAUNCH_ERROR", "", f"Launching a new EC2 instance.  Status Reason: {message}", message)
             return
@@ -95,7 +85,7 @@ class Groups:
         desired = int(call["DesiredCapacity"])
         launching = desired > group.desired_capacity
         if launching and self._faults.trigger([FaultKind.THROTTLED], *self._where(group)):
-            raise Refusal("Throttling", f"Rate exceeded: {fault_message(FaultKind.THROTTLED)}")
+            raise Refusal("Throttling", f"Rate exceeded: {wire.fault_message(FaultKind.THROTTLED)}")
         self._resize(group, group.min_size, group.max_size, desired)
         if launching and self._faults.trigger([FaultKind.LOST_REPLY], *self._where(group)):
             raise LostReply

@@ -2,23 +2,23 @@
 
 from pydantic import StrictBool
 
-from nodeward.config.values import Duration, FullPath, NonEmptyText, Positive, Table, Wait
+from nodeward.config.values import Duration, FullPath, NonEmpty, Positive, Table, Wait
 
 
 class OpenStackTable(Table):
-    cloud: NonEmptyText
+    cloud: NonEmpty
     """The entry of clouds.yaml to use."""
     clouds_file: FullPath | None = None
     """That file. Unset, it is looked for in openstacksdk's usual places."""
-    region: NonEmptyText | None = None
+    region: NonEmpty | None = None
     """Unset, it is the entry's own."""
-    image: NonEmptyText
+    image: NonEmpty
     """A name or an id."""
-    network: NonEmptyText
+    network: NonEmpty
     """A name or an id."""
-    security_groups: tuple[NonEmptyText, ...] = ()
+    security_groups: tuple[NonEmpty, ...] = ()
     """Names or ids. With none, Nova uses the project's default group."""
-    key_name: NonEmptyText | None = None
+    key_name: NonEmpty | None = None
     """A key pair for logging in."""
     user_data_file: FullPath | None = None
     """The site's own user data."""
@@ -26,7 +26,7 @@ class OpenStackTable(Table):
     """Whether user data goes on a config drive, for a network with no metadata service."""
     boot_volume_gb: Positive | None = None
     """Boot from a new volume of this size, which is deleted with the server."""
-    gpu_aliases: tuple[NonEmptyText, ...] | None = None
+    gpu_aliases: tuple[NonEmpty, ...] | None = None
     """The PCI aliases that are GPUs. Unset, all are."""
     timeout: Wait = 30.0
     """The longest wait for one answer."""
@@ -37,5 +37,5 @@ class OpenStackTable(Table):
 
 
 class OpenStackOptions(Table):
-    image: NonEmptyText | None = None
-    network: NonEmptyText | None = None
+    image: NonEmpty | None = None
+    network: NonEmpty | None = None

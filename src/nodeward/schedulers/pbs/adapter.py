@@ -159,7 +159,7 @@ class Pbs(HostScheduler):
         reply = self.commands.attempt("pbsnodes", *arguments)
         if not reply.code:
             return reply.out
-        if reply.out.strip() or not any(words in reply.errors for words in _NO_NODES):
+        if reply.out.strip() or not any(phrase in reply.errors for phrase in _NO_NODES):
             raise reply.refusal()
         return None
 
@@ -167,7 +167,7 @@ class Pbs(HostScheduler):
         """Run a command on named jobs, of which some may have ended since they were seen."""
         reply = self.commands.attempt(program, *arguments)
         lines = [line for line in reply.errors.splitlines() if line.strip()]
-        if reply.code and not (lines and all(any(words in line for words in _GONE) for line in lines)):
+        if reply.code and not (lines and all(any(phrase in line for phrase in _GONE) for line in lines)):
             raise reply.refusal()
         return reply.out
 

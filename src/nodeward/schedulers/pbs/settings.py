@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, StringConstraints
 
-from nodeward.config.values import FullPath, Name, NonEmptyText, Positive, Table
+from nodeward.config.values import FullPath, Name, NonEmpty, Positive, Table
 from nodeward.core.model.spec import Spec
 from nodeward.core.problem import BadInput
 from nodeward.schedulers.host_scheduler import HostSchedulerTable
@@ -35,7 +35,7 @@ class PbsTable(HostSchedulerTable):
     """The daemon's user, whom the set-up makes a manager. Unset, it is whoever runs `render` or `check`."""
     include_dir: FullPath = Path("/etc/nodeward")
     """Where `render --write` puts the set-up script."""
-    checker_prefixes: list[NonEmptyText] = Field(default=["NHC:"])
+    checker_prefixes: list[NonEmpty] = Field(default=["NHC:"])
     """An offline node whose note starts with one of these is a health checker's, and so a fault to repair."""
 
     @property
