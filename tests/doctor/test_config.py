@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from nodeward.doctor import examine
-from nodeward.doctor.checks import gres as gres_checks
+from nodeward.doctor.checks.gres import devices
 from nodeward.doctor.evidence import Evidence
 from nodeward.doctor.inputs import reading
 from tests.doctor.support import causes, commands, named
@@ -130,7 +130,7 @@ def test_a_device_that_gres_conf_names_for_this_node_must_exist():
     evidence = Evidence()
     lines = "NodeName=g[1-2] Gres=gpu:2\nNodeName=g1 Name=gpu File=/dev/a[0-1]\nNodeName=g2 Name=gpu File=/dev/b0\n"
     reading.text(evidence, [lines], reading.Origin())
-    gres_checks.devices(evidence, "g1", {"/dev/a0"}.__contains__)
+    devices(evidence, "g1", {"/dev/a0"}.__contains__)
     assert [seen.detail for seen in evidence.of("gres-device-missing", "g1")] == ["/dev/a1"]
 
 

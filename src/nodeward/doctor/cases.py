@@ -23,6 +23,7 @@ REGISTRATION = (
 )
 DRAINING = ("prolog-failed", "epilog-failed", "job-setup-failed", "spool-full", "unkillable-step")
 SILENCE = ("not-responding", "resume-timeout", "reboot-timeout")
+_BOOTS = ("resume-timeout", "reboot-timeout", "unexpected-reboot")
 _CONSEQUENCES = {
     messages.REFUSED: messages.HANDSHAKE,
     messages.DROPPED: (*messages.HANDSHAKE, messages.REFUSED),
@@ -32,15 +33,7 @@ _CONSEQUENCES = {
     "gres-count-low": ("gres-device-missing", "gres-config"),
     "resume-timeout": (*LAUNCH, *MUTE, "power-saving-off", messages.REFUSED),
     "reboot-timeout": MUTE,
-    "not-responding": (
-        *MUTE,
-        *LAUNCH,
-        "resume-timeout",
-        "reboot-timeout",
-        "unexpected-reboot",
-        "unkillable-step",
-        *_VAGUE,
-    ),
+    "not-responding": (*MUTE, *LAUNCH, *_BOOTS, "unkillable-step", *_VAGUE),
 }
 """For each, the causes that explain it, likeliest first."""
 _SOON = timedelta(minutes=15)
@@ -79,8 +72,7 @@ class Case:
 
 
 def _natural(name: str) -> tuple[str, int, str]:
-    stem = name.rstrip("0123456789")
-    return stem, len(name), name
+    return name.rstrip("0123456789"), len(name), name
 
 
 def node_of(evidence: Evidence, key: str) -> str:
@@ -163,10 +155,9 @@ def _move(source: Case, node: str, target: Case) -> None:
 
 def _settle_gpu_counts(cases: dict[str, Case]) -> None:
     """Slurm logs "count changed" whenever the count does. It is the fault only if a registration was refused for it."""
-    changed = cases.get("gres-count-changed")
-    low, missing = (cases.get(cause, Case(cause, {})) for cause in ("gres-count-low", "gres-device-missing"))
-    for node, seen in list(changed.seen.items()) if changed else ():
-        assert changed
+    causes = ("gres-count-changed", "gres-count-low", "gres-device-missing")
+    changed, low, missing = (cases.get(cause, Case(cause, {})) for cause in causes)
+    for node, seen in list(changed.seen.items()):
         refused = [one for one in seen if one.sure is Sure.HIGH]
         lows = low.seen.get(node, [])
         if lows and any(all(is_after(one, other) for other in lows) for one in refused):
@@ -177,10 +168,10 @@ def _settle_gpu_counts(cases: dict[str, Case]) -> None:
 
 def _settle_prologs(cases: dict[str, Case]) -> None:
     """One line of slurmctld's serves for both, and the node's reason tells them apart."""
-    prolog = cases.get("prolog-failed")
+    prolog = cases.get("prolog-failed", Case("prolog-failed", {}))
     for other in filter(None, map(cases.get, ("job-setup-failed", "epilog-failed", "controller-prolog-failed"))):
-        for node, seen in list(prolog.seen.items()) if prolog else ():
-            if prolog and node in other.seen and all(one.sure < Sure.HIGH for one in seen):
+        for node, seen in list(prolog.seen.items()):
+            if node in other.seen and all(one.sure < Sure.HIGH for one in seen):
                 _move(prolog, node, other)
 
 

@@ -137,13 +137,9 @@ class Evidence:
 
 def is_after(one: Sighting, other: Sighting) -> bool:
     """By the clock where it tells, because rotated logs may be given in any order."""
-    if (
-        one.last
-        and other.last
-        and one.last != other.last
-        and (one.last.year == NO_YEAR) == (other.last.year == NO_YEAR)
-    ):
-        return one.last > other.last
+    first, second = one.last, other.last
+    if first and second and first != second and (first.year == NO_YEAR) == (second.year == NO_YEAR):
+        return first > second
     return one.place > other.place
 
 

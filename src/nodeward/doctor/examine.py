@@ -11,9 +11,7 @@ from nodeward.doctor.advice import ADVICE, advise
 from nodeward.doctor.advice.context import Context
 from nodeward.doctor.advice.steps import RECONFIGURE, RESTART
 from nodeward.doctor.cases import Case
-from nodeward.doctor.checks import gres as gres_checks
-from nodeward.doctor.checks import nodes as node_checks
-from nodeward.doctor.checks import power as power_checks
+from nodeward.doctor.checks import gres, nodes, power
 from nodeward.doctor.evidence import Evidence, Sighting, Sure, is_after
 from nodeward.doctor.inputs import live, reading
 from nodeward.doctor.report import Confidence, Finding, Report, brief, printable
@@ -23,14 +21,8 @@ _CONFIDENCE: dict[Sure, Confidence] = {Sure.LOW: "low", Sure.MEDIUM: "medium", S
 _RESTART_FIRST = f"{RESTART} && {RECONFIGURE}"
 _OWN_LINES = 6
 _OTHER_LINES = 3
-_NEVER_RESUMES = (
-    "conf-mismatch",
-    "conf-error",
-    "power-saving-trap",
-    "daemon-stopped",
-    messages.REFUSED,
-    messages.DROPPED,
-)
+_OF_THE_CONFIG = ("conf-mismatch", "conf-error", "power-saving-trap")
+_NEVER_RESUMES = (*_OF_THE_CONFIG, "daemon-stopped", messages.REFUSED, messages.DROPPED)
 
 
 def files(names: Sequence[str]) -> Report:
@@ -77,9 +69,9 @@ def _concluded(evidence: Evidence, report: Report) -> Report:
 
 
 def check_config(evidence: Evidence) -> None:
-    node_checks.check(evidence)
-    gres_checks.check(evidence)
-    power_checks.check(evidence)
+    nodes.check(evidence)
+    gres.check(evidence)
+    power.check(evidence)
 
 
 def conclude(evidence: Evidence) -> list[Finding]:
@@ -94,9 +86,9 @@ def conclude(evidence: Evidence) -> list[Finding]:
     }
     findings = []
     for case in ordered:
-        nodes = case.nodes
-        closed = [node for node in nodes if resumer.get(node) == case.cause]
-        findings.append(_finding(Context(case, nodes, closed, found, evidence)))
+        names = case.nodes
+        closed = [node for node in names if resumer.get(node) == case.cause]
+        findings.append(_finding(Context(case, names, closed, found, evidence)))
     _remarks(evidence, found)
     return findings
 

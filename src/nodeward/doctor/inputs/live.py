@@ -5,13 +5,13 @@ import os
 import re
 import shutil
 import socket
-from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 from nodeward.core.problem import BadInput
 from nodeward.doctor import cases, messages
-from nodeward.doctor.checks import gres as gres_checks
+from nodeward.doctor.checks import gres
 from nodeward.doctor.evidence import HOST, NOBODY, Evidence, Shown, Sighting, Sure, Variant, quoted
 from nodeward.doctor.inputs import listings, reading
 from nodeward.doctor.inputs.origin import Origin
@@ -129,7 +129,7 @@ def _this_host(evidence: Evidence, commands: Commands) -> list[str]:
     node = host if host in nodes else evidence.addresses.get(host, "")
     if node not in nodes:
         return []
-    gres_checks.devices(evidence, node, os.path.exists)
+    gres.devices(evidence, node, os.path.exists)
     try:
         printed = commands.run("slurmd", "-C")
     except SchedulerError as error:
@@ -199,9 +199,9 @@ def _forgive_the_just_resumed(evidence: Evidence, now: datetime) -> None:
 
 
 def _keep_current(evidence: Evidence, now: datetime, *, answered: bool) -> None:
-    """A log remembers faults that were mended long ago. The nodes' present state says which still stand."""
-    reloaded = max(evidence.of(messages.RELOADED), key=lambda seen: seen.place, default=None)
-    # If every node answers, a complaint that names none ended when the last slurmd started.
+    """Drop the logged faults that the nodes' present state shows to be over. A log remembers them long after."""
+    reloaded = max((seen.place for seen in evidence.of(messages.RELOADED)), default=0)
+    # If every node answers, an error that names no node ended when the last slurmd started.
     unheard = any(shown.flags & _UNSETTLED and not shown.off for shown in evidence.shown.values())
     starts = (shown.started for shown in evidence.shown.values() if shown.started and not unheard)
     mended = max(starts, default=datetime.min)
@@ -211,10 +211,9 @@ def _keep_current(evidence: Evidence, now: datetime, *, answered: bool) -> None:
         named = {cases.node_of(evidence, key) for key in by_node} & evidence.shown.keys()
         kept = {}
         for key, sightings in by_node.items():
-            stands = _still_stands(evidence, cause, cases.node_of(evidence, key), reloaded, now, mended, answered)
-            if current := tuple(
-                seen for seen in sightings if not seen.logged or (seen.last and stands(seen.last, seen))
-            ):
+            node = cases.node_of(evidence, key)
+            stands = partial(_still_stands, evidence, node, reloaded, now, mended, answered)
+            if current := tuple(seen for seen in sightings if not seen.logged or stands(seen)):
                 kept[key] = current
         # Lines that name nobody go with those that do.
         if named and not any(cases.node_of(evidence, key) for key in kept):
@@ -223,32 +222,28 @@ def _keep_current(evidence: Evidence, now: datetime, *, answered: bool) -> None:
 
 
 def _still_stands(
-    evidence: Evidence,
-    cause: str,
-    node: str,
-    reloaded: Sighting | None,
-    now: datetime,
-    mended: datetime,
-    answered: bool,
-) -> Callable[[datetime, Sighting], bool]:
-    shown = evidence.shown.get(node)
+    evidence: Evidence, node: str, reloaded: int, now: datetime, mended: datetime, answered: bool, seen: Sighting
+) -> bool:
+    """Return whether a logged fault is still true. `reloaded` is the place of slurmctld's last reload in the log."""
+    shown, cause, at = evidence.shown.get(node), seen.cause, seen.last
+    if at is None:
+        return False
     if shown is None:
-        restarted = reloaded.place if reloaded else 0
         if cause == "power-saving-off":
-            return lambda _, seen: seen.place > restarted - 200
+            return seen.place > reloaded - 200
         matters = cause in _OF_NO_NODE and (cause != "daemon-stopped" or not answered)
         # A look-up of no named host fails whenever a cloud node is off.
         matters &= cause != "name-resolution" or not answered or (node != NOBODY and not node.startswith(HOST))
-        return lambda at, _: matters and at > max(now - _RECENT, datetime.min if node else mended)
+        return matters and at > max(now - _RECENT, datetime.min if node else mended)
     started = shown.started or datetime.min
     if cause == "conf-mismatch":
-        return lambda at, seen: not shown.off and at >= started and (not reloaded or seen.place > reloaded.place)
+        return not shown.off and at >= started and seen.place > reloaded
     if not _is_sick(shown) or node in evidence.theirs:
-        return lambda *_: False
-    if any(not seen.logged for seen in evidence.of(cause, node)):
-        return lambda at, _: at >= (shown.since or now) - _BEFORE_THE_REASON
+        return False
+    if any(not other.logged for other in evidence.of(cause, node)):
+        return at >= (shown.since or now) - _BEFORE_THE_REASON
     unheard = bool(shown.flags & _UNSETTLED) or shown.off
     since = max(started, (shown.since if shown.closed and shown.since else now) - _BEFORE_THE_REASON)
-    explains = cause in cases.MUTE or cause in (messages.REFUSED, "daemon-stopped", "quota", "no-capacity")
+    explains = cause in (*cases.MUTE, *cases.LAUNCH, messages.REFUSED, "daemon-stopped")
     booting = "POWERING_UP" in shown.flags and cause == "name-resolution"
-    return lambda at, _: unheard and explains and not booting and at >= since
+    return unheard and explains and not booting and at >= since

@@ -144,8 +144,7 @@ class Check:
             fix = f"wait until `squeue -w {names}` shows no job, since Slurm kills the jobs of a node that it forgets"
             yield Flaw(f"slurmctld still has {names}, which have left the pools", fix, needs=self._reload)
         yield from needs.flaws(self._spec, running, self._conf)
-        whole = self._conf and not self._conf.errors
-        if not (self._conf and whole and not self._conf.ours_at):
+        if not self._conf or self._conf.errors or self._conf.ours_at:
             yield from self._unheeded(running, included=bool(self._conf and self._conf.ours_at))
 
     def _unheeded(self, running: Running, *, included: bool) -> Iterator[Flaw]:

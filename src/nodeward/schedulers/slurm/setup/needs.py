@@ -67,7 +67,7 @@ DRAINS_KEPT = Need(
 
 
 def flaws(spec: Spec, running: Running, conf: ConfFile | None) -> Iterator[Flaw]:
-    for need in (CLOUD_NODES_SHOWN, DRAINS_KEPT, *_for_gpus(spec, running.version), *_advised(running.version)):
+    for need in (CLOUD_NODES_SHOWN, DRAINS_KEPT, *_for_gpus(spec, running.version), *_advised()):
         yield from _lack(need, running, conf)
     yield from _limits(spec, running)
 
@@ -96,21 +96,21 @@ def _for_gpus(spec: Spec, version: tuple[int, ...]) -> Iterator[Need]:
         yield Need("SelectType", lambda old: old if old in good else good[0], summary, fix, needs=Reload.RESTART)
 
 
-def _advised(version: tuple[int, ...]) -> Iterator[Need]:
+def _advised() -> Iterator[Need]:
     for key, verb in (("ResumeRate", "start"), ("SuspendRate", "stop")):
         summary = f"Slurm limits how many nodes {verb} in a minute; lifting that lifts it for your own nodes too"
         yield Need(key, lambda _: "0", summary, f"set {key}=0", problem=False)
     words = "batch_sched_delay=0,sched_interval=1"
     summary = "jobs wait up to 3 s longer than they need to"
     yield Need("SchedulerParameters", _with(words), summary, f"add {words} to SchedulerParameters", problem=False)
-    wishes = {"power_save_interval=1": "Slurm notices a finished power-down up to 10 s late"}
-    if version < (23, 11):
-        wishes["cloud_reg_addrs"] = "a node that is off keeps the address of its last machine"
-    for word, summary in wishes.items():
-        yield Need("SlurmctldParameters", _with(word), summary, f"add {word} to SlurmctldParameters", problem=False)
-    if version < (23, 11):
-        summary = "nodes that pass on messages do not know each other's addresses"
-        yield Need("TreeWidth", _widest, summary, f"set TreeWidth={_WIDEST_TREE}", problem=False)
+    for option, summary, before in (
+        ("power_save_interval=1", "Slurm notices a finished power-down up to 10 s late", (math.inf,)),
+        ("cloud_reg_addrs", "a node that is off keeps the address of its last machine", (23, 11)),
+    ):
+        fix = f"add {option} to SlurmctldParameters"
+        yield Need("SlurmctldParameters", _with(option), summary, fix, problem=False, before=before)
+    summary = "nodes that pass on messages do not know each other's addresses"
+    yield Need("TreeWidth", _widest, summary, f"set TreeWidth={_WIDEST_TREE}", problem=False, before=(23, 11))
 
 
 def _limits(spec: Spec, running: Running) -> Iterator[Flaw]:
