@@ -98,7 +98,7 @@ def test_a_very_long_line_hides_nothing_after_it(piece):
 def test_memory_is_bounded_by_leaving_nodes_out_and_saying_so():
     evidence = Evidence()
     reading.text(evidence, [log("error: Nodes n[1-100000] not responding")], reading.Origin())
-    assert len(evidence.sightings["not-responding"]) == limits.SIGHTINGS
+    assert len(evidence.observations["not-responding"]) == limits.OBSERVATIONS
     assert "left out" in evidence.notes[0]
 
 

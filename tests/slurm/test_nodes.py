@@ -1,11 +1,12 @@
 import pytest
 
-from nodeward.core.ports.snapshot import RESTING, DrainedBy, Power, ReasonTag, SchedulerFault, Service
+from nodeward.core.ports.snapshot import RESTING, DrainedBy, Focus, Power, ReasonTag, SchedulerFault, Service
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.schedulers.notes import SUFFIXES
 from nodeward.schedulers.scheduler import SchedulerError
 from nodeward.schedulers.slurm.parse.nodes import UNREADABLE, NodeParser
-from nodeward.schedulers.slurm.parse.reasons import classify
-from tests.cli.support import SAMPLES
+from nodeward.schedulers.slurm.parse.reasons import WORDINGS, classify, diagnose
+from tests.cli.support import SAMPLES, pool
 
 every_version = pytest.mark.parametrize("version", ["22.05", "24.11", "26.05"])
 
@@ -197,3 +198,28 @@ def test_a_record_that_cannot_be_read_costs_only_its_own_node(old, new, flaw):
 )
 def test_a_checkers_drain_is_known_by_its_prefix(reason, drained_by):
     assert classify(reason, down=False, checkers=("NHC:", "health:"))[0] is drained_by
+
+
+@pytest.mark.parametrize("reason", [wording.start.replace("*", "gpu") for wording in WORDINGS if not wording.fault])
+def test_a_wording_that_no_supported_slurm_writes_is_a_persons_although_doctor_can_name_it(reason):
+    view = node("IDLE+DRAIN", reason)
+    assert (view.drained_by, view.fault, view.diagnosis) == (DrainedBy.PERSON, None, "")
+    assert diagnose(reason) is not None
+
+
+@pytest.mark.parametrize(
+    ("reason", "diagnosis", "stale"),
+    [
+        ("gres/gpu count changed and jobs are using them (0 != 2)", "gres-count-changed", True),
+        ("gres/gpu count changed and jobs are using them (2 != 1)", "gres-count-changed", False),
+        ("gres/gpu count too low (1 < 2)", "gres-count-low", False),
+        ("saw gres/gpu count changed and jobs are using them (0 != 2)", "", False),
+    ],
+)
+def test_the_adapter_names_a_fault_and_knows_a_stale_gpu_count(folder, reason, diagnosis, stale):
+    folder.write(pools=pool(nodes="cpu-[1-8]", extra="gpus = 2"))
+    folder.install_slurm(
+        nodes=lambda text: text.replace("Reason=Not responding to ipmi, see ticket", f"Reason={reason}")
+    )
+    view = LoadedConfig.load(folder.config).scheduler.read(Focus()).nodes["cpu-7"]
+    assert (view.reason, view.diagnosis, view.stale_gres_count) == (reason, diagnosis, stale)

@@ -1,4 +1,4 @@
-"""Turns sightings into one case for each root cause, with its consequences folded under it."""
+"""Groups observations into one case for each root cause, with its consequences folded under it."""
 
 import re
 from collections.abc import Iterator
@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from nodeward.doctor import messages
-from nodeward.doctor.evidence import HOST, NO_YEAR, NOBODY, Evidence, Sighting, Sure, is_after
+from nodeward.doctor.evidence import HOST, NO_YEAR, NOBODY, Evidence, Observation, Sure, is_after
 from nodeward.doctor.inputs.pasted import MENTIONED
 from nodeward.doctor.report import brief
 
-Seen = dict[str, list[Sighting]]
-"""By node."""
+Seen = dict[str, list[Observation]]
+"""Observations by node."""
 
 LAUNCH = ("quota", "no-capacity")
-MUTE = (*messages.HANDSHAKE, "name-resolution", "gres-device-missing", "gres-config")
-"""What keeps a slurmd from being heard."""
+SILENCING = (*messages.HANDSHAKE, "name-resolution", "gres-device-missing", "gres-config")
+"""The causes that keep a slurmd from being heard."""
 _VAGUE = (messages.REFUSED, messages.DROPPED, "daemon-stopped", "controller-unreachable")
 REGISTRATION = (
     *("gres-device-missing", "gres-count-changed", "gres-count-low", "gres-type-mismatch", "gres-cores"),
@@ -27,20 +27,20 @@ _BOOTS = ("resume-timeout", "reboot-timeout", "unexpected-reboot")
 _CONSEQUENCES = {
     messages.REFUSED: messages.HANDSHAKE,
     messages.DROPPED: (*messages.HANDSHAKE, messages.REFUSED),
-    "daemon-stopped": (*MUTE, "spool-full", "power-saving-off"),
+    "daemon-stopped": (*SILENCING, "spool-full", "power-saving-off"),
     "controller-unreachable": (*messages.HANDSHAKE, "name-resolution", messages.REFUSED),
     "invalid-registration": (*REGISTRATION[:-1], "gres-config", "conf-mismatch"),
     "gres-count-low": ("gres-device-missing", "gres-config"),
-    "resume-timeout": (*LAUNCH, *MUTE, "power-saving-off", messages.REFUSED),
-    "reboot-timeout": MUTE,
-    "not-responding": (*MUTE, *LAUNCH, *_BOOTS, "unkillable-step", *_VAGUE),
+    "resume-timeout": (*LAUNCH, *SILENCING, "power-saving-off", messages.REFUSED),
+    "reboot-timeout": SILENCING,
+    "not-responding": (*SILENCING, *LAUNCH, *_BOOTS, "unkillable-step", *_VAGUE),
 }
-"""For each, the causes that explain it, likeliest first."""
+"""For each consequence, the causes that explain it, the likeliest first."""
 _SOON = timedelta(minutes=15)
 """Three times the stock SlurmdTimeout."""
 _WITHIN_A_BOOT = timedelta(minutes=70)
-_SAME_STORY = timedelta(days=1)
-_BLIP = 2
+_SAME_INCIDENT = timedelta(days=1)
+_FEW_PINGS = 2
 """A node that missed no more pings than this, was never set DOWN and answered again, is no finding."""
 
 
@@ -49,7 +49,7 @@ class Case:
     cause: str
     seen: Seen
     folded: dict[str, Seen] = field(default_factory=dict)
-    """Its consequences, by cause."""
+    """The observations of this cause's consequences, by cause."""
     addresses: list[str] = field(default_factory=list)
     """Peers that could not be matched to a name."""
     guessed: bool = False
@@ -61,12 +61,12 @@ class Case:
         return sorted(names, key=_natural)
 
     @property
-    def sightings(self) -> list[Sighting]:
-        """Its own, the surest first, and of those the newest."""
+    def observations(self) -> list[Observation]:
+        """Return the case's own observations: the surest first, and among equals the newest first."""
         unique = {id(seen): seen for group in self.seen.values() for seen in group}
         return sorted(unique.values(), key=lambda seen: (-seen.sure, -seen.place))
 
-    def about(self, node: str) -> Iterator[Sighting]:
+    def about(self, node: str) -> Iterator[Observation]:
         for seen in (self.seen, *self.folded.values()):
             yield from seen.get(node, ())
 
@@ -76,7 +76,7 @@ def _natural(name: str) -> tuple[str, int, str]:
 
 
 def node_of(evidence: Evidence, key: str) -> str:
-    """The node that a host name or an address belongs to. An address that is nobody's is returned with its mark."""
+    """Return the node that a host name or an address belongs to. An unknown address keeps its HOST mark."""
     if not key.startswith(HOST):
         return key
     host = key[1:]
@@ -97,14 +97,14 @@ def node_of(evidence: Evidence, key: str) -> str:
 
 def gather(evidence: Evidence) -> dict[str, Case]:
     cases = {}
-    for cause, by_node in evidence.sightings.items():
+    for cause, by_node in evidence.observations.items():
         if not cause.startswith("(") and by_node:
             case = cases[cause] = Case(cause, {})
-            for key, sightings in by_node.items():
+            for key, observations in by_node.items():
                 node = node_of(evidence, key)
                 if node.startswith(HOST):
                     case.addresses.append(node[1:])
-                case.seen.setdefault(NOBODY if node.startswith(HOST) else node, []).extend(sightings)
+                case.seen.setdefault(NOBODY if node.startswith(HOST) else node, []).extend(observations)
     _drop_mentions(cases)
     _drop_what_passed(evidence, cases)
     _settle_gpu_counts(cases)
@@ -113,15 +113,15 @@ def gather(evidence: Evidence) -> dict[str, Case]:
         if consequence in cases:
             _fold(cases[consequence], [cases[cause] for cause in causes if cause in cases])
     if vague := cases.get("out-of-service"):
-        named = {node for case in cases.values() if case is not vague for node in case.nodes} | evidence.theirs
+        named = {node for case in cases.values() if case is not vague for node in case.nodes} | evidence.admin_drained
         vague.seen = {node: seen for node, seen in vague.seen.items() if node not in named}
-        _fold(vague, [case for case in cases.values() if case.cause in (*MUTE, *REGISTRATION, *DRAINING)])
+        _fold(vague, [case for case in cases.values() if case.cause in (*SILENCING, *REGISTRATION, *DRAINING)])
     return {cause: case for cause, case in cases.items() if case.seen}
 
 
 def _drop_mentions(cases: dict[str, Case]) -> None:
-    """A reason in somebody's sentence counts only where there is nothing better."""
-    if any(seen.wording != MENTIONED for case in cases.values() for seen in case.sightings):
+    """Drop reasons that were only mentioned in somebody's sentence, if there is any better evidence."""
+    if any(seen.wording != MENTIONED for case in cases.values() for seen in case.observations):
         for case in cases.values():
             kept = [seen for seen in case.seen.pop(NOBODY, ()) if seen.wording != MENTIONED or seen.figures]
             if kept:
@@ -131,12 +131,12 @@ def _drop_mentions(cases: dict[str, Case]) -> None:
 def _drop_what_passed(evidence: Evidence, cases: dict[str, Case]) -> None:
     for cause in ("not-responding", "gres-device-missing"):
         passed = []
-        for key, sightings in evidence.sightings.get(cause, {}).items():
+        for key, observations in evidence.observations.get(cause, {}).items():
             back = evidence.of(messages.BACK, key)
-            slight = all(seen.logged and seen.sure < Sure.HIGH and seen.count <= _BLIP for seen in sightings)
-            if slight and all(any(is_after(later, seen) for later in back) for seen in sightings):
+            slight = all(seen.logged and seen.sure < Sure.HIGH and seen.count <= _FEW_PINGS for seen in observations)
+            if slight and all(any(is_after(later, seen) for later in back) for seen in observations):
                 node = node_of(evidence, key)
-                if len(cases[cause].seen.get(node, ())) == len(sightings):
+                if len(cases[cause].seen.get(node, ())) == len(observations):
                     del cases[cause].seen[node]
                     passed.append(node or "A node")
         if passed:
@@ -154,7 +154,7 @@ def _move(source: Case, node: str, target: Case) -> None:
 
 
 def _settle_gpu_counts(cases: dict[str, Case]) -> None:
-    """Slurm logs "count changed" whenever the count does. It is the fault only if a registration was refused for it."""
+    """Choose between a changed and a low GPU count. Slurm logs every change, but only a refused one is the fault."""
     causes = ("gres-count-changed", "gres-count-low", "gres-device-missing")
     changed, low, missing = (cases.get(cause, Case(cause, {})) for cause in causes)
     for node, seen in list(changed.seen.items()):
@@ -167,7 +167,7 @@ def _settle_gpu_counts(cases: dict[str, Case]) -> None:
 
 
 def _settle_prologs(cases: dict[str, Case]) -> None:
-    """One line of slurmctld's serves for both, and the node's reason tells them apart."""
+    """Move an unsure prolog failure to the cause that the node's reason shows. slurmctld logs them all alike."""
     prolog = cases.get("prolog-failed", Case("prolog-failed", {}))
     for other in filter(None, map(cases.get, ("job-setup-failed", "epilog-failed", "controller-prolog-failed"))):
         for node, seen in list(prolog.seen.items()):
@@ -179,20 +179,20 @@ def _fold(consequence: Case, causes: list[Case]) -> None:
     causes = [case for case in causes if case.seen]
     named = {case.cause: set(case.nodes) for case in causes}
     unnamed = [case for case in causes if NOBODY in case.seen and (not named[case.cause] or case.addresses)]
-    spans = {case.cause: case.sightings[:50] for case in causes}
-    alone = len({seen.line for seen in consequence.sightings}) == 1 or len(consequence.seen) == 1
+    spans = {case.cause: case.observations[:50] for case in causes}
+    alone = len({seen.line for seen in consequence.observations}) == 1 or len(consequence.seen) == 1
     for node, seen in list(consequence.seen.items()):
         window = _WITHIN_A_BOOT if consequence.cause == "resume-timeout" else _SOON
         same = (
             case
             for case in causes
-            if node in named[case.cause] and _close(seen, list(case.about(node)), _SAME_STORY) is not False
+            if node in named[case.cause] and _close_in_time(seen, list(case.about(node)), _SAME_INCIDENT) is not False
         )
         if found := next(same, None):
             _move(consequence, node, found)
             continue
         for case in unnamed if node else causes:
-            close = _close(seen, spans[case.cause], window)
+            close = _close_in_time(seen, spans[case.cause], window)
             if close or (close is None and (alone or not node or case.cause in LAUNCH)):
                 case.guessed |= bool(node) and consequence.cause in (*SILENCE, "out-of-service")
                 case.addresses += consequence.addresses if not node else []
@@ -200,8 +200,8 @@ def _fold(consequence: Case, causes: list[Case]) -> None:
                 break
 
 
-def _close(these: list[Sighting], those: list[Sighting], window: timedelta) -> bool | None:
-    """Whether two of them were seen at about the same time. None if the times are not known."""
+def _close_in_time(these: list[Observation], those: list[Observation], window: timedelta) -> bool | None:
+    """Return whether the two lists were seen at about the same time, or None if the times are not known."""
     spans = [[(seen.first or seen.last, seen.last) for seen in side[:50] if seen.last] for side in (these, those)]
     if not all(spans):
         return None

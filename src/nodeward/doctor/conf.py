@@ -88,18 +88,18 @@ class Conf:
 
     @property
     def whole(self) -> bool:
-        """A full slurm.conf was read from a file. A pasted one may have been trimmed."""
+        """Whether a full slurm.conf was read from a file. A pasted one may have been trimmed."""
         name = self.settings.get("clustername")
         controller = self.get("slurmctldhost") or self.get("controlmachine")
         return bool(name and name.path and controller and self.partitions and not self.partial)
 
     @property
     def trusts_nodes(self) -> bool:
-        """Slurm takes the config's word for what a node has."""
+        """Whether Slurm believes the config, and not the node, about what a node has."""
         return self.has("slurmdparameters", "config_overrides") or self.get("fastschedule") == "2"
 
     def addresses(self, line: ConfLine, names: tuple[str, ...]) -> dict[str, str]:
-        """The node behind each address and host name on its line."""
+        """Return the node behind each address and host name on a node line."""
         lists = (self._expand(line, key) for key in ("nodeaddr", "nodehostname"))
         return {
             host: name for hosts in lists if len(hosts) == len(names) for host, name in zip(hosts, names, strict=True)
@@ -107,6 +107,6 @@ class Conf:
 
 
 def amount(text: str) -> int | None:
-    """A count, which may end in K, M, G or T."""
+    """Return the number in a count that may end in K, M, G or T, or None for other text."""
     found = re.fullmatch(r"([0-9]{1,18})([kmgt]?)", text.lower())
     return int(found[1]) * _SIZES.get(found[2], 1) if found else None

@@ -1,4 +1,4 @@
-"""Everything that was read, boiled down to a size that does not depend on the length of the logs."""
+"""Holds everything that doctor has read, in a size that does not depend on the length of the logs."""
 
 import re
 from collections.abc import Iterable
@@ -42,8 +42,8 @@ class Variant(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Sighting:
-    """One wording of one cause, however often it was repeated. The line and the figures are the last one's."""
+class Observation:
+    """One wording of one cause, however often it was repeated. The line and the figures are from the last time."""
 
     cause: str
     wording: str
@@ -53,26 +53,26 @@ class Sighting:
     detail: str = ""
     count: int = 1
     place: int = 0
-    """Grows with every line read."""
+    """The position in the input, which grows with every line read."""
     first: datetime | None = None
     last: datetime | None = None
     logged: bool = False
-    """It is from a log, and so may be history."""
+    """The line is from a log, and so the fault may be over."""
     closed: bool = False
-    """It shows that the node was taken out of service."""
+    """The line shows that the node was taken out of service."""
     variant: Variant | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Shown:
+class ListedNode:
     """A node as sinfo or scontrol showed it."""
 
     flags: frozenset[str]
-    """Empty where the listing had no state."""
+    """The state's flags, or none if the listing had no state."""
     reason: str = ""
     since: datetime | None = None
     started: datetime | None = None
-    """When its slurmd started."""
+    """When the node's slurmd started."""
 
     @property
     def closed(self) -> bool:
@@ -85,10 +85,10 @@ class Shown:
 
 @dataclass
 class Evidence:
-    sightings: dict[str, dict[str, tuple[Sighting, ...]]] = field(default_factory=dict)
-    """By cause, then by node."""
-    shown: dict[str, Shown] = field(default_factory=dict)
-    theirs: set[str] = field(default_factory=set)
+    observations: dict[str, dict[str, tuple[Observation, ...]]] = field(default_factory=dict)
+    """The observations by cause, and then by node."""
+    shown: dict[str, ListedNode] = field(default_factory=dict)
+    admin_drained: set[str] = field(default_factory=set)
     """Nodes that a person or another program took out of service. No fix resumes them."""
     addresses: dict[str, str] = field(default_factory=dict)
     controllers: set[str] = field(default_factory=set)
@@ -97,53 +97,53 @@ class Evidence:
     """What `slurmd -C` printed, by host."""
     version: tuple[int, ...] = ()
     needs_restart: bool = False
-    """slurm.conf has nodes that the running slurmctld lacks, and is so old that a reconfigure would stop it."""
+    """slurm.conf has nodes that slurmctld lacks, and slurmctld is so old that a reconfigure would stop it."""
     notes: list[str] = field(default_factory=list)
     place: int = 0
     _kept: int = 0
 
-    def see(self, sighting: Sighting, nodes: Iterable[str] = ()) -> None:
-        by_node = self.sightings.setdefault(sighting.cause, {})
+    def see(self, observation: Observation, nodes: Iterable[str] = ()) -> None:
+        by_node = self.observations.setdefault(observation.cause, {})
         for node in tuple(nodes) or (NOBODY,):
             known = by_node.get(node, ())
-            same = next((old for old in known if old.wording == sighting.wording), None)
+            same = next((old for old in known if old.wording == observation.wording), None)
             if same:
-                by_node[node] = tuple(_merged(old, sighting) if old is same else old for old in known)
-            elif self._kept >= limits.SIGHTINGS and len(by_node) >= limits.ALWAYS_KEPT:
+                by_node[node] = tuple(_merged(old, observation) if old is same else old for old in known)
+            elif self._kept >= limits.OBSERVATIONS and len(by_node) >= limits.ALWAYS_KEPT:
                 self.note(limits.LEFT_OUT)
                 return
             elif len(known) < _WORDINGS_KEPT:
-                by_node[node] = (*known, sighting)
+                by_node[node] = (*known, observation)
                 self._kept += 1
             else:
                 weakest = min(known, key=lambda old: (old.sure, old.place))
-                by_node[node] = tuple(sighting if old is weakest else old for old in known)
+                by_node[node] = tuple(observation if old is weakest else old for old in known)
 
-    def of(self, cause: str, node: str = NOBODY) -> tuple[Sighting, ...]:
-        return self.sightings.get(cause, {}).get(node, ())
+    def of(self, cause: str, node: str = NOBODY) -> tuple[Observation, ...]:
+        return self.observations.get(cause, {}).get(node, ())
 
-    def note(self, words: str) -> None:
-        if words not in self.notes:
-            self.notes.append(words)
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
 
     def next_place(self) -> int:
         self.place += 1
         return self.place
 
     def knows(self, node: str) -> bool:
-        """Slurm's own listing or config has it, and not just a line in a log."""
+        """Return whether Slurm's own listing or config has the node, and not just a line in a log."""
         return node in self.shown or node in self.conf.nodes
 
 
-def is_after(one: Sighting, other: Sighting) -> bool:
-    """By the clock where it tells, because rotated logs may be given in any order."""
+def is_after(one: Observation, other: Observation) -> bool:
+    """Return whether `one` was seen later. Times count before places, as rotated logs may be given in any order."""
     first, second = one.last, other.last
     if first and second and first != second and (first.year == NO_YEAR) == (second.year == NO_YEAR):
         return first > second
     return one.place > other.place
 
 
-def _merged(one: Sighting, other: Sighting) -> Sighting:
+def _merged(one: Observation, other: Observation) -> Observation:
     earlier, later = (other, one) if is_after(one, other) else (one, other)
     return replace(later, count=one.count + other.count, first=earlier.first or later.first)
 
@@ -152,11 +152,11 @@ _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct",
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d", re.ASCII)
 _SYSLOG = re.compile(rf"({'|'.join(_MONTHS)}) +(\d\d?) (\d\d):(\d\d):(\d\d)(?: (\d{{4}})\b)?", re.ASCII)
 NO_YEAR = 2000
-"""For syslog's stamps. It is a leap year, so every date fits."""
+"""The year given to syslog's stamps, which have none. It is a leap year, so every date fits."""
 
 
-def moment(text: str) -> datetime | None:
-    """The first time in the text, as written. Slurm's stamps are local and name no zone."""
+def time_in(text: str) -> datetime | None:
+    """Return the first time in the text, as written. Slurm's stamps are local and name no zone."""
     try:
         if iso := _ISO.search(text):
             return datetime.fromisoformat(iso[0])

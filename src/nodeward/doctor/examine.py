@@ -12,9 +12,9 @@ from nodeward.doctor.advice.context import Context
 from nodeward.doctor.advice.steps import RECONFIGURE, RESTART
 from nodeward.doctor.cases import Case
 from nodeward.doctor.checks import gres, nodes, power
-from nodeward.doctor.evidence import Evidence, Sighting, Sure, is_after
+from nodeward.doctor.evidence import Evidence, Observation, Sure, is_after
 from nodeward.doctor.inputs import live, reading
-from nodeward.doctor.report import Confidence, Finding, Report, brief, printable
+from nodeward.doctor.report import Confidence, Report, ReportedCause, brief, printable
 
 _KINDS = "Slurm's logs, the output of sinfo, scontrol or `slurmd -C`, slurm.conf and gres.conf"
 _CONFIDENCE: dict[Sure, Confidence] = {Sure.LOW: "low", Sure.MEDIUM: "medium", Sure.HIGH: "high"}
@@ -26,7 +26,7 @@ _NEVER_RESUMES = (*_OF_THE_CONFIG, "daemon-stopped", messages.REFUSED, messages.
 
 
 def files(names: Sequence[str]) -> Report:
-    """`-` is standard input. Raises BadInput if nothing is recognised."""
+    """Examine files, where `-` is standard input. Raises BadInput if nothing is recognised."""
     evidence, report = Evidence(), Report()
     for name in dict.fromkeys(names):
         label = "standard input" if name == "-" else name
@@ -41,7 +41,7 @@ def files(names: Sequence[str]) -> Report:
 
 
 def cluster() -> Report:
-    """Raises live.NoSlurm if there is no Slurm here."""
+    """Examine the live Slurm cluster. Raises live.NoSlurm if there is no Slurm here."""
     evidence = Evidence()
     return _concluded(evidence, Report(read=live.read(evidence) or ["scontrol's answer"]))
 
@@ -74,7 +74,7 @@ def check_config(evidence: Evidence) -> None:
     power.check(evidence)
 
 
-def conclude(evidence: Evidence) -> list[Finding]:
+def conclude(evidence: Evidence) -> list[ReportedCause]:
     found = cases.gather(evidence)
     ordered = [found[cause] for cause in ADVICE if cause in found]
     resumer = {
@@ -89,39 +89,39 @@ def conclude(evidence: Evidence) -> list[Finding]:
         names = case.nodes
         closed = [node for node in names if resumer.get(node) == case.cause]
         findings.append(_finding(Context(case, names, closed, found, evidence)))
-    _remarks(evidence, found)
+    _add_notes(evidence, found)
     return findings
 
 
 def _is_closed(evidence: Evidence, case: Case, node: str) -> bool:
-    if node in evidence.theirs:
+    if node in evidence.admin_drained:
         return False
     if node in evidence.shown:
         return evidence.shown[node].closed or any(seen.closed for seen in case.about(node) if not seen.logged)
-    if _was_taken(evidence, node):
+    if _drained_by_person(evidence, node):
         return False
     drains = case.cause in (*cases.REGISTRATION[1:], *cases.DRAINING)
     return drains or any(seen.closed for seen in case.about(node))
 
 
-def _was_taken(evidence: Evidence, node: str) -> bool:
-    """By the log, a person's drain is still in force. A listing is newer, so it has the last word."""
+def _drained_by_person(evidence: Evidence, node: str) -> bool:
+    """Return whether the log shows a person's drain that is still in force. A listing is newer, so it overrules."""
     resumes = evidence.of(messages.RESUMED, node)
     drains = () if node in evidence.shown else evidence.of(messages.TAKEN, node)
     return any(not any(is_after(resumed, drain) for resumed in resumes) for drain in drains)
 
 
-def _finding(context: Context) -> Finding:
+def _finding(context: Context) -> ReportedCause:
     case = context.case
     advice = advise(context)
-    sure = case.sightings[0].sure if advice.sure is None else advice.sure
+    sure = case.observations[0].sure if advice.sure is None else advice.sure
     summary = advice.summary
     if case.guessed:
         sure = min(sure, Sure.MEDIUM)
         summary += " The nodes are named only because they left service at about the same time."
     if back := [node for node in context.nodes if _was_resumed(context.evidence, case, node)]:
         summary += f" The log shows {brief(back)} resumed afterwards, so check whether this still holds."
-    if taken := [node for node in context.nodes if _was_taken(context.evidence, node)]:
+    if taken := [node for node in context.nodes if _drained_by_person(context.evidence, node)]:
         summary += f" The log shows {brief(taken)} taken out with a person's reason, so no fix resumes that."
     later = [node for node in context.nodes if _is_closed(context.evidence, case, node)]
     if (left := set(later) - set(context.closed)) and case.cause not in _NEVER_RESUMES:
@@ -130,7 +130,7 @@ def _finding(context: Context) -> Finding:
         _RESTART_FIRST if step == RECONFIGURE and context.evidence.needs_restart else step for step in advice.fix
     )
     lines = tuple(_evidence_lines(context.evidence, case))
-    return Finding(case.cause, tuple(context.nodes), summary, _CONFIDENCE[sure], lines, fix)
+    return ReportedCause(case.cause, tuple(context.nodes), summary, _CONFIDENCE[sure], lines, fix)
 
 
 def _was_resumed(evidence: Evidence, case: Case, node: str) -> bool:
@@ -142,22 +142,24 @@ def _evidence_lines(evidence: Evidence, case: Case) -> Iterator[str]:
     marks = {"clock-skew": (messages.ENCODED, messages.DECODED), "resume-timeout": (messages.RESUME_FAILED,)}
     helping = [seen for mark in marks.get(case.cause, ()) for seen in evidence.of(mark) if seen.detail != "1970"]
     folded = [seen for by_node in case.folded.values() for group in islice(by_node.values(), 3) for seen in group]
-    chosen = [*_varied(case.sightings, _OWN_LINES), *_varied(helping, 2), *_varied(folded, _OTHER_LINES)]
+    chosen = [*_varied(case.observations, _OWN_LINES), *_varied(helping, 2), *_varied(folded, _OTHER_LINES)]
     for seen in {seen.line: seen for seen in sorted(chosen, key=lambda seen: seen.place)}.values():
         yield seen.line + (f" [{seen.count:,} times]" if seen.count > 1 and seen.logged else "")
 
 
-def _varied(sightings: list[Sighting], most: int) -> list[Sighting]:
-    """One of each wording, before a second of any."""
-    firsts = list({seen.wording: seen for seen in reversed(sightings)}.values())[::-1]
-    return list({seen.line: seen for seen in (*firsts[:most], *sightings[:most])}.values())[:most]
+def _varied(observations: list[Observation], most: int) -> list[Observation]:
+    """Return at most `most` observations, with one of each wording before a second of any."""
+    firsts = list({seen.wording: seen for seen in reversed(observations)}.values())[::-1]
+    return list({seen.line: seen for seen in (*firsts[:most], *observations[:most])}.values())[:most]
 
 
-def _remarks(evidence: Evidence, found: dict[str, Case]) -> None:
+def _add_notes(evidence: Evidence, found: dict[str, Case]) -> None:
     named = {node for case in found.values() for node in case.nodes}
-    if theirs := sorted(evidence.theirs - named):
-        example = evidence.shown[theirs[0]].reason[:100]
-        evidence.note(f'{brief(theirs)}: out of service for a reason that is not Slurm\'s own, such as "{example}".')
+    if admin_drained := sorted(evidence.admin_drained - named):
+        example = evidence.shown[admin_drained[0]].reason[:100]
+        evidence.note(
+            f'{brief(admin_drained)}: out of service for a reason that is not Slurm\'s own, such as "{example}".'
+        )
     unknown = [*evidence.of(messages.UNKNOWN_ERROR), *evidence.of(messages.RESUME_FAILED)]
     if unknown and not found:
         count = sum(seen.count for seen in unknown)

@@ -15,15 +15,15 @@ DOCUMENT = 32 << 20
 """Characters of JSON, or of a MIME mail, which are read whole."""
 CONF_LINES = 200_000
 NAMES = hostlist.MAX_NAMES
-SIGHTINGS = 60_000
+OBSERVATIONS = 60_000
 """Different messages about different nodes. Repeats do not count, so this bounds memory for a log of any length."""
 ALWAYS_KEPT = 100
 """Nodes for each message that are kept beyond that limit, so that a flood of one cause hides no other."""
-LEFT_OUT = f"The limit of {SIGHTINGS:,} different messages was reached, so some nodes are left out."
+LEFT_OUT = f"The limit of {OBSERVATIONS:,} different messages was reached, so some nodes are left out."
 
 
 def names(text: str, where: str = "") -> tuple[str, ...]:
-    """The names in a host list, or none if it is not one. They are safe to put in a command."""
+    """Return the names in a host list, or none if the text is not one. The names are safe to put in a command."""
     text = text.strip(",.")
     try:
         too_many = hostlist.count(text) > NAMES

@@ -18,26 +18,26 @@ class About(Enum):
 
     NOBODY = auto()
     WRITER = auto()
-    """Only a node writes it."""
+    """Only a node writes the message, so it is about the writer."""
     EITHER_END = auto()
     """A refused connection: the writer if that is a node, and otherwise the peer."""
 
 
 @dataclass(frozen=True)
-class Message:
-    words: str
+class LogMessage:
+    keywords: str
     """Whole words, of which a line must have one for the pattern to be tried."""
     cause: str
     pattern: str
     sure: Sure = Sure.HIGH
     about: About = About.NOBODY
     closes: bool = False
-    """It shows that the node left service."""
+    """The message shows that the node left service."""
     follows: bool = False
-    """Many causes leave it, so it takes the cause of the line just before, where there is one."""
+    """The message has many possible causes, so it takes the cause of the line just before, if there is one."""
     variant: Variant | None = None
     updates: bool = False
-    """Slurm logs it for `scontrol update`, so its reason may be a person's."""
+    """Slurm logs the message for `scontrol update`, so its reason may be a person's."""
 
 
 # These stand where a cause would, and are never findings.
@@ -81,32 +81,34 @@ _PATH = r"(?P<detail>[^\s:]++)"
 _MUNGE = r"(?:(?:Munge (?:de|en)code failed|signature check|munged(?:\[0+\])?|Info|Error): ++|STATUS: ++|^)"
 _NO_MUNGE = r"Failed to (?:access|connect to) \"[^\"]*munge"
 _LOW, _MEDIUM = Sure.LOW, Sure.MEDIUM
-_on_node = partial(Message, about=About.WRITER)
-_either_end = partial(Message, about=About.EITHER_END)
+_on_node = partial(LogMessage, about=About.WRITER)
+_either_end = partial(LogMessage, about=About.EITHER_END)
 _vague = partial(_either_end, sure=Sure.LOW, follows=True)
 
 # The first row that fits a line is taken.
 MESSAGES = (
-    Message("Setting", REASON, rf"Setting node {_N} state to \w+ with reason:{_REASON}", closes=True),
-    Message("reason", REASON, rf"node {_N} reason set to:{_REASON}", closes=True, updates=True),
-    Message("IDLE ALLOCATED MIXED", RESUMED, rf"node {_N} state set to (?:IDLE|ALLOCATED|MIXED)"),
-    Message("responding", BACK, rf"Node {_N} now responding"),
-    Message("returned", BACK, rf"node {_N} returned to service"),
-    Message("reconfigure_slurm Reconfiguration", RELOADED, r"reconfigure_slurm: completed|Reconfiguration Request"),
-    Message("REQUEST_RECONFIGURE", RELOADED, r"Processing RPC: REQUEST_RECONFIGURE"),
-    Message("started", RELOADED, r"slurmctld version (?P<a>00)\.(?P<b>00)\S* started"),
+    LogMessage("Setting", REASON, rf"Setting node {_N} state to \w+ with reason:{_REASON}", closes=True),
+    LogMessage("reason", REASON, rf"node {_N} reason set to:{_REASON}", closes=True, updates=True),
+    LogMessage("IDLE ALLOCATED MIXED", RESUMED, rf"node {_N} state set to (?:IDLE|ALLOCATED|MIXED)"),
+    LogMessage("responding", BACK, rf"Node {_N} now responding"),
+    LogMessage("returned", BACK, rf"node {_N} returned to service"),
+    LogMessage("reconfigure_slurm Reconfiguration", RELOADED, r"reconfigure_slurm: completed|Reconfiguration Request"),
+    LogMessage("REQUEST_RECONFIGURE", RELOADED, r"Processing RPC: REQUEST_RECONFIGURE"),
+    LogMessage("started", RELOADED, r"slurmctld version (?P<a>00)\.(?P<b>00)\S* started"),
     # Registration.
-    Message("different", "conf-mismatch", rf"Node {_N} appears to have a different"),
-    Message("real_memory", "low-memory", rf"Node {_N} has low real_memory(?: size)?{_LESS}", closes=True),
-    Message("low", "low-cpus", rf"Node {_N} has low (?:cpu|socket\S*+)(?: count)?{_LESS}", closes=True),
-    Message("tmp_disk", "low-tmp-disk", rf"Node {_N} has low tmp_disk(?: size)?{_LESS}", closes=True),
+    LogMessage("different", "conf-mismatch", rf"Node {_N} appears to have a different"),
+    LogMessage("real_memory", "low-memory", rf"Node {_N} has low real_memory(?: size)?{_LESS}", closes=True),
+    LogMessage("low", "low-cpus", rf"Node {_N} has low (?:cpu|socket\S*+)(?: count)?{_LESS}", closes=True),
+    LogMessage("tmp_disk", "low-tmp-disk", rf"Node {_N} has low tmp_disk(?: size)?{_LESS}", closes=True),
     _on_node("differs", "low-cpus", r"differs from hardware: (?:CPUs|Procs)=(?P<b>0{1,9}):(?P<a>0{1,9})", _MEDIUM),
-    Message(
+    LogMessage(
         "changed", "gres-count-changed", rf"count changed for node {_N}(?: from (?P<a>0++) to (?P<b>0++))?", _MEDIUM
     ),
-    Message("changed", "gres-count-changed", rf"Count changed on node {_N}(?: \((?P<a>0++) != (?P<b>0++)\))?", _MEDIUM),
-    Message("GRES", "gres-cores", rf"invalid GRES (?:core specification|cpu count) \(\S*\) on node {_N}"),
-    Message("_slurm_rpc_node_registration", "invalid-registration", rf"registration node={_N}: Invalid arg", _LOW),
+    LogMessage(
+        "changed", "gres-count-changed", rf"Count changed on node {_N}(?: \((?P<a>0++) != (?P<b>0++)\))?", _MEDIUM
+    ),
+    LogMessage("GRES", "gres-cores", rf"invalid GRES (?:core specification|cpu count) \(\S*\) on node {_N}"),
+    LogMessage("_slurm_rpc_node_registration", "invalid-registration", rf"registration node={_N}: Invalid arg", _LOW),
     # GPUs, on the node.
     _on_node("stat", "gres-device-missing", rf"can't stat gres\.conf file {_PATH}(?<!,)"),
     _on_node("stat", "gres-device-missing", r"can't stat gres\.conf file (?P<detail>[^\s,]++), assuming"),
@@ -127,12 +129,12 @@ MESSAGES = (
     # Clocks, keys, users and versions.
     _either_end("Expired", "clock-skew", rf"{_MUNGE}Expired credential", variant=Variant.SENDER_BEHIND),
     _either_end("Rewound", "clock-skew", rf"{_MUNGE}Rewound credential", variant=Variant.SENDER_AHEAD),
-    Message("expired", "clock-skew", rf"failed on node {_N}: Job credential expired", _MEDIUM),
+    LogMessage("expired", "clock-skew", rf"failed on node {_N}: Job credential expired", _MEDIUM),
     _either_end("clocks", "clock-skew", r"Check for out of sync clocks", _MEDIUM),
     _either_end("Expired Rewound expired", "clock-skew", r"(?:Expired|Rewound) credential|credential expired", _MEDIUM),
     _either_end("expired", "clock-skew", r"token expired at", _MEDIUM),
-    Message("ENCODED", ENCODED, r"ENCODED: .{0,20}? (?P<detail>0000)\b"),
-    Message("DECODED", DECODED, r"DECODED: .{0,20}? (?P<detail>0000)\b"),
+    LogMessage("ENCODED", ENCODED, r"ENCODED: .{0,20}? (?P<detail>0000)\b"),
+    LogMessage("DECODED", DECODED, r"DECODED: .{0,20}? (?P<detail>0000)\b"),
     _either_end("Unauthorized", "uid-mismatch", r"Unauthorized credential(?: for client UID=(?P<a>0{1,10}))?", _MEDIUM),
     _either_end("credential", "auth-key", rf"{_MUNGE}Invalid credential(?! (?:format|version))"),
     _either_end("credential", "auth-key", r"authentication(?: error)?: Invalid credential", _MEDIUM, follows=True),
@@ -158,7 +160,7 @@ MESSAGES = (
         r"Security violation[,:] (?:(?:ping|health check|batch launch|acct_gather_update|reconfig) RPC"
         r"|(?:kill|abort)_job\(0+\)|(?:rpc_timelimit|REQUEST_\w+) req) from uid (?P<a>0{1,10})",
     ),
-    Message(
+    LogMessage(
         "violation",
         "uid-mismatch",
         r"Security violation, (?:NODE_REGISTER|EPILOG_COMPLETE|REQUEST_COMPLETE_PROLOG) RPC from uid=(?P<a>0{1,10})",
@@ -174,71 +176,73 @@ MESSAGES = (
     ),
     _either_end("rpc", "version-mismatch", r"[Uu]nsupported RPC version|rpc version (?P<a>0{1,5}) .{0,20}support"),
     _on_node("mismatch", "version-mismatch", r"Credential data mismatch", _MEDIUM),
-    Message("recover", "version-mismatch", r"Can not recover .{1,30}incompatible", variant=Variant.OF_SAVED_STATE),
-    Message("credential", REFUSED, rf"failed on node {_N}: Invalid job credential", _LOW, follows=True),
+    LogMessage("recover", "version-mismatch", r"Can not recover .{1,30}incompatible", variant=Variant.OF_SAVED_STATE),
+    LogMessage("credential", REFUSED, rf"failed on node {_N}: Invalid job credential", _LOW, follows=True),
     _vague("authentication", REFUSED, r"(?:[Pp]rotocol|has) authentication error|authentication: \w"),
     _vague("credential", REFUSED, r"Invalid (?:authentication|job) credential|credential invalid"),
     _vague("Zero", DROPPED, r"Zero Bytes were transmitted"),
     _vague("slurm_receive_msg", DROPPED, r"slurm_receive_msg \[\S+\]: (?:Unspecified|Message rec|Header len)"),
     # Names.
-    Message("resolve", "name-resolution", r"Unable to resolve \"(?P<detail>(?P<host>[\w.-]++))\""),
-    Message("address", "name-resolution", rf"can't find address for host {_N}"),
-    Message("slurm_set_addr", "name-resolution", r"slurm_set_addr fail(?:ure|ed) on (?P<host>[\w.-]++)"),
+    LogMessage("resolve", "name-resolution", r"Unable to resolve \"(?P<detail>(?P<host>[\w.-]++))\""),
+    LogMessage("address", "name-resolution", rf"can't find address for host {_N}"),
+    LogMessage("slurm_set_addr", "name-resolution", r"slurm_set_addr fail(?:ure|ed) on (?P<host>[\w.-]++)"),
     _on_node(
         "determine", "name-resolution", r"Unable to determine this slurmd's NodeName", variant=Variant.HOST_IS_NO_NODE
     ),
-    Message("getaddrinfo", "name-resolution", r"getaddrinfo\([^()]*\) f[aA]iled", _MEDIUM),
+    LogMessage("getaddrinfo", "name-resolution", r"getaddrinfo\([^()]*\) f[aA]iled", _MEDIUM),
     _on_node("establish", "name-resolution", r"Unable to establish control(?:ler)? machine", _MEDIUM),
     _on_node("contact", "controller-unreachable", r"Unable to contact slurm controller", _LOW),
     # Jobs.
-    Message("STEPD", "unkillable-step", rf"STEPD TERMINATED ON {_N}(?!.{{0,40}}NOT RUNNING)", closes=True),
-    Message("Kill", "unkillable-step", rf"[Nn]ode(?:\(s\))?[= ]{_N}: Kill task failed", closes=True),
+    LogMessage("STEPD", "unkillable-step", rf"STEPD TERMINATED ON {_N}(?!.{{0,40}}NOT RUNNING)", closes=True),
+    LogMessage("Kill", "unkillable-step", rf"[Nn]ode(?:\(s\))?[= ]{_N}: Kill task failed", closes=True),
     _on_node("Kill", "unkillable-step", r"error: .{0,80}Kill task failed", _MEDIUM),
-    Message("prolog_slurmctld", "controller-prolog-failed", r"prolog_slurmctld .{0,60}exit status"),
-    Message("setup", "prolog-failed", rf"Prolog or job env setup failure on node {_N}", _MEDIUM, closes=True),
-    Message("Prolog", "prolog-failed", rf"Prolog(?:/Epilog)? fail(?:ure|ed) on nodes? {_N}", closes=True),
-    Message("prolog", "prolog-failed", rf"failed on node {_N}: Job prolog failed", closes=True),
+    LogMessage("prolog_slurmctld", "controller-prolog-failed", r"prolog_slurmctld .{0,60}exit status"),
+    LogMessage("setup", "prolog-failed", rf"Prolog or job env setup failure on node {_N}", _MEDIUM, closes=True),
+    LogMessage("Prolog", "prolog-failed", rf"Prolog(?:/Epilog)? fail(?:ure|ed) on nodes? {_N}", closes=True),
+    LogMessage("prolog", "prolog-failed", rf"failed on node {_N}: Job prolog failed", closes=True),
     _on_node("prolog", "prolog-failed", r"prolog (?:failed(?: status=|: rc:)(?P<a>0{1,5})|.{0,40}timed out)"),
-    Message("prolog Prolog", "prolog-failed", r"Job prolog failed|Prolog launch failure", _MEDIUM),
-    Message("held launch_failed_requeued_held", "prolog-failed", r"launch.failed.requeued.held", _LOW),
-    Message("epilog", "epilog-failed", rf"epilog error (?:on |.{{0,60}}Node=){_N}", closes=True),
-    Message("Epilog", "epilog-failed", rf"Epilog failure on host {_N}", closes=True),
+    LogMessage("prolog Prolog", "prolog-failed", r"Job prolog failed|Prolog launch failure", _MEDIUM),
+    LogMessage("held launch_failed_requeued_held", "prolog-failed", r"launch.failed.requeued.held", _LOW),
+    LogMessage("epilog", "epilog-failed", rf"epilog error (?:on |.{{0,60}}Node=){_N}", closes=True),
+    LogMessage("Epilog", "epilog-failed", rf"Epilog failure on host {_N}", closes=True),
     _on_node("epilog", "epilog-failed", r"epilog failed(?: status=|: rc:)(?P<a>0{1,5})"),
-    Message("Duplicate", "duplicate-job", rf"Duplicate jobid on nodes? {_N}", closes=True),
-    Message("slurmd", "job-setup-failed", rf"slurmd error running .{{0,60}} on (?:node\(s\)|front_end)={_N}"),
+    LogMessage("Duplicate", "duplicate-job", rf"Duplicate jobid on nodes? {_N}", closes=True),
+    LogMessage("slurmd", "job-setup-failed", rf"slurmd error running .{{0,60}} on (?:node\(s\)|front_end)={_N}"),
     _on_node("SlurmdSpoolDir", "spool-full", r"SlurmdSpoolDir is full"),
     _on_node("space", "spool-full", r"spool\S{0,200} .{0,60}No space left on device", _MEDIUM),
     _on_node("switch_g_job_postfini", "switch-cleanup-failed", r"error: switch_g_job_postfini"),
     # Silence and power.
-    Message("rebooted", "unexpected-reboot", rf"Node {_N} unexpectedly rebooted", closes=True),
-    Message("resumed", "resume-timeout", rf"node {_N} not resumed by Resume\w*+(?:\((?P<a>0{{1,9}})\))?", closes=True),
-    Message("responding", "not-responding", rf"Nodes? {_N} not responding, setting DOWN", closes=True),
-    Message("responding", "not-responding", rf"(?:error: |^)Nodes? {_N} not responding", _MEDIUM),
-    Message("resumeprog", RESUME_FAILED, r"resumeprog .{0,20}exit status"),
-    Message("ResumeProgram", RESUME_FAILED, r"ResumeProgram.{0,80}(?:exit status|failed|timed out)"),
-    Message("power_save", "power-saving-off", r"(?:error|fatal): power_save (?:module disabled|program)"),
-    Message(_QUOTA_WORDS, "quota", QUOTA),
-    Message(_CAPACITY_WORDS, "no-capacity", CAPACITY),
+    LogMessage("rebooted", "unexpected-reboot", rf"Node {_N} unexpectedly rebooted", closes=True),
+    LogMessage(
+        "resumed", "resume-timeout", rf"node {_N} not resumed by Resume\w*+(?:\((?P<a>0{{1,9}})\))?", closes=True
+    ),
+    LogMessage("responding", "not-responding", rf"Nodes? {_N} not responding, setting DOWN", closes=True),
+    LogMessage("responding", "not-responding", rf"(?:error: |^)Nodes? {_N} not responding", _MEDIUM),
+    LogMessage("resumeprog", RESUME_FAILED, r"resumeprog .{0,20}exit status"),
+    LogMessage("ResumeProgram", RESUME_FAILED, r"ResumeProgram.{0,80}(?:exit status|failed|timed out)"),
+    LogMessage("power_save", "power-saving-off", r"(?:error|fatal): power_save (?:module disabled|program)"),
+    LogMessage(_QUOTA_WORDS, "quota", QUOTA),
+    LogMessage(_CAPACITY_WORDS, "no-capacity", CAPACITY),
     _either_end("fatal", "daemon-stopped", r"fatal: ", _LOW),
-    Message("error", UNKNOWN_ERROR, r"error: "),
+    LogMessage("error", UNKNOWN_ERROR, r"error: "),
 )
 
 _SEPARATORS = bytes(byte if chr(byte).isalpha() or byte == ord("_") else ord(" ") for byte in range(256))
 _COMPILED = [re.compile(message.pattern, re.ASCII) for message in MESSAGES]
 _BY_WORD: dict[bytes, list[int]] = {}
 for _place, _message in enumerate(MESSAGES):
-    for _word in _message.words.split():
+    for _word in _message.keywords.split():
         _BY_WORD.setdefault(_word.encode(), []).append(_place)
 _WORDS = frozenset(_BY_WORD)
 _DIGITS = bytes.maketrans(b"123456789\t", b"000000000 ")
 
 
 def shape_of(text: str) -> bytes:
-    """The text with every digit as 0, and one byte for each character, so that places in both agree."""
+    """Return the text with every digit as 0. Each character is one byte, so places in the two agree."""
     return text.encode("ascii", "replace").translate(_DIGITS)
 
 
-def recognise(shape: bytes) -> tuple[Message, re.Match[str]] | None:
+def recognise(shape: bytes) -> tuple[LogMessage, re.Match[str]] | None:
     if not (words := _WORDS.intersection(shape.translate(_SEPARATORS).split())):
         return None
     text = shape.decode()

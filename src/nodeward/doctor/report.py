@@ -12,7 +12,7 @@ _WIDTH = 110
 
 
 @dataclass(frozen=True)
-class Finding:
+class ReportedCause:
     cause: str
     nodes: tuple[str, ...]
     summary: str
@@ -25,8 +25,8 @@ class Finding:
 
 @dataclass
 class Report:
-    findings: list[Finding] = field(default_factory=list)
-    """Worst first."""
+    findings: list[ReportedCause] = field(default_factory=list)
+    """The findings, the worst first."""
     read: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What is no fault but may matter, and what could not be checked."""
@@ -69,7 +69,7 @@ class Report:
             yield "No findings: what was read shows none of the causes that doctor knows."
 
 
-def _finding(number: int, finding: Finding) -> Iterator[str]:
+def _finding(number: int, finding: ReportedCause) -> Iterator[str]:
     where = f" on {brief(finding.nodes)}" if finding.nodes else ""
     yield from ("", f"{number}. {finding.cause}{where} ({finding.confidence} confidence)")
     yield from _wrapped(finding.summary, "   ", "   ")
@@ -87,7 +87,7 @@ def _wrapped(text: str, first: str = "", rest: str = "") -> list[str]:
 
 
 def brief(nodes: Iterable[str]) -> str:
-    """A host list for a sentence."""
+    """Return a host list that is short enough for a sentence."""
     names = list(nodes)
     folded = fold(names)
     return folded if len(folded) <= 200 else f"{names[0]} and {len(names) - 1:,} more"

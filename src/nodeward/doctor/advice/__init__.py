@@ -1,4 +1,4 @@
-"""For each cause: what it means, and what to do. The table's order is the report's."""
+"""Gives the meaning and the fix of each cause. The report lists causes in the order of this table."""
 
 from collections.abc import Callable
 

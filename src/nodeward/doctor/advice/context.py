@@ -1,4 +1,4 @@
-"""What a piece of advice is given, and what it gives back."""
+"""The input and the result of each function that gives advice."""
 
 import re
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ class Advice:
     summary: str
     fix: list[str]
     sure: Sure | None = None
-    """In place of the surest sighting's."""
+    """The confidence to report, in place of that of the surest observation."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Context:
     evidence: Evidence
 
     def figures(self) -> dict[tuple[int, int], list[str]]:
-        """The nodes, by the newest pair of figures that each was seen with."""
+        """Group the nodes by the newest pair of figures that each was seen with."""
         groups: dict[tuple[int, int], list[str]] = {}
         for node in (*self.nodes, ""):
             paired = [seen for seen in self.case.seen.get(node, ()) if len(seen.figures) == 2]
@@ -36,20 +36,20 @@ class Context:
         return groups
 
     def figure(self) -> int | None:
-        return next((seen.figures[0] for seen in self.case.sightings if seen.figures), None)
+        return next((seen.figures[0] for seen in self.case.observations if seen.figures), None)
 
     def shows(self, variant: Variant) -> bool:
-        return any(seen.variant is variant for seen in self.case.sightings)
+        return any(seen.variant is variant for seen in self.case.observations)
 
     def details(self) -> list[str]:
-        return list(dict.fromkeys(seen.detail for seen in self.case.sightings if seen.detail))
+        return list(dict.fromkeys(seen.detail for seen in self.case.observations if seen.detail))
 
     def explained(self) -> str:
-        """The sentences that the config checks left."""
+        """Return the sentences that the config checks left."""
         return " ".join(self.details()[:5])
 
     def setting(self, key: str, stock: str) -> str:
-        """A value from slurm.conf that is plain enough to stand in a command."""
+        """Return a value from slurm.conf if it is plain enough to stand in a command, or else `stock`."""
         value = self.evidence.conf.get(key)
         return value if re.fullmatch(r"[\w/][\w./-]*", value, re.ASCII) else stock
 
@@ -70,7 +70,7 @@ class Context:
         return [*condition, *steps.update(self.closed, "state=resume")]
 
     def resume_when_valid(self) -> list[str]:
-        """`resume` is refused while INVALID_REG is set, and DRAIN never clears by itself."""
+        """Return steps that wait for INVALID_REG to go, since it blocks a resume, and then clear the DRAIN."""
         if not self.nodes:
             return [steps.say("When `scontrol show node` no longer shows INVALID_REG, set the node to state=resume.")]
         return [*steps.wait_without(self.closed, steps.UNREGISTERED), *self.resume()]

@@ -1,4 +1,4 @@
-"""GPUs, and other generic resources."""
+"""Advice for GPUs and other generic resources."""
 
 import re
 
@@ -49,7 +49,7 @@ def count_changed(context: Context) -> Advice:
 
 
 def _boot_without_a_job(context: Context) -> list[str]:
-    """A node that is off has no slurmd to register, and its next boot would be for a job."""
+    """Return steps that resume the nodes and boot those that are off, whose next boot would be for a job."""
     shown = context.evidence.shown
     off = [node for node in context.closed if node in shown and shown[node].off]
     if not off:
@@ -64,7 +64,7 @@ def _boot_without_a_job(context: Context) -> list[str]:
 def count_low(context: Context) -> Advice:
     groups = list(context.figures().items())
     counts = "; ".join(f"{brief(nodes) or 'the node'} has {has} of {wanted}" for (has, wanted), nodes in groups[:3])
-    if context.case.sightings[0].sure is Sure.LOW:
+    if context.case.observations[0].sure is Sure.LOW:
         summary = (
             "Slurm drained the node over its GPUs, but the reason is cut off before it says whether the count "
             "is too low or has changed. Collect the whole reason."

@@ -1,10 +1,10 @@
-"""Daemons that refuse each other's messages."""
+"""Advice for daemons that refuse each other's messages."""
 
 from nodeward.doctor import messages
 from nodeward.doctor.advice import steps
 from nodeward.doctor.advice.context import Advice, Context
 from nodeward.doctor.advice.steps import say
-from nodeward.doctor.evidence import NOBODY, Sure, Variant, moment
+from nodeward.doctor.evidence import NOBODY, Sure, Variant, time_in
 
 _KEY = "/etc/munge/munge.key"
 _RELEASES = (
@@ -47,11 +47,11 @@ def auth_key(context: Context) -> Advice:
 
 
 def _skew(context: Context) -> float | None:
-    """How far the sender's clock is behind. After a wrong key, munge prints 1970 for both times."""
+    """Return the seconds by which the sender's clock is behind. After a wrong key, munge prints 1970 for both times."""
     made, read = (context.evidence.of(mark, NOBODY) for mark in (messages.ENCODED, messages.DECODED))
     pairs = [(one, other) for one in made for other in read if 0 < other.place - one.place <= 3]
     for one, other in sorted(pairs, key=lambda pair: -pair[0].place):
-        sent, received = (moment(seen.line.partition("CODED:")[2]) for seen in (one, other))
+        sent, received = (time_in(seen.line.partition("CODED:")[2]) for seen in (one, other))
         if sent and received and received.year > 1970 and abs((received - sent).total_seconds()) >= 60:
             return (received - sent).total_seconds()
     return None
@@ -69,7 +69,7 @@ def clock_skew(context: Context) -> Advice:
     if skew is not None:
         gap = f"The sender's clock is about {_roughly(abs(skew))} {'behind' if skew > 0 else 'ahead of'} the receiver's"
     else:
-        said = (_SIDES[seen.variant] for seen in context.case.sightings if seen.variant in _SIDES)
+        said = (_SIDES[seen.variant] for seen in context.case.observations if seen.variant in _SIDES)
         gap = f"The clocks of two hosts differ{next(said, '')}"
     summary = (
         f"{gap}. munge allows 5 minutes, so the messages are refused. The key is fine: the credential was decoded."

@@ -1,4 +1,4 @@
-"""Nodes that were drained over the start or the end of a job."""
+"""Advice for nodes that were drained over the start or the end of a job."""
 
 from nodeward.doctor.advice import steps
 from nodeward.doctor.advice.context import Advice, Context

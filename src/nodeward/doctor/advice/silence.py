@@ -1,4 +1,4 @@
-"""Nodes that do not answer, or never came."""
+"""Advice for nodes that do not answer, or that never registered."""
 
 import shlex
 
@@ -31,7 +31,7 @@ def not_responding(context: Context) -> Advice:
         *steps.look(first, "date -u"),
         *context.resume("the cause is mended"),
     ]
-    return Advice(summary, fix, min(Sure.MEDIUM, context.case.sightings[0].sure))
+    return Advice(summary, fix, min(Sure.MEDIUM, context.case.observations[0].sure))
 
 
 def resume_timeout(context: Context) -> Advice:

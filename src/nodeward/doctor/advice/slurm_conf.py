@@ -59,7 +59,7 @@ def _counts(context: Context, unit: str) -> str:
 
 
 def _lower(context: Context, key: str) -> list[str]:
-    """Nodes that are only a little short are alike, so they get one value: that of the smallest."""
+    """Return steps that lower a key. Nodes that are only a little short all get the value of the smallest."""
     alike: dict[int, tuple[int, list[str]]] = {}
     odd = []
     for (has, wanted), nodes in context.figures().items():

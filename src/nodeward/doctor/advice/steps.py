@@ -15,12 +15,12 @@ UNREGISTERED = "INVALID_REG|UNKNOWN"
 """From 23.11 a reconfigure restarts slurmctld, which shows a node as UNKNOWN until it has registered."""
 _ONE_BY_ONE = 2
 _ARGUMENT = 1000
-"""Names in one command, which keeps it far below the kernel's limit for an argument."""
+"""The most names in one command, which keeps it far below the kernel's limit for an argument."""
 
 
-def say(words: str) -> str:
-    """A step that only a person can take. As a comment, it leaves the list runnable."""
-    return "# " + " ".join(words.split())
+def say(text: str) -> str:
+    """Return a step that only a person can take. It is a shell comment, so the list of steps can still be run."""
+    return "# " + " ".join(text.split())
 
 
 def lists(nodes: Sequence[str]) -> Iterator[str]:
@@ -43,7 +43,7 @@ def on(nodes: Sequence[str], command: str) -> list[str]:
 
 
 def look(nodes: Sequence[str], *commands: str) -> list[str]:
-    """Nodes with one cause are alike, so a look at the first will do."""
+    """Return steps that run the commands on the first node only, since nodes with one cause are alike."""
     return [step for command in commands for step in on(nodes[:1], command)]
 
 
@@ -52,16 +52,16 @@ def update(nodes: Sequence[str], change: str) -> list[str]:
 
 
 def wait_without(nodes: Sequence[str], flags: str, seconds: int = 300) -> list[str]:
-    """Until none of the nodes shows one of these flags, which are joined by `|`."""
+    """Return steps that wait until none of the nodes shows one of these flags, which are joined by `|`."""
     loops = (
         f'while scontrol show node {names} | grep -qE " State=\\S*({flags})"; do sleep 2; done'
         for names in lists(nodes)
     )
-    return [f"timeout {seconds} sh -c {_single(loop)}" for loop in loops]
+    return [f"timeout {seconds} sh -c {_single_quoted(loop)}" for loop in loops]
 
 
-def _single(script: str) -> str:
-    """Our scripts have single quotes only around host lists, which are as safe between double ones."""
+def _single_quoted(script: str) -> str:
+    """Put a script in single quotes. Its own are only around host lists, which are as safe in double ones."""
     return "'" + script.replace("'", '"') + "'"
 
 
@@ -70,7 +70,7 @@ def wait_for_jobs(nodes: Sequence[str]) -> list[str]:
 
 
 def set_on_node_lines(config: Conf, nodes: Sequence[str], key: str, value: int, *, alone: bool) -> list[str]:
-    """Edits slurm.conf where its lines are known. With `alone`, other nodes on the same line keep their value."""
+    """Return steps that set a key in slurm.conf. With `alone`, other nodes on the same line keep their value."""
     steps: list[str] = []
     left = set(nodes)
     for line, names in config.node_lines:

@@ -1,4 +1,4 @@
-"""`Gres=` against gres.conf, and gres.conf against the devices."""
+"""Compares `Gres=` with gres.conf, and gres.conf with the devices."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 from nodeward.doctor import conf, limits
 from nodeward.doctor.conf import Conf
-from nodeward.doctor.evidence import Evidence, Sighting, Sure, Variant, quoted
+from nodeward.doctor.evidence import Evidence, Observation, Sure, Variant, quoted
 from nodeward.schedulers.slurm.parse.conf_file import ConfLine
 
 _SHARES_OF_A_GPU = ("mps", "shard")
 
 
 def configured(line: ConfLine) -> dict[str, Counter[str]]:
-    """The counts of a node line's `Gres=`, by name and then by type. The type may be empty."""
+    """Return the counts of a node line's `Gres=`, by name and then by type. The type may be empty."""
     found: dict[str, Counter[str]] = defaultdict(Counter)
     for item in re.sub(r"\([^()]*\)", "", line.values.get("gres", "").lower()).split(","):
         name, *rest = (part for part in item.split(":") if part != "no_consume") if item != "no_consume" else [""]
@@ -35,7 +35,7 @@ def check(evidence: Evidence) -> None:
 
 
 def devices(evidence: Evidence, node: str, exists: Callable[[str], bool]) -> None:
-    """For the node that doctor runs on."""
+    """Record each device that gres.conf names for this node and that does not exist. Doctor must run on the node."""
     if node not in evidence.conf.nodes or not configured(evidence.conf.nodes[node]):
         return
     for line in evidence.conf.gres:
@@ -43,11 +43,11 @@ def devices(evidence: Evidence, node: str, exists: Callable[[str], bool]) -> Non
             paths = _files(line.values.get("file") or line.values.get("multiplefiles", ""))
             if missing := next((path for path in paths if not exists(path)), None):
                 text = quoted(f"{line} ({missing} does not exist)")
-                evidence.see(Sighting("gres-device-missing", "devices", text, detail=missing), [node])
+                evidence.see(Observation("gres-device-missing", "devices", text, detail=missing), [node])
 
 
 def _files(text: str) -> list[str]:
-    """`/dev/nvidia[0-3]` has the form of a host list, once its folder is set aside."""
+    """Return the paths in a `File=` value. Without its folder, `/dev/nvidia[0-3]` has the form of a host list."""
     paths: list[str] = []
     folder = ""
     for item in re.findall(r"(?:\[[^\[\]]*\]|[^,])+", text):
@@ -66,7 +66,7 @@ def _count(line: ConfLine) -> int:
     return len(_files(line.values["file"])) if "file" in line.values else 1
 
 
-def _say(
+def _record(
     evidence: Evidence,
     cause: str,
     lines: Sequence[ConfLine],
@@ -78,7 +78,7 @@ def _say(
 ) -> None:
     for number, line in enumerate(lines[:4]):
         wording, place = f"{detail} {number}", evidence.next_place()
-        seen = Sighting(cause, wording, quoted(str(line)), sure, figures, detail, place=place, variant=variant)
+        seen = Observation(cause, wording, quoted(str(line)), sure, figures, detail, place=place, variant=variant)
         evidence.see(seen, names)
 
 
@@ -91,7 +91,7 @@ def _types_declared(evidence: Evidence) -> None:
             if not config.has("grestypes", name):
                 lines = [line, *filter(None, [config.settings.get("grestypes")])]
                 detail = f"GresTypes lacks {name}, so Slurm ignores it on the node line. Add it to GresTypes."
-                _say(evidence, "gres-config", lines, names, detail, Sure.HIGH, variant=Variant.TYPE_UNDECLARED)
+                _record(evidence, "gres-config", lines, names, detail, Sure.HIGH, variant=Variant.TYPE_UNDECLARED)
 
 
 def _count_fits_files(evidence: Evidence, line: ConfLine) -> None:
@@ -99,11 +99,11 @@ def _count_fits_files(evidence: Evidence, line: ConfLine) -> None:
         count, files = _count(line), len(_files(line.values["file"]))
         if count != files and (files > 1 or line.values.get("name", "").lower() == "gpu"):
             detail = f"A line of gres.conf has Count={count} but {files} in File, which stops slurmd. Remove Count."
-            _say(evidence, "gres-config", [line], limits.names(line.values.get("nodename", "")), detail, Sure.HIGH)
+            _record(evidence, "gres-config", [line], limits.names(line.values.get("nodename", "")), detail, Sure.HIGH)
 
 
 def _alike(config: Conf) -> Iterator[tuple[ConfLine, list[ConfLine], list[str]]]:
-    """Nodes that share their node line and their lines of gres.conf, so that each such group is compared once."""
+    """Yield each group of nodes that share their node line and their lines of gres.conf, to be compared once."""
     for_all = [line for line in config.gres if "nodename" not in line.values]
     own: dict[str, list[int]] = defaultdict(list)
     for place, line in enumerate(config.gres):
@@ -130,7 +130,7 @@ def _agree(evidence: Evidence, node_line: ConfLine, lines: list[ConfLine], names
             found[line.values.get("type", "").lower()] += _count(line)
         # Anything but a GPU may be just a number in slurm.conf.
         if (mine or resource == "gpu") and (problem := _difference(resource, wanted[resource], found, mine)):
-            _say(evidence, problem[0], [node_line, *mine], names, *problem[1:])
+            _record(evidence, problem[0], [node_line, *mine], names, *problem[1:])
 
 
 def _difference(

@@ -1,4 +1,4 @@
-"""Node lines against each other, and against what `slurmd -C` found."""
+"""Compares node lines with each other, and with what `slurmd -C` found."""
 
 import math
 import re
@@ -6,7 +6,7 @@ from collections import Counter
 
 from nodeward.doctor.checks.gres import configured
 from nodeward.doctor.conf import Conf
-from nodeward.doctor.evidence import Evidence, Sighting, Sure, quoted
+from nodeward.doctor.evidence import Evidence, Observation, Sure, quoted
 from nodeward.schedulers.slurm.parse.conf_file import ConfLine
 
 _CLOUD_MEMORY_PERCENT = 90
@@ -24,7 +24,7 @@ def check(evidence: Evidence) -> None:
         for line, names in config.node_lines:
             if twice := [name for name in names if times[name] > 1]:
                 detail = "A node is defined twice, and slurmctld will not start with that."
-                evidence.see(Sighting("conf-error", line.text, quoted(str(line)), detail=detail), twice)
+                evidence.see(Observation("conf-error", line.text, quoted(str(line)), detail=detail), twice)
     for host, found in evidence.hardware.items():
         name = host if host in config.nodes else evidence.addresses.get(host, "")
         if name not in config.nodes:
@@ -40,7 +40,7 @@ def _layout(evidence: Evidence, line: ConfLine, names: tuple[str, ...]) -> None:
         detail = (
             f"CPUs={cpus} does not fit {sockets} sockets of {cores} cores of {threads} threads, so Slurm ignores it."
         )
-        evidence.see(Sighting("conf-error", "layout", quoted(str(line)), Sure.MEDIUM, detail=detail), names)
+        evidence.see(Observation("conf-error", "layout", quoted(str(line)), Sure.MEDIUM, detail=detail), names)
 
 
 def _sockets(line: ConfLine) -> int | None:
@@ -71,5 +71,5 @@ def _hardware(evidence: Evidence, name: str, line: ConfLine, found: ConfLine) ->
     for cause, has, wanted, percent in sizes:
         if has is not None and wanted and has * 100 < wanted * percent:
             for wording, text in (("node line", str(line)), ("slurmd -C", f"slurmd -C: {found}")):
-                seen = Sighting(cause, wording, quoted(text), figures=(has, wanted), place=evidence.next_place())
+                seen = Observation(cause, wording, quoted(text), figures=(has, wanted), place=evidence.next_place())
                 evidence.see(seen, [name])

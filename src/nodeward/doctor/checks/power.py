@@ -1,9 +1,9 @@
-"""The settings that stop power saving from working, or turn it against the site."""
+"""Finds the settings that stop power saving from working, or that turn it against the site."""
 
 import math
 from functools import partial
 
-from nodeward.doctor.evidence import Evidence, Sighting, Sure, quoted
+from nodeward.doctor.evidence import Evidence, Observation, Sure, quoted
 from nodeward.doctor.report import brief
 from nodeward.schedulers.slurm.parse import conf_file
 from nodeward.schedulers.slurm.parse.conf_file import ConfLine
@@ -24,13 +24,13 @@ def check(evidence: Evidence) -> None:
     if timed and config.whole and len(programs) < 2 and not config.get("poweraction"):
         lacking = " or ".join(name for name in _PROGRAMS if name not in programs)
         detail = f"SuspendTime is set but there is no {lacking}, so Slurm turns power saving off. Set both programs."
-        _say(evidence, "power-saving-off", timed[0], cloud, detail)
+        _record(evidence, "power-saving-off", timed[0], cloud, detail)
     if needs.DRAINS_KEPT.is_unmet(config.get("slurmctldparameters"), evidence.version):
         detail = (
             "idle_on_node_suspend strips DOWN and DRAIN from a node when it is suspended, which puts broken and "
             "drained nodes back in service. Remove it from SlurmctldParameters."
         )
-        _say(evidence, "power-saving-trap", config.settings["slurmctldparameters"], [], detail, Sure.MEDIUM)
+        _record(evidence, "power-saving-trap", config.settings["slurmctldparameters"], [], detail, Sure.MEDIUM)
     if timed and evidence.version:
         _by_version(evidence, cloud)
     if timed:
@@ -43,8 +43,10 @@ def _finite(line: ConfLine) -> bool:
     return line.integer("suspendtime") is not None
 
 
-def _say(evidence: Evidence, cause: str, line: ConfLine, names: list[str], detail: str, sure: Sure = Sure.HIGH) -> None:
-    evidence.see(Sighting(cause, detail, quoted(str(line)), sure, detail=detail), names)
+def _record(
+    evidence: Evidence, cause: str, line: ConfLine, names: list[str], detail: str, sure: Sure = Sure.HIGH
+) -> None:
+    evidence.see(Observation(cause, detail, quoted(str(line)), sure, detail=detail), names)
 
 
 def _no_timer(evidence: Evidence, cloud: list[str]) -> None:
@@ -56,17 +58,17 @@ def _no_timer(evidence: Evidence, cloud: list[str]) -> None:
             "With no finite SuspendTime, globally or on a partition, Slurm never calls ResumeProgram, and jobs for "
             "cloud nodes hang in CONFIGURING. To keep nodes up, set a large finite value such as SuspendTime=31536000."
         )
-        _say(evidence, "power-saving-off", line or config.nodes[cloud[0]], cloud, detail)
+        _record(evidence, "power-saving-off", line or config.nodes[cloud[0]], cloud, detail)
 
 
 def _by_version(evidence: Evidence, cloud: list[str]) -> None:
     config = evidence.conf
     if cloud and config.whole and needs.CLOUD_NODES_SHOWN.is_unmet(config.get("privatedata"), evidence.version):
         detail = "Before 23.02, Slurm hides cloud nodes that are off, even DOWN ones. Add cloud to PrivateData."
-        _say(evidence, "power-saving-trap", config.nodes[cloud[0]], cloud, detail, Sure.MEDIUM)
+        _record(evidence, "power-saving-trap", config.nodes[cloud[0]], cloud, detail, Sure.MEDIUM)
     if "suspendexcstates" in config.settings and evidence.version < (23, 2):
         detail = "SuspendExcStates needs Slurm 23.02, and an older slurmctld will not start with it. Remove it."
-        _say(evidence, "conf-error", config.settings["suspendexcstates"], [], detail)
+        _record(evidence, "conf-error", config.settings["suspendexcstates"], [], detail)
 
 
 def _shared_nodes(evidence: Evidence) -> None:
@@ -93,7 +95,7 @@ def _shared_nodes(evidence: Evidence) -> None:
 
 
 def _cautions(evidence: Evidence) -> None:
-    """Stock behaviour that a site may have chosen, so these are notes and not findings."""
+    """Note stock behaviour that may surprise. The site may have chosen it, so it is not a finding."""
     config = evidence.conf
     if not config.get("resumefailprogram"):
         evidence.note(

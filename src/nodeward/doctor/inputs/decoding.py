@@ -37,7 +37,7 @@ _LOOKALIKES = str.maketrans(
 
 
 def blocks(stream: IO[bytes], name: str) -> Iterator[str]:
-    """Each ends with a newline. Only the last is shorter than half of `limits.BLOCK`, unless its lines are huge."""
+    """Yield a stream's text in blocks of whole lines. All but the last have at least `limits.BLOCK` characters."""
     try:
         text = _as_text(stream, name)
         while block := text.read(limits.BLOCK):
@@ -75,7 +75,7 @@ def _require_text(head: bytes, name: str) -> None:
 
 
 class _Rejoined(io.RawIOBase):
-    """A pipe cannot be rewound after a look at its start."""
+    """A stream with its first bytes put back, since a pipe cannot be rewound after a look at its start."""
 
     def __init__(self, head: bytes, rest: IO[bytes] | gzip.GzipFile) -> None:
         self._head = head
@@ -97,7 +97,7 @@ def is_mime(text: str) -> bool:
 
 
 def mail_bodies(text: str) -> list[str]:
-    """The text of a saved mail and of its attachments. Of two forms of one body, the first is the plainer."""
+    """Return the text of a saved mail and of its attachments. Of two forms of one body, the first is the plainer."""
     found = []
     waiting = [email.message_from_bytes(text.encode())]
     while waiting:
@@ -126,7 +126,7 @@ def tidy(text: str) -> str:
 
 
 def _without_tags(page: str) -> str:
-    """Not html.parser, which takes quadratic time over some broken pages and raises on others."""
+    """Return the text of an HTML page. html.parser takes quadratic time on some broken pages, and raises on others."""
     flowed = "<br" in page.lower()
     pieces, end, verbatim, hidden = [], 0, False, False
     for tag in _TAG.finditer(page):

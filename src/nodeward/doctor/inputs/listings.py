@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from nodeward.doctor import limits, messages
-from nodeward.doctor.evidence import Evidence, Shown, Sighting, Sure, moment, quoted
+from nodeward.doctor.evidence import Evidence, ListedNode, Observation, Sure, quoted, time_in
 from nodeward.schedulers.notes import SUFFIXES
 from nodeward.schedulers.slurm.parse import reasons, scontrol
 
@@ -56,7 +56,7 @@ _VERBS = ("is", "was", "has", "had", "and", "keeps", "went", "goes", "shows", "s
 
 
 def flags(state: str) -> frozenset[str]:
-    """Empty if this is not a node's state, in any of Slurm's spellings."""
+    """Return the flags of a node's state in any of Slurm's spellings, or none if the text is not a state."""
     words = [word for word in re.split(r"[+*~#%!$@^-]", state.lower()) if word]
     if not words or words[0] not in _FLAGS:
         return frozenset()
@@ -65,7 +65,7 @@ def flags(state: str) -> frozenset[str]:
 
 
 def causes(reason: str) -> list[tuple[str, Sure, tuple[int, ...]]]:
-    """With how sure each is, and its figures. Reasons left by a cloud's scripts, by NHC or by nodeward count too."""
+    """Return each cause in a reason, with its confidence and figures. Clouds', NHC's and our reasons count too."""
     matches = {cause: match for cause, pattern in _OTHERS if (match := pattern.search(reason))}
     found = [(cause, Sure.HIGH, tuple(map(int, match.groups()))) for cause, match in matches.items()]
     known = [(diagnosis.cause, Sure.HIGH, diagnosis.figures) for diagnosis in reasons.diagnose_all(reason)]
@@ -74,13 +74,13 @@ def causes(reason: str) -> list[tuple[str, Sure, tuple[int, ...]]]:
     return [*found, *known]
 
 
-def is_a_persons(reason: str) -> bool:
-    """It may quote Slurm's words, but no program that doctor knows wrote it."""
+def written_by_person(reason: str) -> bool:
+    """Return whether no program that doctor knows wrote this reason, although it may quote Slurm's words."""
     return not reasons.is_slurms(reason) and not any(pattern.search(reason) for _, pattern in _OTHERS)
 
 
-def record(evidence: Evidence, names: Iterable[str], shown: Shown, line: str, *, has_reason: bool = True) -> None:
-    """`has_reason` is false for a listing that has no place for one."""
+def record(evidence: Evidence, names: Iterable[str], shown: ListedNode, line: str, *, has_reason: bool = True) -> None:
+    """Add listed nodes and their faults to the evidence. `has_reason` is false if the listing shows no reasons."""
     names = tuple(names)
     reason = "" if shown.reason in _NO_REASON else shown.reason
     shown = replace(shown, reason=reason)
@@ -92,20 +92,20 @@ def record(evidence: Evidence, names: Iterable[str], shown: Shown, line: str, *,
     # A healthy node may carry an old reason, so the flags decide.
     found = causes(reason) if shown.closed else []
     if shown.closed and reason and not found and "INVALID_REG" not in shown.flags:
-        evidence.theirs.update(names)
+        evidence.admin_drained.update(names)
         return
-    if shown.closed and ((found and is_a_persons(reason)) or any(mark in reason for mark in SUFFIXES.values())):
-        evidence.theirs.update(names)
+    if shown.closed and ((found and written_by_person(reason)) or any(mark in reason for mark in SUFFIXES.values())):
+        evidence.admin_drained.update(names)
         # Slurm says this only of a node that it has flagged or set DOWN.
         if shown.flags and not shown.flags & {"NOT_RESPONDING", "DOWN"}:
             found = [one for one in found if one[0] != "not-responding"]
     place = evidence.next_place()
     for cause, sure, figures in found or _from_flags(shown, has_reason):
-        seen = Sighting(cause, f"listing {sure}", quoted(line), sure, figures, place=place, closed=shown.closed)
+        seen = Observation(cause, f"listing {sure}", quoted(line), sure, figures, place=place, closed=shown.closed)
         evidence.see(replace(seen, first=shown.since, last=shown.since), names)
 
 
-def _from_flags(shown: Shown, has_reason: bool) -> list[tuple[str, Sure, tuple[int, ...]]]:
+def _from_flags(shown: ListedNode, has_reason: bool) -> list[tuple[str, Sure, tuple[int, ...]]]:
     if "INVALID_REG" in shown.flags:
         return [("invalid-registration", Sure.LOW, ())]
     if "NOT_RESPONDING" in shown.flags and not shown.off and not shown.flags & {"POWERING_UP", "REBOOT"}:
@@ -113,18 +113,20 @@ def _from_flags(shown: Shown, has_reason: bool) -> list[tuple[str, Sure, tuple[i
     return [("out-of-service", Sure.LOW, ())] if shown.closed and not has_reason else []
 
 
-def _joined(old: Shown, new: Shown) -> Shown:
-    return Shown(new.flags or old.flags, new.reason or old.reason, new.since or old.since, new.started or old.started)
+def _joined(old: ListedNode, new: ListedNode) -> ListedNode:
+    return ListedNode(
+        new.flags or old.flags, new.reason or old.reason, new.since or old.since, new.started or old.started
+    )
 
 
 def read_node(evidence: Evidence, text: str, asked_for: str = "") -> None:
-    """`asked_for` is the host list on the command line, for output from which the name was cut."""
+    """Read one record of `scontrol show node`. `asked_for` names the nodes if the record's name was cut off."""
     text = " ".join(text.split())
     values, reason = scontrol.fields(text), scontrol.pasted_reason(text)
     names = limits.names(values.get("nodename", asked_for))
-    since = moment(reason[2] or "") if reason else None
-    started = moment(values.get("slurmdstarttime", ""))
-    shown = Shown(flags(values.get("state", "")), reason[1] if reason else "", since, started)
+    since = time_in(reason[2] or "") if reason else None
+    started = time_in(values.get("slurmdstarttime", ""))
+    shown = ListedNode(flags(values.get("state", "")), reason[1] if reason else "", since, started)
     quote = " ".join(f"{key}={values[key.lower()]}" for key in ("NodeName", "State") if key.lower() in values)
     record(evidence, names, shown, quote + (reason[0] if reason else ""), has_reason=bool(reason))
     if len(names) == 1:
@@ -132,7 +134,7 @@ def read_node(evidence: Evidence, text: str, asked_for: str = "") -> None:
 
 
 def read_json(evidence: Evidence, text: str) -> bool:
-    """Whether it was a list of nodes."""
+    """Read the JSON of scontrol or sinfo, and return whether it was a list of nodes."""
     try:
         document = json.loads(text)
     except (ValueError, RecursionError):
@@ -151,7 +153,7 @@ def _json_row(evidence: Evidence, row: dict[str, Any]) -> bool:
     listed = limits.names(",".join(names))
     if not listed or not flags(state):
         return False
-    record(evidence, listed, Shown(flags(state), reason), f"{names[0]}: State={state} Reason={reason}")
+    record(evidence, listed, ListedNode(flags(state), reason), f"{names[0]}: State={state} Reason={reason}")
     evidence.addresses.update(dict.fromkeys(_strings(row.get("address")), listed[0]))
     return True
 
@@ -179,17 +181,19 @@ def _cells(line: str) -> list[str]:
 
 
 class SinfoTable:
+    """Reads a table of sinfo's, with any columns in any order, even if it is wrapped or cut off."""
+
     def __init__(self, evidence: Evidence, header: str) -> None:
         self.rows = 0
         self._evidence = evidence
         self._columns = _cells(header)
         self._last: tuple[str, dict[str, str]] | None = None
-        """Held back, because the next line may be the rest of its reason."""
+        """The last row, which is held back because the next line may be the rest of its reason."""
         self._start = ""
         """A line that may be the first half of a row."""
 
     def take(self, line: str) -> bool:
-        """Whether the line is part of the table."""
+        """Read the next line, and return whether it is part of the table."""
         if not self.rows and is_heading(line) and not self._row(line):
             self._columns += _cells(line)
             return True
@@ -208,7 +212,7 @@ class SinfoTable:
         return not start
 
     def fits(self, line: str) -> bool:
-        """For a row, or the second half of one, that starts with a time as a log's lines do."""
+        """Return whether a line that starts with a time, as a log's lines do, is a row or the second half of one."""
         return "TIMESTAMP" in self._columns and bool(
             self._row(f"{self._start} {line}") or (self._start and _FROM_THE_TIME.fullmatch(line))
         )
@@ -224,10 +228,10 @@ class SinfoTable:
         return False
 
     def close(self) -> str:
-        """Returns a line that was taken, and turned out to be no row."""
+        """Record the last row. Return any line that was taken and turned out to be no row."""
         if self._last:
             (text, row), self._last = self._last, None
-            shown = Shown(flags(row.get("STATE", "")), row.get("REASON", ""), moment(row.get("TIMESTAMP", "")))
+            shown = ListedNode(flags(row.get("STATE", "")), row.get("REASON", ""), time_in(row.get("TIMESTAMP", "")))
             record(self._evidence, limits.names(_nodes(row)), shown, text, has_reason="REASON" in row)
         start, self._start = self._start, ""
         return start
@@ -256,17 +260,17 @@ def _nodes(row: dict[str, str]) -> str:
 
 
 def loose_row(evidence: Evidence, line: str) -> bool:
-    """Reads a row that came without its header, if it plainly is one."""
+    """Read a row that came without its header, and return whether the line plainly was one."""
     line = line.strip()
     if len(line) > limits.MATCHED:
         return False
     if (row := _REASON_FIRST.fullmatch(line)) and _HOST_LIST.fullmatch(row["nodes"]):
-        shown = Shown(flags(row["state"] or ""), row["reason"], moment(row["time"]))
+        shown = ListedNode(flags(row["state"] or ""), row["reason"], time_in(row["time"]))
         record(evidence, limits.names(row["nodes"]), shown, line)
         return True
     cells = _cells(line)
     if len(cells) == 6 and cells[1] in ("up", "down") and cells[3].isdigit() and (state := flags(cells[4])):
-        record(evidence, limits.names(cells[5]), Shown(state), line, has_reason=False)
+        record(evidence, limits.names(cells[5]), ListedNode(state), line, has_reason=False)
         return True
     return 1 < len(cells) < 30 and _name_first(evidence, line, cells)
 
@@ -285,5 +289,5 @@ def _name_first(evidence: Evidence, line: str, cells: list[str]) -> bool:
         if not state or ("|" not in line and len(cells) > 4):
             return False
         reason = cells[-1] if "|" in line and not flags(cells[-1]) else ""
-    record(evidence, limits.names(name), Shown(state, reason), line, has_reason=bool(reason))
+    record(evidence, limits.names(name), ListedNode(state, reason), line, has_reason=bool(reason))
     return True

@@ -12,7 +12,7 @@ from pathlib import Path
 from nodeward.core.problem import BadInput
 from nodeward.doctor import cases, messages
 from nodeward.doctor.checks import gres
-from nodeward.doctor.evidence import HOST, NOBODY, Evidence, Shown, Sighting, Sure, Variant, quoted
+from nodeward.doctor.evidence import HOST, NOBODY, Evidence, ListedNode, Observation, Sure, Variant, quoted
 from nodeward.doctor.inputs import listings, reading
 from nodeward.doctor.inputs.origin import Origin
 from nodeward.doctor.report import counted
@@ -35,7 +35,7 @@ _UNSETTLED = frozenset({"NOT_RESPONDING", "POWERING_UP", "UNKNOWN", "REBOOT"})
 
 
 class NoSlurm(BadInput):
-    """This host is no part of a Slurm cluster."""
+    """This host is not part of a Slurm cluster."""
 
 
 def _commands() -> Commands:
@@ -45,7 +45,7 @@ def _commands() -> Commands:
 
 
 def read(evidence: Evidence) -> list[str]:
-    """Returns what was read. Raises NoSlurm."""
+    """Read the live cluster into the evidence, and return a name for each source that was read. Raises NoSlurm."""
     hint = "run this on the cluster's controller, or give it logs and listings: nodeward doctor FILE..."
     if not shutil.which("scontrol"):
         raise NoSlurm(f"there is no Slurm here: scontrol is not on PATH; {hint}")
@@ -73,13 +73,13 @@ def read(evidence: Evidence) -> list[str]:
         evidence.needs_restart = evidence.version < RECONFIGURE_RESTARTS and _has_new_nodes(evidence)
     done += _this_host(evidence, commands)
     done += _logs(evidence, commands, settings)
-    _forgive_the_just_resumed(evidence, datetime.now())
+    _drop_just_resumed(evidence, datetime.now())
     _keep_current(evidence, datetime.now(), answered=not failure)
     return done
 
 
 def _ask(commands: Commands, *arguments: str) -> tuple[str, str]:
-    """The answer, and the complaint if it failed."""
+    """Run scontrol, and return its output and its error message. One of the two is empty."""
     try:
         reply = commands.attempt("scontrol", *arguments)
     except SchedulerError as error:
@@ -90,15 +90,15 @@ def _ask(commands: Commands, *arguments: str) -> tuple[str, str]:
 def _unreachable(evidence: Evidence, failure: str) -> None:
     stamp = datetime.now().isoformat(timespec="seconds")
     reading.text(evidence, [f"[{stamp}] {line}\n" for line in failure.split("\n")[:50]], Origin("scontrol"))
-    evidence.sightings.pop("controller-unreachable", None)
-    evidence.see(Sighting("controller-unreachable", "scontrol", quoted(failure.split("\n")[-1]), Sure.LOW))
+    evidence.observations.pop("controller-unreachable", None)
+    evidence.see(Observation("controller-unreachable", "scontrol", quoted(failure.split("\n")[-1]), Sure.LOW))
 
 
 def _config(evidence: Evidence, path: Path | None, running: dict[str, str]) -> list[str]:
     evidence.version = scontrol.version(running)
     if scontrol.has_drifted(running):
         line = f"scontrol show config: HASH_VAL = {running['hash_val']}"
-        evidence.see(Sighting("conf-mismatch", "hash", quoted(line), variant=Variant.FILE_CHANGED))
+        evidence.see(Observation("conf-mismatch", "hash", quoted(line), variant=Variant.FILE_CHANGED))
     evidence.controllers.update(
         name
         for key, value in running.items()
@@ -124,7 +124,7 @@ def _has_new_nodes(evidence: Evidence) -> bool:
 
 
 def _this_host(evidence: Evidence, commands: Commands) -> list[str]:
-    """Only a node's own hardware can be looked at, and the controller is seldom a node."""
+    """Check this host's hardware, if it is a node. No other node's hardware can be seen from here."""
     host, nodes = socket.gethostname().partition(".")[0], evidence.conf.nodes
     node = host if host in nodes else evidence.addresses.get(host, "")
     if node not in nodes:
@@ -186,16 +186,16 @@ def _journal(evidence: Evidence, commands: Commands) -> bool:
     return bool(text.strip())
 
 
-def _is_sick(shown: Shown) -> bool:
+def _is_sick(shown: ListedNode) -> bool:
     return shown.closed or (bool(shown.flags & _UNSETTLED) and not shown.off)
 
 
-def _forgive_the_just_resumed(evidence: Evidence, now: datetime) -> None:
-    """A resume sets NOT_RESPONDING until the next ping."""
-    for node, resumes in evidence.sightings.get(messages.RESUMED, {}).items():
+def _drop_just_resumed(evidence: Evidence, now: datetime) -> None:
+    """Drop the silence of nodes that were just resumed. A resume sets NOT_RESPONDING until the next ping."""
+    for node, resumes in evidence.observations.get(messages.RESUMED, {}).items():
         shown = evidence.shown.get(node)
         if shown and not shown.closed and any(seen.last and now - seen.last < _NEXT_PING for seen in resumes):
-            evidence.sightings.get("not-responding", {}).pop(node, None)
+            evidence.observations.get("not-responding", {}).pop(node, None)
 
 
 def _keep_current(evidence: Evidence, now: datetime, *, answered: bool) -> None:
@@ -205,24 +205,24 @@ def _keep_current(evidence: Evidence, now: datetime, *, answered: bool) -> None:
     unheard = any(shown.flags & _UNSETTLED and not shown.off for shown in evidence.shown.values())
     starts = (shown.started for shown in evidence.shown.values() if shown.started and not unheard)
     mended = max(starts, default=datetime.min)
-    for cause, by_node in list(evidence.sightings.items()):
+    for cause, by_node in list(evidence.observations.items()):
         if cause in (messages.ENCODED, messages.DECODED):
             continue
         named = {cases.node_of(evidence, key) for key in by_node} & evidence.shown.keys()
         kept = {}
-        for key, sightings in by_node.items():
+        for key, observations in by_node.items():
             node = cases.node_of(evidence, key)
             stands = partial(_still_stands, evidence, node, reloaded, now, mended, answered)
-            if current := tuple(seen for seen in sightings if not seen.logged or stands(seen)):
+            if current := tuple(seen for seen in observations if not seen.logged or stands(seen)):
                 kept[key] = current
         # Lines that name nobody go with those that do.
         if named and not any(cases.node_of(evidence, key) for key in kept):
             kept = {key: own for key, old in kept.items() if (own := tuple(seen for seen in old if not seen.logged))}
-        evidence.sightings[cause] = kept
+        evidence.observations[cause] = kept
 
 
 def _still_stands(
-    evidence: Evidence, node: str, reloaded: int, now: datetime, mended: datetime, answered: bool, seen: Sighting
+    evidence: Evidence, node: str, reloaded: int, now: datetime, mended: datetime, answered: bool, seen: Observation
 ) -> bool:
     """Return whether a logged fault is still true. `reloaded` is the place of slurmctld's last reload in the log."""
     shown, cause, at = evidence.shown.get(node), seen.cause, seen.last
@@ -238,12 +238,12 @@ def _still_stands(
     started = shown.started or datetime.min
     if cause == "conf-mismatch":
         return not shown.off and at >= started and seen.place > reloaded
-    if not _is_sick(shown) or node in evidence.theirs:
+    if not _is_sick(shown) or node in evidence.admin_drained:
         return False
     if any(not other.logged for other in evidence.of(cause, node)):
         return at >= (shown.since or now) - _BEFORE_THE_REASON
     unheard = bool(shown.flags & _UNSETTLED) or shown.off
     since = max(started, (shown.since if shown.closed and shown.since else now) - _BEFORE_THE_REASON)
-    explains = cause in (*cases.MUTE, *cases.LAUNCH, messages.REFUSED, "daemon-stopped")
+    explains = cause in (*cases.SILENCING, *cases.LAUNCH, messages.REFUSED, "daemon-stopped")
     booting = "POWERING_UP" in shown.flags and cause == "name-resolution"
     return unheard and explains and not booting and at >= since

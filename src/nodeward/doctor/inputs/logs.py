@@ -11,16 +11,16 @@ from itertools import compress, count
 from operator import itemgetter
 
 from nodeward.doctor import limits, messages
-from nodeward.doctor.evidence import HOST, Evidence, Sighting, Sure, moment, quoted
+from nodeward.doctor.evidence import HOST, Evidence, Observation, Sure, quoted, time_in
 from nodeward.doctor.inputs import listings
-from nodeward.doctor.inputs.origin import SLURMS, Origin, Writer
-from nodeward.doctor.messages import About, Message
+from nodeward.doctor.inputs.origin import SLURM_LINE, Origin, Writer
+from nodeward.doctor.messages import About, LogMessage
 
 _CACHE_BYTES = 12 << 20
 _PIECE = 1 << 16
 """Characters worked on at once, so that their lines and shapes stay in the processor's cache."""
 _FOLLOWS_WITHIN = 8
-"""Lines between munge's complaint and the last of Slurm's about the same connection."""
+"""Lines between munge's error and the last of Slurm's about the same connection."""
 _STAMP_WIDTH = 60
 _JOB_HANDLE = re.compile(rb"SLUID=s\w{13}")
 """From 25.11 a job has a random name, which would give each of its lines a shape of its own."""
@@ -29,7 +29,7 @@ _ON_NODES = ("slurmd", "slurmstepd", "munged", "systemd")
 
 
 @dataclass(slots=True)
-class _Tally:
+class _Repeats:
     line: str
     start: str
     place: int
@@ -38,35 +38,35 @@ class _Tally:
 
 
 @dataclass(slots=True)
-class _Form:
-    message: Message
+class _Template:
+    message: LogMessage
     places: dict[str, slice]
     program: str
     key: Callable[[str], object]
     leads: str
     follows: bool
-    tallies: dict[object, _Tally] = field(default_factory=dict)
+    tallies: dict[object, _Repeats] = field(default_factory=dict)
 
 
-class _Forms(dict[bytes, _Form | None]):
+class _Templates(dict[bytes, _Template | None]):
     size = 0
     has_handles = False
     has_listing = False
-    """Noticed here, at a new shape, because a search of every block would cost a tenth of the time."""
+    """A listing was seen. That is noticed at a new shape, since searching every block costs a tenth of the time."""
 
-    def __missing__(self, shape: bytes) -> _Form | None:
+    def __missing__(self, shape: bytes) -> _Template | None:
         found = messages.recognise(shape[: limits.MATCHED])
-        form = found and _form(*found)
+        template = found and _template(*found)
         self.has_handles |= b"SLUID=" in shape
         if shape.startswith(b"NodeName=") or b"NODELIST" in shape:
             self.has_listing = True
-            return form
-        self[shape] = form
-        self.size += len(shape) + (1200 if form else 120)
-        return form
+            return template
+        self[shape] = template
+        self.size += len(shape) + (1200 if template else 120)
+        return template
 
 
-def _form(message: Message, match: re.Match[str]) -> _Form:
+def _template(message: LogMessage, match: re.Match[str]) -> _Template:
     places = {name: slice(*match.span(name)) for name, text in match.groupdict().items() if text}
     writer = Writer.of(match.string)
     if writer.host:
@@ -76,11 +76,12 @@ def _form(message: Message, match: re.Match[str]) -> _Form:
     if message.cause in ("quota", "no-capacity") and (listed := _LISTED.search(match.string)):
         places["nodes"] = slice(*listed.span(1 if listed[1] else 2))
     leads = message.cause if message.cause in messages.HANDSHAKE and not message.follows else ""
-    return _Form(message, places, writer.program, _key(match.string, places), leads, message.follows)
+    return _Template(message, places, writer.program, _key(match.string, places), leads, message.follows)
 
 
 def _key(shape: str, places: dict[str, slice]) -> Callable[[str], object]:
-    """Takes from a line what tells it from others of its shape. Fields with no digits between them are one slice."""
+    """Return a function that takes from a line the fields that tell it from other lines of its shape."""
+    # Fields with no digits between them become one slice.
     spans: list[slice] = []
     for place in sorted(places.values(), key=lambda place: place.start):
         if "0" not in shape[place]:
@@ -92,84 +93,86 @@ def _key(shape: str, places: dict[str, slice]) -> Callable[[str], object]:
     return itemgetter(*spans or [slice(0)])
 
 
-class Scanner:
+class LogScanner:
     def __init__(self, evidence: Evidence, origin: Origin) -> None:
         self.recognised = False
         """Some line was Slurm's, munged's or a cloud's."""
         self._evidence = evidence
         self._origin = self._home = origin
-        self._forms = _Forms()
-        self._used: list[_Form] = []
+        self._templates = _Templates()
+        self._used: list[_Template] = []
         self._tallies = 0
         self._lead = ("", 0)
 
     def move(self, origin: Origin | None) -> None:
-        """None goes back to what is known of the whole file."""
+        """Say who wrote the lines that follow. None goes back to what is known of the whole file."""
         origin = origin or self._home
         if origin != self._origin:
             self.flush()
             self._origin = origin
 
     def scan(self, text: str) -> bool:
-        """Returns whether a listing or a config stands among the lines."""
-        self._forms.has_listing = False
-        self.recognised = self.recognised or bool(SLURMS.search(text))
+        """Read log lines, and return whether a listing or a config stands among them."""
+        self._templates.has_listing = False
+        self.recognised = self.recognised or bool(SLURM_LINE.search(text))
         start = 0
         while start < len(text):
             end = text.find("\n", start + _PIECE)
             end = len(text) if end < 0 else end
             self._scan(text[start:end])
             start = end + 1
-        listing = self._forms.has_listing
-        if self._forms.size > _CACHE_BYTES or self._tallies > 1.2 * limits.SIGHTINGS:
+        listing = self._templates.has_listing
+        if self._templates.size > _CACHE_BYTES or self._tallies > 1.2 * limits.OBSERVATIONS:
             self.flush()
-            self._forms = _Forms()
+            self._templates = _Templates()
         return listing
 
     def _scan(self, text: str) -> None:
         shapes = messages.shape_of(text)
-        if self._forms.has_handles:
+        if self._templates.has_handles:
             shapes = _JOB_HANDLE.sub(b"SLUID=s0000000000000", shapes)
-        forms = list(map(self._forms.__getitem__, shapes.split(b"\n")))
+        templates = list(map(self._templates.__getitem__, shapes.split(b"\n")))
         lead, lead_place = self._lead
         # Every line that matters passes through this loop, so it calls nothing of ours for a repeat.
-        for place, form, line in compress(zip(count(self._evidence.place + 1), forms, text.split("\n")), forms):
-            assert form
-            key, after = form.key(line), ""
-            if form.leads:
-                lead, lead_place = form.leads, place
-            elif form.follows and place - lead_place <= _FOLLOWS_WITHIN:
+        for place, template, line in compress(
+            zip(count(self._evidence.place + 1), templates, text.split("\n")), templates
+        ):
+            assert template
+            key, after = template.key(line), ""
+            if template.leads:
+                lead, lead_place = template.leads, place
+            elif template.follows and place - lead_place <= _FOLLOWS_WITHIN:
                 key, after = (key, lead), lead
-            if (tally := form.tallies.get(key)) is not None:
+            if (tally := template.tallies.get(key)) is not None:
                 tally.count += 1
                 tally.line = line
                 tally.place = place
-            elif self._tallies < limits.SIGHTINGS or len(form.tallies) < limits.ALWAYS_KEPT:
-                self._start(form, key, _Tally(line, line[:_STAMP_WIDTH], place, after))
+            elif self._tallies < limits.OBSERVATIONS or len(template.tallies) < limits.ALWAYS_KEPT:
+                self._start(template, key, _Repeats(line, line[:_STAMP_WIDTH], place, after))
         self._lead = lead, lead_place
-        self._evidence.place += len(forms)
+        self._evidence.place += len(templates)
 
-    def _start(self, form: _Form, key: object, tally: _Tally) -> None:
-        if not form.tallies:
-            self._used.append(form)
-        form.tallies[key] = tally
+    def _start(self, template: _Template, key: object, tally: _Repeats) -> None:
+        if not template.tallies:
+            self._used.append(template)
+        template.tallies[key] = tally
         self._tallies += 1 + len(tally.line) // 300
 
     def flush(self) -> None:
-        if self._tallies >= limits.SIGHTINGS:
+        if self._tallies >= limits.OBSERVATIONS:
             self._evidence.note(limits.LEFT_OUT)
-        for form in self._used:
-            while form.tallies:
-                self._record(form, form.tallies.popitem()[1])
+        for template in self._used:
+            while template.tallies:
+                self._record(template, template.tallies.popitem()[1])
         self._used.clear()
         self._tallies = 0
 
-    def _record(self, form: _Form, tally: _Tally) -> None:
-        message, evidence = form.message, self._evidence
-        fields = {name: tally.line[place] for name, place in form.places.items()}
-        if message.cause in (messages.UNKNOWN_ERROR, "daemon-stopped") and not SLURMS.search(tally.line):
+    def _record(self, template: _Template, tally: _Repeats) -> None:
+        message, evidence = template.message, self._evidence
+        fields = {name: tally.line[place] for name, place in template.places.items()}
+        if message.cause in (messages.UNKNOWN_ERROR, "daemon-stopped") and not SLURM_LINE.search(tally.line):
             return
-        program = form.program or self._origin.program
+        program = template.program or self._origin.program
         host = fields.get("writer") or self._origin.host
         if program == "slurmctld" and host:
             evidence.controllers.add(host.partition(".")[0])
@@ -180,23 +183,23 @@ class Scanner:
             evidence.version = figures
         if message.cause == messages.REASON:
             found = listings.causes(fields["reason"])
-            if message.updates and listings.is_a_persons(fields["reason"]):
+            if message.updates and listings.written_by_person(fields["reason"]):
                 found.append((messages.TAKEN, Sure.HIGH, ()))
         else:
             found = [(tally.lead or message.cause, Sure.LOW if tally.lead else message.sure, figures)]
         self.recognised = True
         nodes = _nodes(message, fields, program, host)
-        first, last = moment(tally.start), moment(tally.line[:_STAMP_WIDTH])
+        first, last = time_in(tally.start), time_in(tally.line[:_STAMP_WIDTH])
         for cause, sure, numbers in found:
             seen = (quoted(tally.line), sure, numbers, fields.get("detail", "")[:200], tally.count, tally.place)
             wording = message.pattern + fields.get("detail", "")[:200] * (cause in (messages.ENCODED, messages.DECODED))
-            sighting = Sighting(
+            observation = Observation(
                 cause, wording, *seen, first, last, logged=True, closed=message.closes, variant=message.variant
             )
-            evidence.see(sighting, nodes)
+            evidence.see(observation, nodes)
 
 
-def _nodes(message: Message, fields: dict[str, str], program: str, host: str) -> tuple[str, ...]:
+def _nodes(message: LogMessage, fields: dict[str, str], program: str, host: str) -> tuple[str, ...]:
     if "nodes" in fields:
         return limits.names(fields["nodes"].replace("', '", ","))
     named = fields.get("host", "")

@@ -13,12 +13,12 @@ STARTS_MESSAGE = re.compile(
     r"|\s*+(?:(?:error|fatal|debug\d?|warning|unmunge|remunge): |\{\"|STATUS: )",
     re.ASCII,
 )
-SLURMS = re.compile(
+SLURM_LINE = re.compile(
     rf"\[\d{{4}}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:[+-][\d:]+)?\] |\b(?:{_PROGRAM})(?:\[\d+\])?: "
     r"|\d [+-]\d{4} (?:Info|Notice|Warning|Error): |\"SYSLOG_IDENTIFIER\" ?: ?\"(?:slurm|munge)",
     re.ASCII,
 )
-"""Found in a line of Slurm's or munged's, whatever it says."""
+"""Matches in any line that Slurm or munged wrote, whatever the line says."""
 _TAGGED = re.compile(
     rf"(?:\d\d:\d\d:\d\d\S{{0,20}}+ (?:[A-Z]{{3,4}} )?(?P<host>{_HOST}) )?(?<![\w/-])(?P<program>{_PROGRAM}|systemd)"
     r"(?:-(?P<named>[\w.-]++))?(?:\[\d+\])?: ",
@@ -49,7 +49,7 @@ _PROMPT = re.compile(
 
 @dataclass(frozen=True)
 class Origin:
-    """What is known of lines that do not say who wrote them."""
+    """The program and the host behind lines that do not say who wrote them."""
 
     program: str = ""
     host: str = ""
@@ -64,7 +64,7 @@ class Origin:
 
 
 def prompt(line: str) -> tuple[Origin, str] | None:
-    """For a shell's prompt: where the output below it comes from, and the command."""
+    """If the line is a shell's prompt, return where the output below it comes from, and the command."""
     if not (found := _PROMPT.fullmatch(line)):
         return None
     if found["file"]:
@@ -79,7 +79,7 @@ def prompt(line: str) -> tuple[Origin, str] | None:
 
 
 def introduced(prose: str) -> Origin | None:
-    """For words such as "slurmd.log on node7 says:"."""
+    """Return the origin that a sentence such as "slurmd.log on node7 says:" gives to the lines below it."""
     programs = set(re.findall(r"slurmctld|slurmdbd|slurmd", prose))
     if len(programs) != 1 or not prose.rstrip("-=*# ").endswith((":", ".log", ")")):
         return None

@@ -3,9 +3,9 @@
 import re
 
 from nodeward.doctor import conf, limits, messages
-from nodeward.doctor.evidence import Evidence, Sighting, Sure, Variant, quoted
+from nodeward.doctor.evidence import Evidence, Observation, Sure, Variant, quoted
 from nodeward.doctor.inputs import listings, origin
-from nodeward.doctor.inputs.logs import Scanner
+from nodeward.doctor.inputs.logs import LogScanner
 from nodeward.schedulers.slurm.parse import conf_file, scontrol
 from nodeward.schedulers.slurm.parse.conf_file import ConfLine
 
@@ -18,8 +18,8 @@ _WRAPS = 8
 MENTIONED = "mentioned"
 
 
-class Paste:
-    def __init__(self, evidence: Evidence, scanner: Scanner) -> None:
+class PasteReader:
+    def __init__(self, evidence: Evidence, scanner: LogScanner) -> None:
         self.kinds: dict[str, None] = {}
         self._evidence = evidence
         self._scanner = scanner
@@ -81,7 +81,7 @@ class Paste:
             self._loose(text)
 
     def _wraps(self, text: str) -> bool:
-        """A line that is a message by itself, below one that is complete, is not the rest of that one."""
+        """Return whether the text continues the message above. One whole message does not continue another."""
         if origin.STARTS_MESSAGE.match(self._message[0]) and origin.introduced(text[:1000]):
             return False
         if not (self._known(" ".join(self._message)) and (self._known(text) or listings.causes(text))):
@@ -95,7 +95,7 @@ class Paste:
             self.kinds["sinfo output"] = None
         elif listings.causes(text) and not self._known(text) and not _PAIR_FIRST.match(text):
             for cause, _, figures in listings.causes(text):
-                self._evidence.see(Sighting(cause, MENTIONED, quoted(text), Sure.LOW, figures))
+                self._evidence.see(Observation(cause, MENTIONED, quoted(text), Sure.LOW, figures))
             self.kinds["a node's reason"] = None
         else:
             self._message, self._parted = [text], self._after_blank
@@ -189,14 +189,14 @@ class Paste:
             self._command = ""
             return
         if scontrol.has_drifted(values):
-            evidence.see(Sighting("conf-mismatch", "hash", quoted(str(line)), variant=Variant.FILE_CHANGED))
+            evidence.see(Observation("conf-mismatch", "hash", quoted(str(line)), variant=Variant.FILE_CHANGED))
         evidence.version = scontrol.version(values) or evidence.version
         evidence.conf.add(line)
         self.kinds["config lines"] = None
 
 
 def looks_measured(line: ConfLine) -> bool:
-    """It has the keys that `slurmd -C` prints, and no other. Sites paste that into slurm.conf, so it may be either."""
+    """Return whether a line has just the keys of `slurmd -C`. Sites paste that into slurm.conf, so it may be either."""
     printed = {"nodename", "cpus", "boards", "socketsperboard", "corespersocket", "threadspercore", "realmemory"}
     return printed <= line.values.keys() <= printed | {"tmpdisk", "gres"} and "[" not in line.values["nodename"]
 
@@ -206,7 +206,7 @@ def _repeats(evidence: Evidence, line: ConfLine) -> bool:
 
 
 def _fit(text: str) -> tuple[int, int]:
-    """How well the best pattern fits: by the fields that it finds, then by how much it tells."""
+    """Score how well the best pattern fits the text: by the fields that it finds, then by how much it tells."""
     found = messages.recognise(messages.shape_of(text[: limits.MATCHED]))
     if not found or found[0].cause == messages.UNKNOWN_ERROR:
         return 0, 0

@@ -11,9 +11,9 @@ from nodeward.core.problem import BadInput
 from nodeward.doctor import conf, limits
 from nodeward.doctor.evidence import Evidence
 from nodeward.doctor.inputs import decoding, listings
-from nodeward.doctor.inputs.logs import Scanner
+from nodeward.doctor.inputs.logs import LogScanner
 from nodeward.doctor.inputs.origin import STARTS_MESSAGE, Origin
-from nodeward.doctor.inputs.pasted import Paste, looks_measured
+from nodeward.doctor.inputs.pasted import PasteReader, looks_measured
 from nodeward.schedulers.slurm.parse import conf_file
 from nodeward.schedulers.slurm.parse.conf_file import ConfLine
 
@@ -24,7 +24,7 @@ _SAMPLED_LINES = 400
 
 
 def read(evidence: Evidence, stream: IO[bytes], name: str, path: Path | None = None) -> list[str]:
-    """The kinds of thing that it held; none if it was not recognised. Includes are followed only from a `path`."""
+    """Read one input, and return the kinds of thing that it held, if any. Includes are followed only from a `path`."""
     blocks = decoding.blocks(stream, name)
     first = next(blocks, "")
     if path and (is_conf(first) or (path.suffix == ".conf" and _is_blank(first))):
@@ -45,8 +45,8 @@ def read(evidence: Evidence, stream: IO[bytes], name: str, path: Path | None = N
 
 
 def text(evidence: Evidence, blocks: Iterable[str], origin: Origin) -> list[str]:
-    scanner = Scanner(evidence, origin)
-    paste = Paste(evidence, scanner)
+    scanner = LogScanner(evidence, origin)
+    paste = PasteReader(evidence, scanner)
     for number, block in enumerate(blocks):
         if _is_plain_log(block, number):
             paste.finish()
@@ -60,7 +60,7 @@ def text(evidence: Evidence, blocks: Iterable[str], origin: Origin) -> list[str]
 
 
 def _is_plain_log(block: str, number: int) -> bool:
-    """A full block of a big log, which no mail has wrapped."""
+    """Return whether this is a full block of a big log, which no mail has wrapped."""
     if len(block) < limits.BLOCK:
         return False
     if number >= _BLOCKS_OF_A_MAIL:
@@ -86,8 +86,8 @@ def _whole(blocks: Iterator[str], name: str) -> str:
 
 
 def log(evidence: Evidence, stream: IO[bytes], name: str, origin: Origin) -> None:
-    """For a stream that is known to be a daemon's own log."""
-    scanner = Scanner(evidence, origin)
+    """Read a stream that is known to be a daemon's own log."""
+    scanner = LogScanner(evidence, origin)
     try:
         for block in decoding.blocks(stream, name):
             scanner.scan(block)
@@ -96,7 +96,7 @@ def log(evidence: Evidence, stream: IO[bytes], name: str, origin: Origin) -> Non
 
 
 def is_conf(text: str) -> bool:
-    """Whether the text is a config file and nothing else."""
+    """Return whether the text is a config file and nothing else."""
     lines = [line.text for line in islice(_conf_lines(None, [text]), _SAMPLED_LINES)]
     ours = [line for line in lines if conf.SETTING.match(line) or conf.RECORD.match(line)]
     includes = [line for line in lines if conf_file.include(line)]

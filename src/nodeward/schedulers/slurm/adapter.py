@@ -72,10 +72,10 @@ class Slurm(Scheduler):
         return list(render.caveats(self._spec))
 
     def check(self) -> list[Finding]:
-        return check.Check(self._all, self._spec, self._commands).findings()
+        return check.SetupCheck(self._all, self._spec, self._commands).findings()
 
     def timers(self) -> list[Timers]:
-        return check.Check(self._all, self._spec, self._commands).timers()
+        return check.SetupCheck(self._all, self._spec, self._commands).timers()
 
     def trial_job(self, pool: str) -> TrialJob:
         return SlurmTrialJob(self._commands, self._all.partition(pool), self._spec.pools[pool].shape)
@@ -104,15 +104,15 @@ class Slurm(Scheduler):
         set_aside = (*queue.set_aside, *listed.set_aside.values(), *unread)
         return Snapshot(at, nodes, queue.jobs, reserved, forgotten, drifted=self._drifted, set_aside=set_aside)
 
-    def _maybe_busy(self, listed: NodeList, queue: jobs.Queue, focus: Focus) -> dict[str, NodeView]:
-        """Returns the nodes that an unreadable job may hold, as busy: a suspended job leaves its node looking idle."""
+    def _maybe_busy(self, listed: NodeList, queue: jobs.JobList, focus: Focus) -> dict[str, NodeView]:
+        """Return the nodes that an unreadable job may hold, as busy. A suspended job leaves its node looking idle."""
         if not queue.doubtful_pools:
             return {}
         names = focus.extra.union(*(self._spec.pools[pool].nodes for pool in queue.doubtful_pools))
         return {name: replace(node, busy=True) for name, node in listed.nodes.items() if node.up and name in names}
 
     def apply(self, orders: Orders, seen: Snapshot) -> None:
-        """An update of many nodes can fail in part. The next reading is the read-back."""
+        """Carry out the orders. An update of many nodes can fail in part, and the next snapshot shows what happened."""
         refusals, began = [], time.monotonic()
         for update in self._updates(orders, seen):
             try:
@@ -127,8 +127,8 @@ class Slurm(Scheduler):
             raise refusals[0]
 
     def _warn(self, ids: Collection[str]) -> None:
-        """Only --full reaches both a batch script and its steps. A job that has just ended is no error."""
-        for chunk in chunks(self._spelled(ids).values()):
+        """Signal jobs. Only --full reaches both a batch script and its steps. A job that has just ended is no error."""
+        for chunk in chunks(self._command_ids(ids).values()):
             with contextlib.suppress(SchedulerError):
                 self._commands.run("scancel", "--full", f"--signal={self.settings.warning_signal}", *chunk)
 
@@ -150,12 +150,12 @@ class Slurm(Scheduler):
         yield from self._job_updates(orders.job_starts)
 
     def _unaddressed(self, name: str, node: NodeView) -> bool:
-        """Fixed hardware is found by its name, which a placeholder would hide for good."""
+        """Return whether a node needs a placeholder address. One would hide fixed hardware, which is found by name."""
         pool = self._spec.pool_of.get(name)
         return node.address is None and not (pool and pool.fixed)
 
-    def _spelled(self, ids: Collection[str]) -> dict[str, str]:
-        """One task of an array has the array's own id, and under that id a command would reach them all."""
+    def _command_ids(self, ids: Collection[str]) -> dict[str, str]:
+        """Return each job's id as commands need it. One task of an array has the array's id, which reaches them all."""
         listed = self._commands.run("squeue", "--all", "--noheader", "--Format=JobID:|,JobArrayID:")
         names = dict(line.strip().split("|", 1) for line in listed.split("\n") if "|" in line)
         return {job: names[job] for job in ids if job in names and "[" not in names[job]}
@@ -163,7 +163,7 @@ class Slurm(Scheduler):
     def _job_updates(self, starts: Mapping[str, float]) -> Iterator[list[str]]:
         if not starts:
             return
-        spelled = self._spelled(starts)
+        spelled = self._command_ids(starts)
         by_delay: dict[int, list[str]] = {}
         for job, delay in starts.items():
             if job in spelled:
@@ -173,7 +173,7 @@ class Slurm(Scheduler):
                 yield [f"jobid={','.join(chunk)}", f"starttime=now+{delay}" if delay else "starttime=now"]
 
     def _openings(self, names: list[str]) -> Iterator[list[str]]:
-        """For nodes that are off. Unlike `resume`, this is legal on one in service, and sets no flag."""
+        """Yield updates that open nodes which are off. Unlike `resume`, `idle` is legal in service and sets no flag."""
         for chunk in chunks(names):
             yield [f"nodename={','.join(chunk)}", "state=idle"]
             self._overlooked.difference_update(chunk)
@@ -199,7 +199,7 @@ class Slurm(Scheduler):
         return {partition: frozenset(pools) for partition, pools in found.items()}
 
     def _nobody_updated_a_node(self) -> bool:
-        """slurmctld counts requests from its start. With none, a drain that is gone was lost in a restart."""
+        """Return whether slurmctld has had no node update since its start. If so, a missing drain was lost in it."""
         try:
             counts = self._commands.run("sdiag")
         except SchedulerError:
@@ -207,10 +207,10 @@ class Slurm(Scheduler):
         return "REQUEST_NODE_INFO" in counts and "REQUEST_UPDATE_NODE" not in counts
 
     def _find_overlooked(self, listed: NodeList, queue: Mapping[str, JobView]) -> None:
-        """A restart or reconfigure makes slurmctld overlook every node that is off and NOT_RESPONDING.
+        """Find the nodes to open again because slurmctld gives them no job.
 
-        Nothing shows that it has happened, and nothing would ever undo it, so the pool would shrink. It
-        matters only while a job waits, so such nodes are opened again then.
+        A restart or reconfigure makes it overlook every node that is off and NOT_RESPONDING. Nothing shows this or
+        would ever undo it, so the pool would shrink. It matters only while a job waits for the node's pool.
         """
         self._overlooked &= listed.unheard
         if listed.unheard and time.monotonic() - self._reopened_at >= _REOPEN_EVERY:

@@ -15,7 +15,7 @@ from nodeward.schedulers.slurm.settings import SlurmTable
 _USERS_DEFAULTS = ("SQUEUE_", "SCONTROL_", "SINFO_", "SCANCEL_", "SBATCH_", "SLURM_CLUSTERS")
 """Variables that filter or reshape the output. A filtered job list would make busy nodes look idle."""
 _KEPT = ("SBATCH_ACCOUNT", "SBATCH_QOS", "SBATCH_WCKEY")
-"""A site may refuse a job that lacks these."""
+"""Variables that are passed on all the same, since a site may refuse a job that lacks them."""
 _COLUMNS = {
     "JobArrayID": "JOBID",
     "Partition": "PARTITION",
@@ -40,7 +40,7 @@ class SlurmCommands(Commands):
         super().__init__(table.bin_dir, environment, table.timeout, package)
 
     def queue(self, fields: Sequence[str]) -> list[list[str]]:
-        """Returns these fields of every job.
+        """Return these fields of every job.
 
         squeue prints users' text raw, line breaks and all, so the fields are divided by a secret that is new for
         each call. It travels in the environment, since any user can read a command's arguments with `ps`.
@@ -81,7 +81,7 @@ def describe(commands: SlurmCommands, nodes: Collection[str]) -> dict[str, str]:
 def _records(commands: SlurmCommands, nodes: Collection[str]) -> dict[str, str]:
     records = dict.fromkeys(nodes, "")
     for chunk in chunks(nodes):
-        # It exits 1 for a name that it does not know, and still shows the others.
+        # scontrol exits 1 for a name that it does not know, and still shows the others.
         reply = commands.attempt("scontrol", "--all", "--details", "show", "node", ",".join(chunk))
         if reply.code and " not found" not in reply.out:
             raise reply.refusal()

@@ -1,4 +1,4 @@
-"""The job of `nodeward test`."""
+"""Submits and watches the job of `nodeward test`."""
 
 import math
 import secrets
@@ -9,7 +9,7 @@ from nodeward.schedulers.scheduler import JobProgress, SchedulerError, TrialJob
 from nodeward.schedulers.slurm.commands import SlurmCommands
 
 _MEMORY_MB = 128
-"""Left to its default, a job may ask for all of a node's memory, and wait behind any other."""
+"""The job's memory. Left to its default, a job may ask for all of a node's memory, and wait behind any other."""
 _RUN_MINUTES = 2
 _FAILED = ("BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT")
 _HELD = ("JobHeld", "launch failed", "PartitionConfig", "BadConstraints")
@@ -52,7 +52,7 @@ class SlurmTrialJob(TrialJob):
         return JobProgress(words, succeeded=state == "COMPLETED", failed=state in _FAILED or reason.startswith(_HELD))
 
     def cancel(self) -> None:
-        """By name, since an sbatch that was interrupted or timed out may still have made the job."""
+        """Cancel the job by name, since an sbatch that was interrupted or timed out may still have made it."""
         try:
             self._commands.run("scancel", f"--name={self._name}")
         except SchedulerError as error:

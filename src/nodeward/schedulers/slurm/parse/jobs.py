@@ -43,16 +43,16 @@ _STAGES = {
 
 
 @dataclass(frozen=True)
-class Queue:
+class JobList:
     jobs: dict[str, JobView] = field(default_factory=dict)
     set_aside: list[str] = field(default_factory=list)
     doubtful_pools: set[str] = field(default_factory=set)
-    """Those in which a job that cannot be read may be running, on nodes that are not known."""
+    """The pools in which a job that cannot be read may be running, on nodes that are not known."""
 
 
-def parse(rows: Iterable[Sequence[str]], pools_in: Mapping[str, frozenset[str]], now: float) -> Queue:
-    """Turns rows of FIELDS into jobs. `pools_in` gives our pools for each partition."""
-    queue = Queue()
+def parse(rows: Iterable[Sequence[str]], pools_in: Mapping[str, frozenset[str]], now: float) -> JobList:
+    """Turn rows of FIELDS into jobs. `pools_in` gives our pools for each partition."""
+    queue = JobList()
     for row in rows:
         try:
             job = _job(row, pools_in, now)
@@ -65,7 +65,7 @@ def parse(rows: Iterable[Sequence[str]], pools_in: Mapping[str, frozenset[str]],
 
 
 def labels(rows: Iterable[Sequence[str]]) -> dict[str, set[str]]:
-    """Returns, by node, the MCS labels of its jobs that could pass for more than one word of the node's record."""
+    """Return, by node, the MCS labels of its jobs that could pass for more than one word of the node's record."""
     found: dict[str, set[str]] = {}
     for row in rows:
         if len(row) == len(FIELDS) and (" " in row[-1] or "\n" in row[-1]):
@@ -74,23 +74,23 @@ def labels(rows: Iterable[Sequence[str]]) -> dict[str, set[str]]:
     return found
 
 
-def _set_aside(queue: Queue, row: Sequence[str], pools_in: Mapping[str, frozenset[str]]) -> None:
-    """Keeps what can be trusted of a row. With a field too many or too few, only its first two are believed."""
+def _set_aside(queue: JobList, row: Sequence[str], pools_in: Mapping[str, frozenset[str]]) -> None:
+    """Keep what can be trusted of a bad row. With a field too many or too few, only its first two are believed."""
     whole = len(row) == len(FIELDS)
     job_id, user, state, partitions, listed = [*(text.strip() for text in row[: 5 if whole else 2]), *[""] * 4][:5]
     pools = _pools(partitions, pools_in) if partitions else frozenset[str]().union(*pools_in.values())
-    words = f"squeue's record of job {job_id[:40]!r} of user {user[:40]!r} cannot be read"
+    message = f"squeue's record of job {job_id[:40]!r} of user {user[:40]!r} cannot be read"
     nodes, numbered = names(listed), job_id.isdecimal()
     if state == "PENDING" or _STAGES.get(state) is Stage.BLOCKED:
         if numbered and pools:
-            reason = Cause.UNREADABLE.because(words=words)
+            reason = Cause.UNREADABLE.because(words=message)
             queue.jobs[job_id] = JobView(job_id, Stage.BLOCKED, pools=pools, user=user, reason=reason)
     elif numbered and nodes:
         queue.jobs[job_id] = JobView(job_id, Stage.RUNNING, nodes, pools, len(nodes), requeueable=False, user=user)
-        queue.set_aside.append(f"{words}, so it counts as running on {listed[:80]}")
+        queue.set_aside.append(f"{message}, so it counts as running on {listed[:80]}")
     elif pools:
         queue.doubtful_pools.update(pools)
-        queue.set_aside.append(f"{words}, so every node that is up in {', '.join(sorted(pools))} counts as busy")
+        queue.set_aside.append(f"{message}, so every node that is up in {', '.join(sorted(pools))} counts as busy")
 
 
 def _pools(partitions: str, pools_in: Mapping[str, frozenset[str]]) -> frozenset[str]:
@@ -132,6 +132,6 @@ def _reason(words: str, stage: Stage) -> Reason:
 
 
 def _width(text: str) -> int:
-    """The least of a range."""
+    """Return a count, or the lower end of a range of counts."""
     least = text.partition("-")[0]
     return int(least) if least.isdigit() else 1

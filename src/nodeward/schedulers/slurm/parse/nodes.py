@@ -14,7 +14,7 @@ from nodeward.schedulers.slurm.parse.scontrol import NODE_KEY, field, reason, re
 _AT_REST = frozenset({"IDLE", "CLOUD", "POWERED_DOWN", "NOT_RESPONDING", "PLANNED", "RESERVED", "MAINTENANCE"})
 _WITH_JOBS = frozenset({"ALLOCATED", "MIXED", "COMPLETING"})
 _BY_REQUEST = frozenset({"POWER_DOWN", "REBOOT_REQUESTED", "REBOOT_ISSUED"})
-"""A person's request that can drain a node without giving it a reason."""
+"""The flags of a person's request that can drain a node without giving it a reason."""
 UNREADABLE = NodeView(
     Power.UP,
     Service.DRAINED,
@@ -31,15 +31,15 @@ UNREADABLE = NodeView(
 class NodeList:
     nodes: dict[str, NodeView]
     partitions: dict[str, str]
-    """Each node's, as printed."""
+    """Each node's partitions, as printed."""
     unheard: set[str]
-    """At rest, with the NOT_RESPONDING flag that `resume` leaves behind."""
+    """The nodes that are off and in service, with the NOT_RESPONDING flag that `resume` leaves behind."""
     set_aside: dict[str, str]
     """Why each node that is shown as UNREADABLE is so."""
 
 
 class NodeParser:
-    """Remembers the reasons that open nodes carry.
+    """Turns scontrol's records into nodes, and remembers the reasons that open nodes carry.
 
     Slurm 23.11 to 25.11 keeps a reason after `resume`. When it later drains the node it leaves that reason
     as it is, and when it sets the node down it appends its own. Such a leftover must not pass for a
@@ -60,7 +60,7 @@ class NodeParser:
         labels: Mapping[str, Collection[str]],
         pool_of: Mapping[str, Pool] | None = None,
     ) -> NodeList:
-        """`labels` has the MCS labels of each node's jobs, which are users' text in the middle of its record."""
+        """Return the wanted nodes. `labels` has the MCS labels of each node's jobs: users' text inside its record."""
         if not text.endswith("\n") or not text.startswith((NODE_KEY, "No nodes in the system")):
             raise SchedulerError(f"scontrol's list of nodes is cut short or unreadable: {text[:80]!r}")
         found = NodeList({}, {}, set(), {})
@@ -70,8 +70,8 @@ class NodeParser:
                 continue
             flags = _flags(field(record, " State="))
             if name in found.nodes or not flags:
-                flaw = f"lists {name} twice (a comment may imitate it)" if flags else f"shows no state for {name}"
-                found.set_aside[name] = f"scontrol {flaw}, so that node is left alone"
+                defect = f"lists {name} twice (a comment may imitate it)" if flags else f"shows no state for {name}"
+                found.set_aside[name] = f"scontrol {defect}, so that node is left alone"
                 found.nodes[name] = UNREADABLE
                 found.unheard.discard(name)
                 continue
@@ -88,7 +88,7 @@ class NodeParser:
         if "POWERED_DOWN" in flags and flags <= _AT_REST:
             return RESTING
         service = _service(flags)
-        drained_by, fault, words = self._closure(name, record, flags, service)
+        drained_by, fault, message = self._who_closed(name, record, flags, service)
         last_busy, address = field(record, " LastBusyTime="), field(record, " NodeAddr=")
         power = _power(flags)
         allocated = field(record, " CPUAlloc=") if power in (Power.ASKED, Power.STARTING) else ""
@@ -97,7 +97,7 @@ class NodeParser:
             service=service,
             drained_by=drained_by,
             fault=SchedulerFault.MISMATCH if "INVALID_REG" in flags and drained_by is not DrainedBy.PERSON else fault,
-            reason=words,
+            reason=message,
             mark=tag_of(reason(record)[0]) if drained_by is DrainedBy.US else ReasonTag.OURS,
             drain_flag="DRAIN" in flags,
             busy=not flags.isdisjoint(_WITH_JOBS),
@@ -108,7 +108,7 @@ class NodeParser:
             allocated=int(allocated) if allocated.isdigit() else 0,
         )
 
-    def _closure(
+    def _who_closed(
         self, name: str, record: str, flags: frozenset[str], service: Service
     ) -> tuple[DrainedBy, SchedulerFault | None, str]:
         shown = reason(record)
@@ -116,13 +116,13 @@ class NodeParser:
             if shown[0]:
                 self._leftovers[name] = shown
             return DrainedBy.NOBODY, None, ""
-        if name in self._leftovers and (slurms := _behind_leftover(self._leftovers[name], shown, flags)):
+        if name in self._leftovers and (slurms := _fault_under_leftover(self._leftovers[name], shown, flags)):
             return DrainedBy.SCHEDULER, *slurms
         self.forget(name)
-        drained_by, fault, words = classify(shown[0], down="DOWN" in flags, checkers=self.checkers)
+        drained_by, fault, message = classify(shown[0], down="DOWN" in flags, checkers=self.checkers)
         if "INVALID_REG" in flags and drained_by is DrainedBy.NOBODY:
             return DrainedBy.SCHEDULER, SchedulerFault.MISMATCH, "invalid registration"
-        return drained_by, fault, words
+        return drained_by, fault, message
 
 
 def _diagnosed(node: NodeView, pool: Pool | None) -> NodeView:
@@ -135,10 +135,10 @@ def _diagnosed(node: NodeView, pool: Pool | None) -> NodeView:
     return replace(node, diagnosis=found.cause, stale_gres_count=healthy)
 
 
-def _behind_leftover(
+def _fault_under_leftover(
     old: tuple[str, str], new: tuple[str, str], flags: frozenset[str]
 ) -> tuple[SchedulerFault, str] | None:
-    """The fault and its words, if it was Slurm that closed the node. A person's reason gets a new stamp."""
+    """Return the fault and its text, if Slurm closed a node that had a leftover. A person's reason has a new stamp."""
     only_down = "DOWN" in flags and "DRAIN" not in flags
     if new == old:
         if only_down:
@@ -147,9 +147,9 @@ def _behind_leftover(
             (SchedulerFault.OTHER, "drained by Slurm") if "DRAIN" in flags and flags.isdisjoint(_BY_REQUEST) else None
         )
     if only_down and " : " in new[0] and f"{new[0]} : ".startswith(f"{old[0]} : "):
-        drained_by, fault, words = classify(new[0].rpartition(" : ")[2], down=True)
+        drained_by, fault, message = classify(new[0].rpartition(" : ")[2], down=True)
         if drained_by is DrainedBy.SCHEDULER and fault:
-            return fault, words
+            return fault, message
     return None
 
 

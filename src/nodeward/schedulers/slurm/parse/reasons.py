@@ -79,7 +79,7 @@ WORDINGS = (
 _DOWN_ONLY = (SchedulerFault.SILENT, _NEVER_CAME)
 """Slurm sets a node down for these faults, and never drains it."""
 _SAID_BY_PEOPLE = ("not-responding", "low-memory", "low-cpus", "unkillable-step", "prolog-failed", "epilog-failed")
-"""Slurm never goes on after these, so more words are a person's."""
+"""Slurm writes no further words after these causes, so any that follow are a person's."""
 _SHORTEST_CUT = 12
 """A reason cut off sooner than this could be anybody's words."""
 _LONGEST = 2000
@@ -109,13 +109,13 @@ def _any_beginning(wording: Wording) -> re.Pattern[str]:
 def classify(
     reason: str, *, down: bool, checkers: tuple[str, ...] = ()
 ) -> tuple[DrainedBy, SchedulerFault | None, str]:
-    """Who closed the node, any fault that Slurm has named, and the words without our mark.
+    """Return who closed the node, any fault that Slurm has named, and the reason without our mark.
 
     A person's reason may quote one of Slurm's, so only a reason made wholly of Slurm's is a fault.
     """
-    drained_by, words = notes.author(reason, checkers)
+    drained_by, text = notes.author(reason, checkers)
     if drained_by is not DrainedBy.PERSON:
-        return drained_by, SchedulerFault.OTHER if drained_by is DrainedBy.CHECKER else None, words
+        return drained_by, SchedulerFault.OTHER if drained_by is DrainedBy.CHECKER else None, text
     faults = [_fault(part, down) for part in re.split(r" : |, (?![^()]*\))", reason)]
     if all(faults):
         return DrainedBy.SCHEDULER, faults[0], reason

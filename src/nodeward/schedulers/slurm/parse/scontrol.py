@@ -139,12 +139,12 @@ class Running:
         return version(self.config)
 
     def value(self, key: str) -> str:
-        """As slurm.conf would spell it: with no unit, and empty if unset."""
+        """Return a setting as slurm.conf would spell it: with no unit, and empty if it is not set."""
         shown = self.config.get(key.lower(), "")
         return "" if shown in _NOTHING else re.sub(r"^(\d+) (sec|nodes/min)$", r"\1", shown)
 
     def programs(self, key: str) -> list[str]:
-        """Newer versions allow several prologs, shown as PrologSlurmctld[0] and so on."""
+        """Return the programs of one key. Newer Slurms allow several prologs, shown as PrologSlurmctld[0] and up."""
         shown = (self.value(name) for name in self.config if name.partition("[")[0] == key.lower())
         return list(filter(None, shown))
 
@@ -153,7 +153,7 @@ class Running:
 
 
 def conf_path(given: Path | None, running: Running | None) -> Path | None:
-    """The first that exists here: this host need not be the controller."""
+    """Return the first known path of slurm.conf that exists here. This host need not be the controller."""
     known = (given, running and running.value("slurm_conf"), os.environ.get("SLURM_CONF"))
     return next((Path(path).absolute() for path in known if path and os.access(path, os.F_OK)), None)
 
@@ -167,7 +167,7 @@ def _by_name(text: str, key: str, pair: re.Pattern[str]) -> Records:
 
 
 def reservations(text: str) -> tuple[tuple[Reservation, ...], list[str]]:
-    """Returns the reservations, and a sentence for each one that cannot be read."""
+    """Return the reservations in a listing, and a sentence for each one that cannot be read."""
     if not text or text.startswith("No reservations in the system"):
         return (), []
     shown = list(records(text, _RESERVATION_KEY))

@@ -1,4 +1,4 @@
-"""The global settings of slurm.conf that nodeward needs, or advises."""
+"""Checks the global settings of slurm.conf that nodeward needs or advises. `doctor` uses the same rules."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from nodeward.core.model.spec import Spec
 from nodeward.schedulers.scheduler import Reload
 from nodeward.schedulers.slurm.parse.conf_file import ConfFile
 from nodeward.schedulers.slurm.parse.scontrol import Running
-from nodeward.schedulers.slurm.setup.changes import Change, Flaw, Mend, reload_for_nodes
+from nodeward.schedulers.slurm.setup.changes import Correction, Defect, KeyChange, reload_for_nodes
 
 _WIDEST_TREE = 65533
 
@@ -20,7 +20,7 @@ class Need:
     """What one global setting must hold, or is better to hold."""
 
     key: str
-    mend: Mend
+    correct: Correction
     summary: str
     fix: str
     problem: bool = True
@@ -29,7 +29,7 @@ class Need:
     """The first release of Slurm that no longer has this need."""
 
     def is_unmet(self, value: str, version: tuple[int, ...]) -> bool:
-        return version < self.before and (self.mend(value) or "") != value
+        return version < self.before and (self.correct(value) or "") != value
 
 
 def _widest(old: str) -> str:
@@ -40,18 +40,18 @@ def _name(word: str) -> str:
     return word.partition("=")[0].strip().lower()
 
 
-def _with(words: str) -> Mend:
-    """A value that the site has chosen for one of them stays."""
+def _with(words: str) -> Correction:
+    """Return a correction that adds these options. One that the site has already set keeps its value."""
 
-    def mend(old: str) -> str:
+    def correct(old: str) -> str:
         present = set(map(_name, old.split(",")))
         missing = [word for word in words.split(",") if _name(word) not in present]
         return ",".join(filter(None, [old, *missing]))
 
-    return mend
+    return correct
 
 
-def _without(word: str) -> Mend:
+def _without(word: str) -> Correction:
     return lambda old: ",".join(part for part in old.split(",") if _name(part) != word) or None
 
 
@@ -66,23 +66,23 @@ DRAINS_KEPT = Need(
 )
 
 
-def flaws(spec: Spec, running: Running, conf: ConfFile | None) -> Iterator[Flaw]:
+def defects(spec: Spec, running: Running, conf: ConfFile | None) -> Iterator[Defect]:
     for need in (CLOUD_NODES_SHOWN, DRAINS_KEPT, *_for_gpus(spec, running.version), *_advised()):
-        yield from _lack(need, running, conf)
+        yield from _unmet(need, running, conf)
     yield from _limits(spec, running)
 
 
-def _lack(need: Need, running: Running, conf: ConfFile | None) -> Iterator[Flaw]:
-    """The file counts too: what it lacks is lost at the next restart."""
+def _unmet(need: Need, running: Running, conf: ConfFile | None) -> Iterator[Defect]:
+    """Yield a defect if slurmctld or the file does not meet the need. What the file lacks is lost at a restart."""
     shown, lines = running.value(need.key), conf.settings(need.key) if conf else []
     written = conf.value(need.key) if conf and (lines or not conf.errors) else shown
     if need.is_unmet(written, running.version):
         where = lines[-1] if lines else conf.path if conf else Path("slurm.conf")
-        change = Change(where, need.key, need.mend, base=written)
-        yield Flaw(need.summary, f"{need.fix} in slurm.conf", need.problem, [change], need.needs)
+        change = KeyChange(where, need.key, need.correct, base=written)
+        yield Defect(need.summary, f"{need.fix} in slurm.conf", need.problem, [change], need.needs)
     elif need.is_unmet(shown, running.version):
         fix = f"slurm.conf has the right {need.key} already; leave it"
-        yield Flaw(need.summary, fix, need.problem, needs=need.needs)
+        yield Defect(need.summary, fix, need.problem, needs=need.needs)
 
 
 def _for_gpus(spec: Spec, version: tuple[int, ...]) -> Iterator[Need]:
@@ -113,14 +113,14 @@ def _advised() -> Iterator[Need]:
     yield Need("TreeWidth", _widest, summary, f"set TreeWidth={_WIDEST_TREE}", problem=False, before=(23, 11))
 
 
-def _limits(spec: Spec, running: Running) -> Iterator[Flaw]:
+def _limits(spec: Spec, running: Running) -> Iterator[Defect]:
     def number(key: str) -> int:
         return int(running.value(key)) if running.value(key).isdecimal() else 0
 
     if number("SlurmdTimeout") > spec.policy.silent_grace:
         summary = f"a silent node's jobs are requeued after {span(spec.policy.silent_grace)}, before SlurmdTimeout"
-        yield Flaw(summary, "raise policy.silent_grace if they should be waited for longer", problem=False)
+        yield Defect(summary, "raise policy.silent_grace if they should be waited for longer", problem=False)
     if running.version < (23, 2):
         limit = 5 * (number("ResumeTimeout") + number("SuspendTimeout"))
         summary = f"on this Slurm, srun and salloc give up on a booting node after {limit} s"
-        yield Flaw(summary, "raise the global ResumeTimeout if machines take longer to come", problem=False)
+        yield Defect(summary, "raise the global ResumeTimeout if machines take longer to come", problem=False)

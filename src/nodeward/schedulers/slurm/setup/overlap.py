@@ -1,4 +1,4 @@
-"""Where a site's own lines and our include files meet: the includes, twice-defined names and DEFAULT lines."""
+"""Checks where a site's own lines and our include files meet: includes, names defined twice, and DEFAULT lines."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -12,30 +12,30 @@ from nodeward.schedulers.slurm.parse import conf_file
 from nodeward.schedulers.slurm.parse.conf_file import TOPOLOGY, ConfFile, ConfLine, names
 from nodeward.schedulers.slurm.settings import SlurmSettings
 from nodeward.schedulers.slurm.setup import render
-from nodeward.schedulers.slurm.setup.changes import Flaw
-from nodeward.schedulers.slurm.setup.timers import Layout
+from nodeward.schedulers.slurm.setup.changes import Defect
+from nodeward.schedulers.slurm.setup.timers import TimerLayout
 
 _PER_NODE = ("nodeaddr", "nodehostname", "bcastaddr", "port")
-"""Lists that pair up with the names."""
+"""The keys whose lists pair up with the names of a node line."""
 _NOT_CARRIED = ("partitionname", "nodes", "suspendtime", "resumetimeout", "suspendtimeout")
 
 
-def include(conf: ConfFile, ours: Path, needs: Reload) -> Iterator[Flaw]:
+def include(conf: ConfFile, ours: Path, needs: Reload) -> Iterator[Defect]:
     line = f"Include {ours}"
     if not conf.ours_at and not conf.errors:
         fix = f"add `{line}` as the last line of {conf.path}"
-        yield Flaw(f"{conf.path.name} does not include ours", fix, True, [Edit(conf.path, None, None, line)], needs)
+        yield Defect(f"{conf.path.name} does not include ours", fix, True, [Edit(conf.path, None, None, line)], needs)
     if extra := [at.replaced_by(None) for _, at in conf.ours_at[:-1]]:
-        yield Flaw(f"{conf.path.name} includes ours more than once", "keep only the last", True, extra, needs)
+        yield Defect(f"{conf.path.name} includes ours more than once", "keep only the last", True, extra, needs)
 
 
-def nodes(spec: Spec, conf: ConfFile, needs: Reload) -> Iterator[Flaw]:
+def nodes(spec: Spec, conf: ConfFile, needs: Reload) -> Iterator[Defect]:
     for line, values in conf.records("nodename"):
         listed = names(values["nodename"])
         if ours := [name for name in listed if name in spec.pool_of]:
             summary = f"{line.place} defines {hostlist.fold(ours)}, and so do we; slurmctld would not start"
             fix = "if they are to stay the site's, give the pool other names. To hand them over, take them out there"
-            yield Flaw(summary, fix, True, [_without(line, listed, spec)], needs)
+            yield Defect(summary, fix, True, [_without(line, listed, spec)], needs)
 
 
 def _without(line: ConfLine, listed: tuple[str, ...], spec: Spec) -> Edit:
@@ -51,14 +51,14 @@ def _without(line: ConfLine, listed: tuple[str, ...], spec: Spec) -> Edit:
 
 
 def _each(key: str, text: str) -> list[str]:
-    """Unlike a list of names, this may repeat itself."""
+    """Return the items of a list that pairs up with names. Unlike a list of names, it may repeat an item."""
     text = f"p[{text.strip('[]')}]" if key == "port" else text
     if "[" not in text:
         return text.split(",")
     return [word[1:] if key == "port" else word for word in expand(text)] if names(text) else []
 
 
-def partitions(settings: SlurmSettings, spec: Spec, layout: Layout, needs: Reload) -> Iterator[Flaw]:
+def partitions(settings: SlurmSettings, spec: Spec, layout: TimerLayout, needs: Reload) -> Iterator[Defect]:
     ours = render.partitions(settings, spec)
     for partition in layout.partitions:
         if partition.ours or partition.line is None or partition.name not in ours:
@@ -66,15 +66,15 @@ def partitions(settings: SlurmSettings, spec: Spec, layout: Layout, needs: Reloa
         line, key = partition.line, f"pools.{ours[partition.name][0].name}.scheduler"
         summary = f"{line.place} defines partition {partition.name}, and so do we; slurmctld would not start"
         if not partition.nodes or not partition.nodes <= spec.pool_of.keys():
-            yield Flaw(summary, f"it is for the site's own nodes, so set {key}.partition to another name")
+            yield Defect(summary, f"it is for the site's own nodes, so set {key}.partition to another name")
             continue
         options = " ".join((line.rewritten(dict.fromkeys(_NOT_CARRIED)).new or "").partition("#")[0].split())
         carry = f", and keep its options with {key}.partition_options = '{options}'" if options else ""
-        yield Flaw(summary, f"remove that line{carry}", True, [line.replaced_by(None)], needs)
+        yield Defect(summary, f"remove that line{carry}", True, [line.replaced_by(None)], needs)
 
 
-def defaults(settings: SlurmSettings, spec: Spec, conf: ConfFile) -> Iterator[Flaw]:
-    """A NodeName=DEFAULT line reaches every node line below it, in our file too."""
+def defaults(settings: SlurmSettings, spec: Spec, conf: ConfFile) -> Iterator[Defect]:
+    """Yield a defect for each pool that a site's NodeName=DEFAULT line would change. It reaches into our file."""
     above = conf.lines[: conf.ours_at[0][0]] if conf.ours_at else conf.lines
     lines = [line for line in above if line.kind == "nodename" and line.is_default]
     given = {key: value for line in lines for key, value in line.values.items()}
@@ -84,7 +84,7 @@ def defaults(settings: SlurmSettings, spec: Spec, conf: ConfFile) -> Iterator[Fl
         if words := _undoing(pool, {**given, **own}, own):
             summary = f"pool {pool.name} would take a wrong shape from NodeName=DEFAULT at {lines[-1].place}"
             fix = f"add `{words}` to pools.{pool.name}.scheduler.node_options, and run `nodeward render --write`"
-            yield Flaw(summary, fix)
+            yield Defect(summary, fix)
 
 
 def _undoing(pool: Pool, values: Mapping[str, str], own: Mapping[str, str]) -> str:
@@ -101,7 +101,7 @@ def _undoing(pool: Pool, values: Mapping[str, str], own: Mapping[str, str]) -> s
     return " ".join(words)
 
 
-def gres(settings: SlurmSettings, spec: Spec, path: Path, needs: Reload) -> Iterator[Flaw]:
+def gres(settings: SlurmSettings, spec: Spec, path: Path, needs: Reload) -> Iterator[Defect]:
     if not any(pool.nodes and pool.shape.gpus for pool in spec.pools.values()):
         return
     ours = settings.table.include_dir / "gres.conf"
@@ -112,13 +112,13 @@ def gres(settings: SlurmSettings, spec: Spec, path: Path, needs: Reload) -> Iter
         listed = names(line.values.get("nodename", ""))
         if twice := [name for name in listed if name in spec.pool_of]:
             summary = f"{line.place} describes the GPUs of {hostlist.fold(twice)}, and so does our gres.conf"
-            yield Flaw(summary, "take them out there", True, [_without(line, listed, spec)], needs)
+            yield Defect(summary, "take them out there", True, [_without(line, listed, spec)], needs)
         elif "nodename" not in line.values:
             summary = f"{line.place} names no nodes, so its GPUs count for ours too, on top of our own line"
-            yield Flaw(summary, "begin it with NodeName= and the site's nodes that have those GPUs", needs=needs)
+            yield Defect(summary, "begin it with NodeName= and the site's nodes that have those GPUs", needs=needs)
 
 
-def unread(conf: ConfFile) -> Iterator[Flaw]:
-    for words in conf.errors[:10]:
+def unread(conf: ConfFile) -> Iterator[Defect]:
+    for error in conf.errors[:10]:
         fix = "run this on the controller, as a user who may read it"
-        yield Flaw(f"not all of {conf.path.name} was checked: {words}", fix, problem=False)
+        yield Defect(f"not all of {conf.path.name} was checked: {error}", fix, problem=False)

@@ -1,4 +1,4 @@
-"""The files that Slurm needs from us: two include files and four hooks."""
+"""Renders the files that Slurm needs from us: two include files and four hooks."""
 
 import math
 import sys
@@ -21,7 +21,7 @@ HOOKS = {
 """For each key of slurm.conf: our program's file name, and the setting that names the site's own."""
 
 SUSPEND_TIME = 365 * 86400
-"""nodeward decides what is idle. INFINITE would turn power saving off, and with it ResumeProgram."""
+"""A year, since nodeward decides what is idle. INFINITE would turn power saving off, and with it ResumeProgram."""
 _LONGEST_TIMER = 65533
 _HEADER = "# Written by `nodeward render`. Change nodeward's config and render again; edits here are lost."
 
@@ -43,7 +43,7 @@ def partitions(settings: SlurmSettings, spec: Spec) -> dict[str, list[Pool]]:
 
 
 def resume_timeout(spec: Spec, pools: list[Pool]) -> int:
-    """Only a safety net for when the daemon is down, so it outlasts all that the daemon may try."""
+    """Return a ResumeTimeout that outlasts all that the daemon may try. It only matters while the daemon is down."""
     return min(max(_wanted_timeout(spec, pool) for pool in pools), _LONGEST_TIMER)
 
 
@@ -64,7 +64,7 @@ def caveats(spec: Spec) -> Iterator[Finding]:
 
 
 def suspend_timeout(spec: Spec) -> int:
-    """A name that stays out of service cannot leave POWERING_DOWN early, and a probe may need it."""
+    """Return a SuspendTimeout that ends before the first probe, as a closed node cannot leave POWERING_DOWN early."""
     return max(1, min(30, int(spec.policy.first_probe) - 2))
 
 
@@ -73,7 +73,7 @@ def _header(spec: Spec) -> str:
 
 
 def _names(pool: Pool) -> str:
-    """Slurm 22.05 takes a range only at the end of a name, and the hooks' way of folding keeps to that."""
+    """Return a pool's host list, folded as the hooks do. Slurm 22.05 takes a range only at the end of a name."""
     return fold(list(pool.nodes))
 
 
@@ -111,7 +111,7 @@ def _gres_conf(settings: SlurmSettings, spec: Spec) -> str:
 
 
 def _hook(settings: SlurmSettings, spec: Spec, site_key: str) -> str:
-    """A whole copy with its settings inside, so that it outlives a broken config or an upgrade."""
+    """Return a hook as a whole copy with its settings inside, so that it outlives a broken config or an upgrade."""
     python = settings.table.python or Path(sys.executable).resolve()
     source = resources.files("nodeward.hooks").joinpath("slurm.py").read_text()
     site_program = str(getattr(settings.table, site_key) or "")

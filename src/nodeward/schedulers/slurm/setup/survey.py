@@ -31,9 +31,9 @@ def survey() -> Survey:
             raise SchedulerError("`scontrol show config` names no version")
     except SchedulerError as error:
         # The rest of that message is about a config file, and there is none yet.
-        words = str(error).partition("; install ")[0]
+        cause = str(error).partition("; install ")[0]
         raise Problem(
-            f"found no Slurm cluster to read ({words}). Run this on the controller while slurmctld is up, with "
+            f"found no Slurm cluster to read ({cause}). Run this on the controller while slurmctld is up, with "
             "scontrol on PATH and $SLURM_CONF set if it needs that; for another scheduler, give --scheduler"
         ) from None
     path = conf_path(None, running)
@@ -50,7 +50,7 @@ def survey() -> Survey:
             "This cluster already uses nodeward. Its machines are tagged with the id in its present config: "
             "keep that id, or they are forgotten."
         )
-    usable, unusable = _sorted_out([*settings, *_programs(running)])
+    usable, unusable = _validated([*settings, *_programs(running)])
     conf = conf_file.read(path) if path else None
     nodes = {**running.nodes, **_hidden(running, conf)}
     return Survey(
@@ -63,7 +63,7 @@ def survey() -> Survey:
 
 
 def _programs(running: Running) -> Iterator[Setting]:
-    """Of several prologs the first is enough: Slurm goes on running the others by itself."""
+    """Yield a setting for each of the site's programs. Of several prologs only the first: Slurm runs the others."""
     for key, (_, site_key) in render.HOOKS.items():
         behind = [(program, _run_by_hook(program)) for program in running.programs(key)]
         hooked = [inner for _, inner in behind if inner is not None]
@@ -75,7 +75,7 @@ def _programs(running: Running) -> Iterator[Setting]:
 
 
 def _run_by_hook(program: str) -> str | None:
-    """If this is one of our hooks: the site's program that it runs, which may be none."""
+    """Return the site's program that one of our hooks runs ("" for none), or None if this is not our hook."""
     with contextlib.suppress(OSError, ValueError, SyntaxError, LookupError):
         if Path(program).is_file() and Path(program).stat().st_size < _LONGEST_HOOK:
             text = Path(program).read_text()
@@ -84,7 +84,7 @@ def _run_by_hook(program: str) -> str | None:
     return None
 
 
-def _sorted_out(settings: list[Setting]) -> tuple[list[Setting], list[str]]:
+def _validated(settings: list[Setting]) -> tuple[list[Setting], list[str]]:
     usable: list[Setting] = []
     warnings = []
     for setting in settings:
@@ -97,7 +97,7 @@ def _sorted_out(settings: list[Setting]) -> tuple[list[Setting], list[str]]:
 
 
 def _hidden(running: Running, conf: ConfFile | None) -> Records:
-    """Slurm 22.05 does not show cloud nodes that are off, unless PrivateData has `cloud`."""
+    """Return the nodes that only the files show. Without PrivateData=cloud, 22.05 hides cloud nodes that are off."""
     members = {name: set(names(values.get("nodes", ""))) for name, values in running.partitions.items()}
     found = {}
     for _, values in conf.records("nodename") if conf else ():

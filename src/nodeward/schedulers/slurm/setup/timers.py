@@ -1,4 +1,4 @@
-"""Each node's power timers, as Slurm works them out: the largest that any of its partitions sets, else the global."""
+"""Works out each node's power timers as Slurm does: the largest that any of its partitions sets, else the global."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from nodeward.schedulers.slurm.parse.conf_file import INTEGER, ConfFile, ConfLin
 from nodeward.schedulers.slurm.parse.scontrol import Running
 from nodeward.schedulers.slurm.settings import SlurmSettings
 from nodeward.schedulers.slurm.setup import render
-from nodeward.schedulers.slurm.setup.changes import Change, Flaw
+from nodeward.schedulers.slurm.setup.changes import Defect, KeyChange
 
 _DEFAULTS = {"SuspendTime": math.inf, "ResumeTimeout": 60.0, "SuspendTimeout": 30.0}
 _NEVER = ("INFINITE", "UNLIMITED", "NONE", "-1")
@@ -25,19 +25,19 @@ class Partition:
     name: str
     nodes: frozenset[str]
     timers: Mapping[str, float]
-    """Those that it sets."""
+    """The timers that this partition sets."""
     ours: bool = False
     line: ConfLine | None = None
 
 
 @dataclass(frozen=True)
-class Layout:
+class TimerLayout:
     nodes: Sequence[str]
     partitions: Sequence[Partition]
     timers: Mapping[str, float]
-    """The global ones."""
+    """The global timers."""
     exempt: frozenset[str]
-    """Never powered down for being idle."""
+    """The nodes that are never powered down for being idle."""
 
     @cached_property
     def groups(self) -> list[tuple[list[str], list[Partition]]]:
@@ -65,8 +65,8 @@ def deciding(partitions: Iterable[Partition], key: str) -> Partition | None:
     return max((p for p in partitions if key in p.timers), key=lambda p: p.timers[key], default=None)
 
 
-def as_running(settings: SlurmSettings, spec: Spec, running: Running) -> Layout:
-    """Until our include is in force, a partition that has one of our names is still the site's."""
+def as_running(settings: SlurmSettings, spec: Spec, running: Running) -> TimerLayout:
+    """Return the timers that slurmctld has. Until our include is in force, a partition of our name is the site's."""
     hooked = str(settings.table.include_dir / "resume") in running.programs("ResumeProgram")
     ours = render.partitions(settings, spec) if hooked else {}
     partitions = [
@@ -76,8 +76,8 @@ def as_running(settings: SlurmSettings, spec: Spec, running: Running) -> Layout:
     return _layout(list(running.nodes), partitions, running.value, names(running.value("SuspendExcNodes")))
 
 
-def as_written(settings: SlurmSettings, spec: Spec, conf: ConfFile, running: Running | None) -> Layout:
-    """What Slurm will have once it has read the site's files and ours, whether or not ours are included yet."""
+def as_written(settings: SlurmSettings, spec: Spec, conf: ConfFile, running: Running | None) -> TimerLayout:
+    """Return the timers that Slurm will have from the site's files and ours, whether or not ours are included yet."""
     rendered = render.files(settings, spec)[0]
     own = list(conf_file.lines_of(rendered.path, rendered.text.split("\n")))
     at = conf.ours_at[0][0] if conf.ours_at else len(conf.lines)
@@ -98,10 +98,10 @@ def as_written(settings: SlurmSettings, spec: Spec, conf: ConfFile, running: Run
 
 def _layout(
     nodes: list[str], partitions: list[Partition], value: Callable[[str], str], exempt: Iterable[str]
-) -> Layout:
+) -> TimerLayout:
     parts = value("SuspendExcParts").split(",")
     exempt = frozenset(exempt).union(*(p.nodes for p in partitions if p.name in parts))
-    return Layout(nodes, partitions, _DEFAULTS | set_in({key.lower(): value(key) for key in _DEFAULTS}), exempt)
+    return TimerLayout(nodes, partitions, _DEFAULTS | set_in({key.lower(): value(key) for key in _DEFAULTS}), exempt)
 
 
 def set_in(values: Mapping[str, str]) -> dict[str, float]:
@@ -110,7 +110,7 @@ def set_in(values: Mapping[str, str]) -> dict[str, float]:
     return {k: math.inf if v in _NEVER else float(v) for k, v in written.items() if v in _NEVER or INTEGER.fullmatch(v)}
 
 
-def table(spec: Spec, layout: Layout) -> list[Timers]:
+def table(spec: Spec, layout: TimerLayout) -> list[Timers]:
     rows: dict[tuple[bool, tuple[float, ...]], list[str]] = {}
     for nodes, partitions in layout.groups:
         timers = layout.effective(partitions)
@@ -124,14 +124,14 @@ def table(spec: Spec, layout: Layout) -> list[Timers]:
     ]
 
 
-def flaws(settings: SlurmSettings, spec: Spec, layout: Layout) -> Iterator[Flaw]:
+def defects(settings: SlurmSettings, spec: Spec, layout: TimerLayout) -> Iterator[Defect]:
     yield from _inherited(spec, layout)
     yield from _overruled(settings, spec, layout)
-    yield from _swept_in(spec, layout)
+    yield from _included_unnamed(spec, layout)
 
 
-def _inherited(spec: Spec, layout: Layout) -> Iterator[Flaw]:
-    """A site's partition under one of our names is one partition with ours."""
+def _inherited(spec: Spec, layout: TimerLayout) -> Iterator[Defect]:
+    """Yield a defect for the site's nodes that would get our timers. Two partitions of one name count as one."""
     for ours in (partition for partition in layout.partitions if partition.ours):
         members = frozenset().union(*(p.nodes for p in layout.partitions if p.name == ours.name))
         alike: dict[str, list[str]] = {}
@@ -147,11 +147,11 @@ def _inherited(spec: Spec, layout: Layout) -> Iterator[Flaw]:
                     f"keep them out of it: give the pool a `scheduler.partition` that is not {ours.name}, or take "
                     "`Nodes` out of its `partition_options`. Jobs can share both kinds in a partition with no timers"
                 )
-                yield Flaw(summary, fix, needs=Reload.RECONFIGURE)
+                yield Defect(summary, fix, needs=Reload.RECONFIGURE)
 
 
-def _overruled(settings: SlurmSettings, spec: Spec, layout: Layout) -> Iterator[Flaw]:
-    """A longer SuspendTime or ResumeTimeout does no harm: nodeward acts before either."""
+def _overruled(settings: SlurmSettings, spec: Spec, layout: TimerLayout) -> Iterator[Defect]:
+    """Yield a defect for our nodes that get other timers. A longer SuspendTime or ResumeTimeout does no harm."""
     for name, pools in render.partitions(settings, spec).items():
         least = {"SuspendTime": render.SUSPEND_TIME, "ResumeTimeout": render.resume_timeout(spec, pools)}
         mine = {node for pool in pools for node in pool.nodes}
@@ -162,18 +162,18 @@ def _overruled(settings: SlurmSettings, spec: Spec, layout: Layout) -> Iterator[
             for key in (key for key, value in least.items() if timers[key] < value):
                 summary = f"{_fold(ours)} of partition {name} gets {key}={_shown(timers[key])}, and needs {least[key]}"
                 fix = f"use the partition's line from `nodeward render`, with no {key} in `partition_options`"
-                yield Flaw(summary, fix, needs=Reload.RECONFIGURE)
+                yield Defect(summary, fix, needs=Reload.RECONFIGURE)
             best = max((p for p in partitions if p.ours), key=lambda p: p.timers.get("SuspendTimeout", 0))
             own = layout.effective([best])
             for other in (p for p in partitions if not p.ours and p.name != name):
                 if words := _spelled({key: value for key, value in other.timers.items() if value > own[key]}, own):
                     summary = f"our {_fold(ours)} would take timers from the site's partition {other.name}: {words}"
                     fix = f"list only the site's nodes in {other.name}, or move its timers to a partition that does"
-                    yield Flaw(summary, fix, problem=False)
+                    yield Defect(summary, fix, problem=False)
 
 
-def _swept_in(spec: Spec, layout: Layout) -> Iterator[Flaw]:
-    """Nobody chose to put our nodes there."""
+def _included_unnamed(spec: Spec, layout: TimerLayout) -> Iterator[Defect]:
+    """Yield advice for each partition of the site's that takes in our nodes without naming them."""
     for partition in layout.partitions:
         if partition.line and not partition.ours:
             written = partition.line.values.get("nodes", "")
@@ -184,11 +184,11 @@ def _swept_in(spec: Spec, layout: Layout) -> Iterator[Flaw]:
                     "without naming them, so its jobs will launch machines"
                 )
                 theirs = fold([n for n in layout.nodes if n in partition.nodes and n not in spec.pool_of]) or '""'
-                yield Flaw(summary, f"if they should not, give it Nodes={theirs}", problem=False)
+                yield Defect(summary, f"if they should not, give it Nodes={theirs}", problem=False)
 
 
-def awakened(spec: Spec, layout: Layout, conf: ConfFile | None) -> Iterator[Flaw]:
-    """For a site with no power programs. Its SuspendTime has had no effect, and our hooks give it one."""
+def newly_suspended(spec: Spec, layout: TimerLayout, conf: ConfFile | None) -> Iterator[Defect]:
+    """Yield a defect if our hooks would make Slurm power down the nodes of a site that has no power programs."""
     exposed: list[str] = []
     lines: list[ConfLine | None] = []
     for nodes, partitions in layout.groups:
@@ -201,8 +201,10 @@ def awakened(spec: Spec, layout: Layout, conf: ConfFile | None) -> Iterator[Flaw
     if exposed:
         summary = f"with our hooks in place, Slurm powers down the site's idle {_fold(exposed)}, and nothing wakes them"
         fix = "name the site's programs in scheduler.site_suspend and site_resume, or set their SuspendTime=INFINITE"
-        changes = [Change(at, "SuspendTime", lambda _: "INFINITE") for at in lines if at and "suspendtime" in at.values]
-        yield Flaw(summary, fix, changes=changes, needs=Reload.RECONFIGURE)
+        changes = [
+            KeyChange(at, "SuspendTime", lambda _: "INFINITE") for at in lines if at and "suspendtime" in at.values
+        ]
+        yield Defect(summary, fix, changes=changes, needs=Reload.RECONFIGURE)
 
 
 def _fold(nodes: Iterable[str]) -> str:

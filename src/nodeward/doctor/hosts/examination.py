@@ -1,4 +1,4 @@
-"""What an examination has seen so far, kept by cause."""
+"""Collects the findings and notes about a Grid Engine or PBS cluster."""
 
 import os
 import shlex
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nodeward.doctor.report import Confidence, Finding, Report, brief
+from nodeward.doctor.report import Confidence, Report, ReportedCause, brief
 from nodeward.schedulers.commands import Commands, chunks
 
 _LINES = 10
@@ -15,17 +15,17 @@ _LINE_LENGTH = 400
 
 
 @dataclass
-class Chart:
+class Examination:
     commands: Commands
     variables: Mapping[str, str]
     """What the scheduler's commands need in their environment."""
     config: Path | None
     report: Report = field(default_factory=Report)
-    lacks: list[tuple[str, list[str]]] = field(default_factory=list)
+    missing_setup: list[tuple[str, list[str]]] = field(default_factory=list)
     """Set-up that is missing, with the steps that supply it."""
 
     def command(self, program: str, *arguments: str) -> str:
-        """As it must be typed in the shell that started us."""
+        """Return a command as it must be typed in the shell that started doctor."""
         path = self.commands.find(program)
         unset = [f"{key}={value}" for key, value in self.variables.items() if os.environ.get(key) != value]
         name = program if shutil.which(program) == path else path
@@ -46,11 +46,11 @@ class Chart:
         lines = [line[:_LINE_LENGTH] for line in evidence[:_LINES]]
         lines += [f"and {len(evidence) - _LINES:,} more"] if evidence[_LINES:] else []
         names, steps = tuple(dict.fromkeys(nodes)), tuple(dict.fromkeys(fix))
-        self.report.findings.append(Finding(cause, names, summary, confidence, tuple(lines), steps))
+        self.report.findings.append(ReportedCause(cause, names, summary, confidence, tuple(lines), steps))
 
-    def note(self, nodes: Sequence[str], words: str) -> None:
+    def note(self, nodes: Sequence[str], text: str) -> None:
         if nodes:
-            self.report.notes.append(f"{brief(nodes)}: {words}")
+            self.report.notes.append(f"{brief(nodes)}: {text}")
 
     def silent(self, lines: Mapping[str, str], daemon: str, fix: Iterable[str]) -> None:
         if lines:
