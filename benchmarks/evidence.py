@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import labs
 from benchmarks.figures import Table
 from nodeward.core.problem import Problem
-from nodeward.daemon.evidence.folder import Folder
+from nodeward.daemon.evidence.folder import EvidenceFolder
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.store.sqlite import SqliteStore
 from nodeward.lab.layout import Options
@@ -50,7 +50,9 @@ def _measure(config: Path, passes: int) -> tuple[int, int, float, float, int]:
             loaded, SqliteStore(Path(folder, "state.db")), machines, passes=passes, every=0.25, console=consoles
         )
     cpu = time.process_time() - began
-    saved = ((m.node, Folder(loaded.config).read(m.node, m.id)["files"].get("scheduler.txt", "")) for m in machines)
+    saved = (
+        (m.node, EvidenceFolder(loaded.config).read(m.node, m.id)["files"].get("scheduler.txt", "")) for m in machines
+    )
     views = sum(view.startswith(f"NodeName={node} ") for node, view in saved)
     return len(commands), len(consoles.asked), cpu, took, views
 

@@ -14,8 +14,8 @@ from aiohttp import web
 from nodeward.config import file
 from nodeward.core.problem import Problem
 from nodeward.daemon.alerts.outbox import write_outboxes
-from nodeward.daemon.api.listener import Listener
-from nodeward.daemon.evidence.folder import Folder
+from nodeward.daemon.api.listener import ApiListener
+from nodeward.daemon.evidence.folder import EvidenceFolder
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.store.files import back_up, dry_run_copy
 from nodeward.daemon.store.sqlite import SqliteStore
@@ -176,7 +176,7 @@ def test_the_state_folder_may_hold_other_files_of_our_names(tmp_path, name, writ
 
 def test_the_daemon_takes_the_place_only_of_a_socket_that_nobody_has_open(folder):
     async def listen():
-        listener = Listener(path, web.Application())
+        listener = ApiListener(path, web.Application())
         try:
             await listener.start()
         finally:
@@ -194,7 +194,7 @@ def test_the_daemon_takes_the_place_only_of_a_socket_that_nobody_has_open(folder
 
 
 def test_pruning_evidence_leaves_a_persons_notes_and_whatever_a_link_leads_to(folder):
-    saved = Folder(file.read(folder.config))
+    saved = EvidenceFolder(file.read(folder.config))
     saved.write("cpu-1", "m1", "console.txt", "x")
     root = folder.path / "state/evidence" / CLUSTER_ID
     kept = [theirs(root / "cpu-1/m1/notes.txt"), theirs(folder.path / "elsewhere/m2/console.txt")]

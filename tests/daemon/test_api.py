@@ -14,8 +14,8 @@ from nodeward.core.ports.snapshot import JobView, Stage
 from nodeward.core.problem import BadInput
 from nodeward.daemon.api import routes
 from nodeward.daemon.api.access import Caller
-from nodeward.daemon.api.listener import Listener
-from nodeward.daemon.loop.reload import Reloads
+from nodeward.daemon.api.listener import ApiListener
+from nodeward.daemon.loop.reload import Reloader
 from nodeward.daemon.loop.scheduler_loop import SchedulerLoop
 from nodeward.providers.local import LocalProvider
 from tests.cli.support import pool
@@ -29,10 +29,10 @@ def play(folder, scenario):
 
     async def serve(daemon):
         scheduler_loop = SchedulerLoop(daemon)
-        reloads = Reloads(daemon, scheduler_loop)
-        listener = Listener(folder.socket, routes.Api(daemon, reloads).application())
+        reloader = Reloader(daemon, scheduler_loop)
+        listener = ApiListener(folder.socket, routes.Api(daemon, reloader).application())
         await listener.start()
-        async with running(daemon.run()), running(reloads.run()):
+        async with running(daemon.run()), running(reloader.run()):
             try:
                 await scheduler_loop.one()
                 await scenario(daemon, scheduler_loop)

@@ -12,7 +12,7 @@ import pytest
 from nodeward.config import file
 from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.evidence.collector import Collector
-from nodeward.daemon.evidence.folder import Folder
+from nodeward.daemon.evidence.folder import EvidenceFolder
 from nodeward.daemon.store.sqlite import SqliteStore
 from tests.daemon.records import machine
 
@@ -25,7 +25,7 @@ def config(tmp_path, limits="", cluster_id="0123456789abcdef"):
 
 
 def test_a_log_is_cut_from_its_start_and_only_the_daemons_user_can_reach_it(tmp_path):
-    folder = Folder(config(tmp_path))
+    folder = EvidenceFolder(config(tmp_path))
     folder.write("cpu-1", "m1", "console.txt", "x" * 2 * MEGABYTE + "kernel panic")
     saved = folder.read("cpu-1", None)["files"]["console.txt"]
     assert (len(saved), saved[-12:]) == (MEGABYTE, "kernel panic")
@@ -33,13 +33,16 @@ def test_a_log_is_cut_from_its_start_and_only_the_daemons_user_can_reach_it(tmp_
 
 
 def test_the_oldest_goes_first_by_size_and_by_age_and_nothing_of_anyone_elses(tmp_path):
-    folder, neighbour = Folder(config(tmp_path, 'max_total = "2MB"')), Folder(config(tmp_path, "", "anothercluster"))
+    folder, neighbour = (
+        EvidenceFolder(config(tmp_path, 'max_total = "2MB"')),
+        EvidenceFolder(config(tmp_path, "", "anothercluster")),
+    )
     now = time.time()
     neighbour.write("cpu-1", "theirs", "console.txt", "x")
     for name, days, size in [("new", 0, MEGABYTE), ("recent", 1, MEGABYTE), ("over", 2, 1), ("old", 31, 1)]:
         folder.write("cpu-1", name, "console.txt", "x" * size)
         os.utime(folder.read("cpu-1", name)["folder"], (now, now - days * 86400))
-    Folder(config(tmp_path)).prune(now)
+    EvidenceFolder(config(tmp_path)).prune(now)
     assert folder.read("cpu-1", None)["others"] == ["recent", "over"]
     folder.prune(now)
     assert (folder.read("cpu-1", None)["machine"], folder.read("cpu-1", None)["others"]) == ("new", ["recent"])
@@ -50,11 +53,11 @@ def test_the_oldest_goes_first_by_size_and_by_age_and_nothing_of_anyone_elses(tm
 @pytest.mark.parametrize("node", ["../..", "*", "cpu-[1-2]", ""])
 def test_only_one_plain_name_can_be_asked_for(tmp_path, node):
     with pytest.raises(BadInput, match="not a node's name"):
-        Folder(config(tmp_path)).read(node, None)
+        EvidenceFolder(config(tmp_path)).read(node, None)
 
 
 def test_asking_for_what_was_never_saved_says_what_there_is(tmp_path):
-    folder = Folder(config(tmp_path))
+    folder = EvidenceFolder(config(tmp_path))
     with pytest.raises(Problem, match="saved when a machine fails or is held"):
         folder.read("cpu-1", None)
     folder.write("cpu-1", "m1", "console.txt", "x")
@@ -80,7 +83,7 @@ def test_a_source_that_hangs_or_fails_costs_only_its_own_file(tmp_path):
 
     try:
         assert asyncio.run(twice()) == ["console.txt: no answer in 1s", "console.txt: division by zero"]
-        files = Folder(loaded.config).read("cpu-1", None)["files"]
+        files = EvidenceFolder(loaded.config).read("cpu-1", None)["files"]
     finally:
         never.set()
     assert (sorted(files), files["scheduler.txt"]) == (

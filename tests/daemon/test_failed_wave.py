@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from nodeward.core.model.machine import Phase
-from nodeward.daemon.evidence.folder import Folder
+from nodeward.daemon.evidence.folder import EvidenceFolder
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.store.sqlite import SqliteStore
 from tests.cli.support import pool
@@ -70,7 +70,7 @@ def test_a_wave_over_twenty_passes_takes_a_few_commands_and_each_node_gets_its_o
     assert commands() <= each_time * (3 + took / 2.5)
     assert 8 <= len(consoles.asked) <= 64 + took
     for name in NAMES:
-        files = Folder(loaded.config).read(name, None)["files"]
+        files = EvidenceFolder(loaded.config).read(name, None)["files"]
         assert files.keys() == {"timeline.txt", "scheduler.txt", "console.txt"}
         view = files["scheduler.txt"]
         assert name in view and (job in view) == (name == "cpu-7") and ("cpu-199" in view) == (name == "cpu-199")
@@ -83,4 +83,4 @@ def test_only_a_held_machines_console_is_still_read_once_the_ending_has_stopped_
     consoles = wave.Consoles(takes=0.3)
     wave.fail(loaded, SqliteStore(tmp_path / "events.db"), machines, passes=1, every=0, console=consoles)
     assert "i-60" in consoles.asked and len(consoles.asked) < 50
-    assert "many machines failed at once" in Folder(loaded.config).read("cpu-59", None)["files"]["console.txt"]
+    assert "many machines failed at once" in EvidenceFolder(loaded.config).read("cpu-59", None)["files"]["console.txt"]

@@ -4,7 +4,7 @@ import os
 from aiohttp import web
 
 from nodeward.daemon.api.access import Caller
-from nodeward.daemon.api.listener import MOST_CONNECTIONS, Listener
+from nodeward.daemon.api.listener import MOST_CONNECTIONS, ApiListener
 
 
 async def _greet(request):
@@ -29,7 +29,7 @@ def test_a_user_with_too_many_connections_loses_the_oldest_and_nobody_else_loses
     async def story():
         application = web.Application()
         application.add_routes([web.get("/", _greet)])
-        listener = Listener(folder.socket, application)
+        listener = ApiListener(folder.socket, application)
         await listener.start()
         connections = []
         try:

@@ -22,7 +22,7 @@ from tests.waiting import eventually
 
 
 async def show(daemon, alerts):
-    """As a pass would. Returns when the courier has looked."""
+    """Set the alerts as a pass would, and wait until the sender has seen them."""
     daemon.state = replace(daemon.state, alerts=alerts)
     daemon.counters.passes += 1
     daemon.passed.set()

@@ -25,6 +25,8 @@ class Use(StrEnum):
 
 
 class Heading(NamedTuple):
+    """What a stretch of machine time is charged to."""
+
     pool: str
     price: float | None
     use: Use

@@ -1,5 +1,6 @@
 """The routes on the web port. `/`, `/metrics` and `/healthz` are public; the rest serve the page alone."""
 
+import asyncio
 import gzip
 import hmac
 import ipaddress
@@ -8,10 +9,11 @@ import logging
 import re
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 from importlib.resources import files
 from pathlib import PurePath
+from typing import Generic, TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -24,7 +26,6 @@ from nodeward.daemon.process.threads import in_thread
 from nodeward.daemon.reports import cost, metrics, periods
 from nodeward.daemon.reports.status import Json
 from nodeward.web import views
-from nodeward.web.cache import Cached
 from nodeward.web.samples import Samples
 
 log = logging.getLogger("nodeward")
@@ -42,6 +43,34 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _HOST = re.compile(r"(?:\[(?P<literal>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.-]+?)\.?)(?::[0-9]{1,5})?")
+Result = TypeVar("Result")
+_FRESH = 1.0
+_SHARE = 5
+"""An answer is kept for at least this many times as long as it took, so that viewers cannot crowd out the loop."""
+
+
+class Cached(Generic[Result]):
+    """One answer, shared by all who ask at about the same time."""
+
+    def __init__(self, build: Callable[[], Awaitable[Result]], fresh: float = _FRESH) -> None:
+        self._build = build
+        self._fresh = fresh
+        self._latest: asyncio.Task[Result] | None = None
+        self._stale_at = 0.0
+
+    async def get(self) -> Result:
+        if self._latest is None or (self._latest.done() and time.monotonic() >= self._stale_at):
+            self._latest = asyncio.create_task(self._timed())
+        # A viewer who leaves must not take the answer from the others.
+        return await asyncio.shield(self._latest)
+
+    async def _timed(self) -> Result:
+        began = time.monotonic()
+        try:
+            return await self._build()
+        finally:
+            now = time.monotonic()
+            self._stale_at = now + max(self._fresh, _SHARE * (now - began))
 
 
 class Routes:
@@ -142,7 +171,7 @@ class Routes:
         return await _packed(partial(views.node, views.Moment.of(self._daemon), self._daemon.store, name))
 
     async def _build_logs(self, name: str, machine: str | None) -> bytes:
-        return await _packed(partial(folder.Folder(self._daemon.loaded.config).read, name, machine))
+        return await _packed(partial(folder.EvidenceFolder(self._daemon.loaded.config).read, name, machine))
 
 
 async def _packed(build: Callable[[], Json]) -> bytes:

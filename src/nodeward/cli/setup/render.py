@@ -71,9 +71,8 @@ def render(
 def _render_agent(loaded: LoadedConfig, form: AgentForm, as_json: bool) -> None:
     table = loaded.config.agent
     if table is None:
-        raise BadInput(
-            f"{loaded.path} has no [agent] table; add one, with the `address` at which nodes reach this host"
-        )
+        fix = "add one, with the `address` at which nodes reach this host"
+        raise BadInput(f"{loaded.path} has no [agent] table; {fix}")
     keys = Keys.of(loaded.config)
     if form is AgentForm.USER_DATA:
         script = boot.user_data(table, keys, keys.provisioned)
@@ -99,10 +98,8 @@ def systemd_unit(loaded: LoadedConfig) -> str:
     template = Template((_SHARE / "nodeward.service").read_text(encoding="utf-8"))
     text = template.substitute(user=user, command=run, reload=reload, site="\n".join(_unit_sandbox(loaded)))
     if loaded.config.scheduler["kind"] == "openpbs" and user != "root":
-        rest = text[text.index("[Install]") :]
-        return (
-            f"{text[: text.index(_NO_SETUID)]}# No more than that: OpenPBS's commands run the setuid pbs_iff.\n\n{rest}"
-        )
+        start, rest = text[: text.index(_NO_SETUID)], text[text.index("[Install]") :]
+        return f"{start}# No more than that: OpenPBS's commands run the setuid pbs_iff.\n\n{rest}"
     return text
 
 

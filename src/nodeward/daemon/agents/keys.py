@@ -13,6 +13,7 @@ from pathlib import Path
 from nodeward.config.own_files import atomic_write
 from nodeward.config.schema import Config
 from nodeward.core.problem import Problem
+from nodeward.daemon.store.files import make_state_folder
 
 _TLS, _SIGNING, _PROVISIONED = "tls.pem", "token.key", "provisioned.secret"
 _BEGIN = "-----BEGIN CERTIFICATE-----"
@@ -106,23 +107,17 @@ def _folder(config: Config) -> Path:
 
 def _create(path: Path, text: str) -> None:
     """Create a key file by linking, so that two processes that create it at once both use the first."""
+    # What root renders in the daemon's folder must stay readable for the daemon.
+    as_root = os.geteuid() == 0
     if not path.parent.exists():
-        if not path.parent.parent.exists():
-            path.parent.parent.mkdir(parents=True, exist_ok=True)
-            # It may be the state folder, through which anyone must reach the socket.
-            path.parent.parent.chmod(0o711)
+        make_state_folder(path.parent.parent)
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        _inherit_owner(path.parent)
-    owner = path.parent.stat() if os.geteuid() == 0 else None
+        if as_root:
+            above = path.parent.parent.stat()
+            os.chown(path.parent, above.st_uid, above.st_gid, follow_symlinks=False)
+    owner = path.parent.stat() if as_root else None
     with contextlib.suppress(FileExistsError), atomic_write(path, 0o600, owner=owner, publish=os.link) as file:
         file.write(f"{text}\n".encode())
-
-
-def _inherit_owner(path: Path) -> None:
-    """Give the path to the owner of its folder, so that the daemon can read what root has rendered."""
-    if os.geteuid() == 0:
-        parent = path.parent.stat()
-        os.chown(path, parent.st_uid, parent.st_gid, follow_symlinks=False)
 
 
 def _certificate() -> str:

@@ -46,9 +46,8 @@ class Claim:
         return self.keys.ticket(f"{self.machine.provider}/{self.machine.instance}{era}", self.address, self.key)
 
 
-def judge(
-    claim: Claim, loaded: LoadedConfig, snapshot: Snapshot | None, silent_for: float, now: float
-) -> Refusal | None:
+def judge(claim: Claim, loaded: LoadedConfig, seen: Snapshot | None, silent_for: float, now: float) -> Refusal | None:
+    """Return why the request may not speak for the claimed machine, or None if it may."""
     machine, request, table = claim.machine, claim.request, loaded.config.agent
     pool = loaded.agent_pool(machine)
     # A name that has left the config stays ours until its machine is gone, and a job may be waiting for it.
@@ -68,7 +67,7 @@ def judge(
     configured = loaded.spec.pools.get(pool.name)
     life = table.token_life or max(_TOKEN_LIFE, configured.boot_timeout if configured else 0.0)
     # Bare metal without a disk loses its key at every reboot.
-    if pool.fixed and silent_for > _MISSED_BEATS * table.heartbeat and _rebooted(machine, loaded, snapshot, now):
+    if pool.fixed and silent_for > _MISSED_BEATS * table.heartbeat and _rebooted(machine, loaded, seen, now):
         return None
     return _spent(machine, now - life)
 

@@ -9,7 +9,7 @@ from nodeward.core.model.machine import Machine, Phase
 from nodeward.core.problem import Problem
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.agents.requests import AgentRequests, DaemonView
-from nodeward.daemon.agents.wire import Listener, plain_address
+from nodeward.daemon.agents.wire import AgentListener, plain_address
 from nodeward.daemon.process.threads import in_thread
 from nodeward.schedulers import blocks
 
@@ -21,7 +21,7 @@ class Agents:
     def __init__(self, daemon: DaemonView) -> None:
         self._daemon = daemon
         self._agent_requests = AgentRequests(daemon)
-        self._listener: Listener | None = None
+        self._listener: AgentListener | None = None
         self._bound: object = None
         self._published: dict[str, object] = {}
 
@@ -31,7 +31,7 @@ class Agents:
         wanted = (config.agent.listen, config.agent.port, Keys.of(config).tls) if config.agent else None
         if wanted != self._bound:
             await self._close()
-            self._listener = Listener(*wanted, self._agent_requests.answer) if wanted else None
+            self._listener = AgentListener(*wanted, self._agent_requests.answer) if wanted else None
             self._bound = wanted
 
     async def run(self) -> None:

@@ -55,7 +55,7 @@ def plain_address(text: str) -> str | None:
     return str(getattr(address, "ipv4_mapped", None) or address)
 
 
-class Listener:
+class AgentListener:
     def __init__(self, host: str, port: int, tls: ssl.SSLContext, answer: Answer) -> None:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:

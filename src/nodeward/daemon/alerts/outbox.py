@@ -28,7 +28,7 @@ class Alert:
 
 
 @dataclass(frozen=True)
-class Message:
+class Delivery:
     status: Literal["started", "ended"]
     key: str
     alert: Alert
@@ -40,17 +40,17 @@ class Message:
 class Outbox:
     standing: dict[str, Alert] = field(default_factory=dict)
     """Alerts whose start has been queued or sent, and whose end has not."""
-    queue: list[Message] = field(default_factory=list)
+    queue: list[Delivery] = field(default_factory=list)
 
     def follow(self, alerts: Mapping[str, Alert], now: float) -> bool:
         """Queue the alerts that have ended or started, and return whether any has. A new text is no new alert."""
-        ended = [Message("ended", key, alert, now) for key, alert in self.standing.items() if key not in alerts]
-        started = [Message("started", key, alert, now) for key, alert in alerts.items() if key not in self.standing]
+        ended = [Delivery("ended", key, alert, now) for key, alert in self.standing.items() if key not in alerts]
+        started = [Delivery("started", key, alert, now) for key, alert in alerts.items() if key not in self.standing]
         self.standing = {key: self.standing.get(key, alert) for key, alert in alerts.items()}
         self.queue += [*ended, *started]
         return bool(ended or started)
 
-    def trim(self) -> list[Message]:
+    def trim(self) -> list[Delivery]:
         """Remove and return what does not fit: the oldest, and last of all the start of an alert that stands."""
         excess = len(self.queue) - MAX_QUEUE
         if excess <= 0:
@@ -60,7 +60,7 @@ class Outbox:
             self.remove(message)
         return lost
 
-    def remove(self, message: Message) -> None:
+    def remove(self, message: Delivery) -> None:
         self.queue = [other for other in self.queue if other.id != message.id]
 
 

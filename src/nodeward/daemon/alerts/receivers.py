@@ -13,7 +13,7 @@ import aiohttp
 
 from nodeward.config import programs
 from nodeward.core.model.reasons import one_line, span
-from nodeward.daemon.alerts.outbox import Message
+from nodeward.daemon.alerts.outbox import Delivery
 from nodeward.daemon.process.threads import in_thread
 from nodeward.daemon.reports.status import stamp
 
@@ -29,7 +29,7 @@ class Rejected(Undelivered):
     """A receiver refused this very message, so another try would only hold up the next."""
 
 
-def sentence(cluster: str, message: Message) -> str:
+def sentence(cluster: str, message: Delivery) -> str:
     text = one_line(message.alert.text)
     if message.status == "started":
         return f"[{cluster}] ALERT: {text}"
@@ -52,7 +52,7 @@ def webhook_url(path: Path) -> str:
     return url
 
 
-async def post(url_file: Path, cluster: str, message: Message, timeout: float) -> None:
+async def post(url_file: Path, cluster: str, message: Delivery, timeout: float) -> None:
     url = await in_thread(partial(webhook_url, url_file))
     body = {"text": _inert(sentence(cluster, message)), "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
     try:
@@ -69,7 +69,7 @@ async def post(url_file: Path, cluster: str, message: Message, timeout: float) -
         raise (Rejected if status in _BAD_MESSAGE else Undelivered)(f"the webhook answered with HTTP {status}")
 
 
-async def run(command: Sequence[str], cluster: str, message: Message, timeout: float) -> None:
+async def run(command: Sequence[str], cluster: str, message: Delivery, timeout: float) -> None:
     alert = message.alert
     facts = {
         "id": message.id,

@@ -7,7 +7,7 @@ from functools import partial
 
 from nodeward.config.own_files import ForeignFile
 from nodeward.daemon.alerts import receivers
-from nodeward.daemon.alerts.outbox import Alert, Message, Outbox, encode_outboxes, load_outboxes, write_outboxes
+from nodeward.daemon.alerts.outbox import Alert, Delivery, Outbox, encode_outboxes, load_outboxes, write_outboxes
 from nodeward.daemon.alerts.receivers import Rejected, Undelivered
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.loop.daemon import Daemon
@@ -111,7 +111,7 @@ class AlertSender:
                 wait = min(2 * wait or self._daemon.loaded.config.alerts.retry, _LONGEST_WAIT)
                 await asyncio.sleep(wait)
 
-    async def _try_to_send(self, receiver: str, message: Message, outbox: Outbox) -> bool:
+    async def _try_to_send(self, receiver: str, message: Delivery, outbox: Outbox) -> bool:
         """Make one try, and return whether the message has left the queue."""
         config = self._daemon.loaded.config
         table = config.alerts
@@ -139,7 +139,7 @@ class AlertSender:
             log.error("alerts cannot be delivered: %s", error)
         self._daemon.troubles[f"alert-{receiver}"] = f"alerts do not reach the {receiver}; the daemon's log says why"
 
-    def _drop(self, receiver: str, message: Message, why: str) -> None:
+    def _drop(self, receiver: str, message: Delivery, why: str) -> None:
         self._daemon.counters.dropped_alerts += 1
         text = receivers.sentence(self._daemon.loaded.config.cluster, message)
         log.error("gave up a message for the %s (%s): %s", receiver, why, text)

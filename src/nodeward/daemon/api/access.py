@@ -18,9 +18,8 @@ class Caller:
 
     @staticmethod
     def of(connection: socket.socket) -> "Caller":
-        _, uid, gid = _CREDENTIALS.unpack(
-            connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        )
+        packed = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        _, uid, gid = _CREDENTIALS.unpack(packed)
         return Caller(uid, gid)
 
     @property

@@ -20,6 +20,7 @@ from nodeward.config.schema import DaemonPaths
 from nodeward.core.problem import Problem
 from nodeward.daemon.api.access import Caller
 from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.store.files import make_state_folder
 
 log = logging.getLogger("nodeward")
 MOST_CONNECTIONS = 256
@@ -68,7 +69,7 @@ def _require_free(path: Path) -> None:
         raise ForeignFile(path, "change `socket` to a path that is free")
 
 
-class Listener:
+class ApiListener:
     def __init__(self, path: Path, application: web.Application) -> None:
         self._path = path
         self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=1.0)
@@ -100,17 +101,12 @@ class Listener:
         return _NewConnection(self._users, self._runner.server)
 
     async def _listen(self) -> None:
-        path = self._path
+        path, loop = self._path, asyncio.get_running_loop()
         _require_free(path)
         self._stop_listening()
         try:
-            if not path.parent.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                # Whatever the umask. Not readable, because it may be the state folder, which a reader could lock.
-                path.parent.chmod(0o711)
-            self._server = await asyncio.get_running_loop().create_unix_server(
-                self._new_connection, path, backlog=_BACKLOG
-            )
+            make_state_folder(path.parent)
+            self._server = await loop.create_unix_server(self._new_connection, path, backlog=_BACKLOG)
             # Anyone may connect. What they may do depends on who the kernel says they are.
             path.chmod(0o666)
         except OSError as error:

@@ -18,10 +18,10 @@ from nodeward.core.model.machine import Phase
 from nodeward.core.ports.inputs import Command
 from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.api.access import Caller
-from nodeward.daemon.evidence.folder import Folder
+from nodeward.daemon.evidence.folder import EvidenceFolder
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.loop.prolog_gates import Gate
-from nodeward.daemon.loop.reload import Reloads
+from nodeward.daemon.loop.reload import Reloader
 from nodeward.daemon.process.threads import in_thread, until
 from nodeward.daemon.reports import cost, periods, plan, pool_test, status, why
 
@@ -46,9 +46,9 @@ _EVENT_QUERY = TypeAdapter(_EventQuery)
 
 
 class Api:
-    def __init__(self, daemon: Daemon, reloads: Reloads) -> None:
+    def __init__(self, daemon: Daemon, reloader: Reloader) -> None:
         self._daemon = daemon
-        self._reloads = reloads
+        self._reloader = reloader
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[_explain], client_max_size=_LARGEST_REQUEST)
@@ -141,7 +141,7 @@ class Api:
 
     async def _logs(self, request: web.Request) -> web.Response:
         node, machine = request.query.get("node", ""), request.query.get("machine")
-        folder = Folder(self._daemon.loaded.config)
+        folder = EvidenceFolder(self._daemon.loaded.config)
         return web.json_response(await in_thread(partial(folder.read, node, machine)))
 
     async def _trial(self, request: web.Request) -> web.Response:
@@ -173,7 +173,7 @@ class Api:
         return web.json_response({"listen": table.listen, "port": table.port} if table else None)
 
     async def _reload(self, request: web.Request) -> web.Response:
-        return web.json_response(asdict(await self._reloads.ask()))
+        return web.json_response(asdict(await self._reloader.ask()))
 
     async def _wake(self, request: web.Request) -> web.Response:
         self._daemon.wake()

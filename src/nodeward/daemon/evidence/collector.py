@@ -14,7 +14,7 @@ from functools import partial
 
 from nodeward.core.model.machine import Machine, Phase
 from nodeward.core.model.reasons import span
-from nodeward.daemon.evidence.folder import Folder
+from nodeward.daemon.evidence.folder import EvidenceFolder
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.process.threads import in_thread
 from nodeward.daemon.reports.status import stamp
@@ -154,7 +154,7 @@ def _write_each(
     name: str, read: Read, loaded: LoadedConfig, machines: list[Machine], *, keep_first: bool = False
 ) -> None:
     """Write one file for each machine. If some cannot be read or written, raise the first error at the end."""
-    folder, errors = Folder(loaded.config), []
+    folder, errors = EvidenceFolder(loaded.config), []
     for machine in machines:
         try:
             if text := read(loaded, machine):
@@ -167,7 +167,7 @@ def _write_each(
 
 def _write_views(loaded: LoadedConfig, machines: list[Machine]) -> None:
     """Save the scheduler's view of each machine's node, once, so that it shows the failure and not our repair."""
-    folder = Folder(loaded.config)
+    folder = EvidenceFolder(loaded.config)
     new = {m.id: m.node for m in machines if m.node and not folder.has(m.node, m.id, _VIEW)}
     views = loaded.scheduler.describe(dict.fromkeys(new.values())) if new else {}
     for machine, node in new.items():

@@ -24,7 +24,7 @@ class _Bundle:
     path: Path
 
 
-class Folder:
+class EvidenceFolder:
     """One cluster's evidence. Any method may block for long, as a shared folder does when its server is away."""
 
     def __init__(self, config: Config) -> None:

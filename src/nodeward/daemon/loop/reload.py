@@ -18,7 +18,7 @@ _RECHECK = 10.0
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ReloadResult:
     """What `nodeward reload --json` prints. Its keys are public."""
 
     accepted: bool
@@ -27,14 +27,14 @@ class Outcome:
     notes: tuple[str, ...] = ()
 
 
-class Reloads:
+class Reloader:
     def __init__(self, daemon: Daemon, scheduler_loop: SchedulerLoop) -> None:
         self._daemon = daemon
         self._scheduler_loop = scheduler_loop
         self._asked = asyncio.Event()
-        self._next: asyncio.Future[Outcome] | None = None
+        self._next: asyncio.Future[ReloadResult] | None = None
 
-    def ask(self) -> asyncio.Future[Outcome]:
+    def ask(self) -> asyncio.Future[ReloadResult]:
         """Ask for a reload, and return its outcome. One that is under way may have read the file too soon."""
         self._next = self._next or asyncio.get_running_loop().create_future()
         self._asked.set()
@@ -65,7 +65,7 @@ class Reloads:
             answer.set_result(await self._reload())
             self._daemon.wake()
 
-    async def _reload(self) -> Outcome:
+    async def _reload(self) -> ReloadResult:
         daemon, path = self._daemon, self._daemon.loaded.path
         try:
             loaded, outdated = await in_thread(partial(_load, daemon.loaded))
@@ -79,14 +79,14 @@ class Reloads:
             cause = str(error) if isinstance(error, Problem) else f"{path}: {one_line(repr(error))}"
             refusal = Problem(f"the reload was refused, and the last good config stays: {cause}")
             daemon.troubles.report("config", refusal)
-            return Outcome(False, str(path), str(refusal))
+            return ReloadResult(False, str(path), str(refusal))
         daemon.troubles.pop("config", None)
         log.info("reloaded %s", path)
         for caveat in caveats:
             log.warning("%s", caveat)
         if outdated:
             daemon.troubles.report("scheduler", Problem(outdated))
-        return Outcome(True, str(path), notes=tuple(filter(None, (*caveats, daemon.troubles.get("scheduler")))))
+        return ReloadResult(True, str(path), notes=tuple(filter(None, (*caveats, daemon.troubles.get("scheduler")))))
 
 
 def _load(old: LoadedConfig) -> tuple[LoadedConfig, str | None]:

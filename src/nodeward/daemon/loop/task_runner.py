@@ -13,7 +13,7 @@ from nodeward.core.model.spec import TaskKind
 from nodeward.core.ports.actions import Task
 from nodeward.core.ports.inputs import Input, TaskDone
 from nodeward.daemon.evidence.collector import Collector
-from nodeward.daemon.evidence.folder import Folder
+from nodeward.daemon.evidence.folder import EvidenceFolder
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.process.threads import in_thread, start_task, until
 from nodeward.daemon.store.protocol import Store
@@ -46,7 +46,7 @@ class TaskRunner:
             # A clock that steps forward must not age the evidence.
             now = min(time.time(), began + offset)
             try:
-                await in_thread(partial(Folder(loaded().config).prune, now))
+                await in_thread(partial(EvidenceFolder(loaded().config).prune, now))
             except OSError as error:
                 log.warning("old evidence could not be removed: %s", error)
             await asyncio.sleep(max(1.0, 10 * (time.monotonic() - began)))

@@ -18,6 +18,13 @@ _MARKER_SLACK = 2.0
 """How far the marker's two times may differ, since some file systems keep whole seconds."""
 
 
+def make_state_folder(folder: Path) -> None:
+    """Create a missing folder so that others can reach a socket in it, but cannot open the folder and so lock it."""
+    if not folder.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o711)
+
+
 def read_only(path: Path) -> closing[sqlite3.Connection]:
     """Open a connection that cannot write, for any thread to use within a `with` block."""
     return closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, check_same_thread=False))

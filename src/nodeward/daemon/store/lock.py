@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from nodeward.core.problem import Problem
+from nodeward.daemon.store.files import make_state_folder
 
 
 class FolderLock:
@@ -25,10 +26,7 @@ class FolderLock:
 
     def _take(self) -> int:
         try:
-            if not self._folder.exists():
-                self._folder.mkdir(parents=True, exist_ok=True)
-                # Others may reach the socket inside, but not open the folder, which would let them lock it.
-                self._folder.chmod(0o711)
+            make_state_folder(self._folder)
             descriptor = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
         except OSError as error:
             raise Problem(
