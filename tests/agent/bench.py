@@ -20,6 +20,7 @@ from nodeward.core.decide import decide
 from nodeward.core.model.instances import Labels, LaunchRequest
 from nodeward.core.model.machine import Machine, Phase
 from nodeward.core.model.reasons import Cause
+from nodeward.core.model.spec import Hardware
 from nodeward.core.model.state import Fleet, State
 from nodeward.core.ports.inputs import PassInput
 from nodeward.daemon.agents import boot
@@ -97,7 +98,7 @@ class Bench:
         cpu = {"nodes": "cpu-[1-4]", "cpus": 1, "memory": 1, "offerings": [{"provider": "lab"}], "agent": own or {}}
         self.folder.write(pools=to_toml({"agent": table | (agent or {}), "pools": {"cpu": cpu | (pool or {})}}))
         loaded = LoadedConfig.load(self.folder.config)
-        pools = {name: replace(one, fixed=fixed) for name, one in loaded.spec.pools.items()}
+        pools = {name: replace(one, hardware=Hardware(fixed, fixed, fixed)) for name, one in loaded.spec.pools.items()}
         self.loaded = replace(loaded, spec=replace(loaded.spec, pools=pools))
         self.keys = Keys.of(loaded.config)
 

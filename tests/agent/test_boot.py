@@ -22,7 +22,7 @@ from tests.waiting import eventually
 def complaint(bench):
     bench.add()
     bench.start_agent()
-    words = eventually(lambda: bench.machine().complaint)
+    words = eventually(lambda: bench.machine().failed_check).message
     assert "failed: " in bench.saved_log()
     return words
 

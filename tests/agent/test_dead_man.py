@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from nodeward.core.model.machine import HoldKind
+from nodeward.core.model.node import Hold, NodeState
 from nodeward.core.model.reasons import Cause
-from nodeward.core.model.state import Hold, NodeState
 from nodeward.core.ports.snapshot import NodeView, Service, Snapshot
 from tests.waiting import eventually
 
@@ -61,7 +62,9 @@ def test_a_suspended_job_or_a_scheduler_that_does_not_answer_keeps_it_up(bench, 
 @pytest.mark.parametrize("how", ["held", "drained"])
 def test_a_node_that_the_daemon_last_called_held_or_drained_stays_up(bench, agent, how):
     if how == "held":
-        bench.state = replace(bench.state, nodes={"cpu-1": NodeState(hold=Hold(Cause.BY_HAND.because(), None))})
+        bench.state = replace(
+            bench.state, nodes={"cpu-1": NodeState(hold=Hold(HoldKind.OPERATOR, Cause.BY_HAND.because(), None))}
+        )
     else:
         bench.snapshot = Snapshot(0.0, {"cpu-1": NodeView(service=Service.DRAINED)}, {})
     bench.await_beat()

@@ -13,7 +13,7 @@ KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA=="
 
 
 def survey(bench):
-    bench.state = replace(bench.state, providers={"lab": ProviderState(surveyed=True)})
+    bench.state = replace(bench.state, providers={"lab": ProviderState(reconciled=True)})
 
 
 def test_our_block_follows_the_machines_and_the_rest_of_each_file_is_untouched(bench):

@@ -91,7 +91,7 @@ def test_a_token_alone_can_neither_report_nor_fail_a_machine(bench, verb):
     bench.serve()
     bench.add()
     assert refused(bench.ask(verb, words="no", logs="no"))
-    assert (bench.machine().complaint, bench.saved_log()) == (None, "")
+    assert (bench.machine().failed_check, bench.saved_log()) == (None, "")
 
 
 def test_after_a_lost_state_file_a_running_machine_is_known_by_its_ticket_and_not_by_its_user_data(bench):
@@ -159,5 +159,5 @@ def test_the_agent_from_before_a_repairs_reboot_does_not_use_up_the_new_machines
     ticket = bench.ask(token=bench.keys.provisioned)["ticket"]
     bench.add()
     bench.ask("fail", ticket=ticket, words="old news")
-    assert (bench.machine().agent_key, bench.machine().complaint) == (None, None)
+    assert (bench.machine().agent_key, bench.machine().failed_check) == (None, None)
     assert welcomed(bench.ask(token=bench.keys.provisioned, key="b"))

@@ -5,14 +5,12 @@ from dataclasses import replace
 
 from nodeward.core.model.instances import ErrorClass, Failure, LaunchResult, Message, Notice
 from nodeward.core.ports.inputs import Launched, QueueMessages, Verb
-from nodeward.core.rules import reclaim
 
 
 def hear(world, *messages):
     """Returns the handles that the daemon would delete."""
     world.daemon.commit(QueueMessages("cloud", messages))
-    known = reclaim.by_instance(world.daemon.state.machines, "cloud")
-    return [message.handle for message in messages if reclaim.settled(message, known)]
+    return QueueMessages("cloud", messages).settled(world.daemon.state.machines)
 
 
 def warning(world, computer, seconds, handle="spot"):

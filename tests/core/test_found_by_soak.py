@@ -149,9 +149,9 @@ def test_patience_runs_from_when_the_scheduler_begins_to_wait_for_a_node_that_wa
     world.run(20)
     world.reload(cpu="min = 1")
     assert any(world.daemon.step(1) or world.daemon.state.nodes.get("cpu-1") for _ in range(20))
-    asked = world.daemon.state.nodes["cpu-1"].want.since
+    asked = world.daemon.state.nodes["cpu-1"].demand.since
     world.freeze(True)
     world.run(5)
     world.freeze(False)
     world.wait(world.launched)
-    assert world.daemon.state.nodes["cpu-1"].want.since >= asked + 5
+    assert world.daemon.state.nodes["cpu-1"].demand.since >= asked + 5

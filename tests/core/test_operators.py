@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from nodeward.core.model.instances import InstanceState
+from nodeward.core.model.node import ReasonTag
 from nodeward.core.ports.actions import NodeAction, NodeOrder
 from nodeward.core.ports.inputs import Verb
-from nodeward.core.ports.snapshot import DrainedBy, Power, ReasonTag, Reservation, SchedulerFault
+from nodeward.core.ports.snapshot import DrainedBy, Power, Reservation, SchedulerFault
 
 BOTH = pytest.mark.parametrize("metal", [False, True], ids=["cloud", "bare metal"])
 
@@ -142,7 +143,7 @@ def test_replace_renews_a_few_nodes_at_a_time_and_kills_no_job(story, metal):
     old = world.alive()
     world.command(Verb.REPLACE, nodes=world.daemon.spec.names, batch=2)
     most = 0
-    while any(record.renewal for record in world.daemon.state.nodes.values()):
+    while any(record.replacement for record in world.daemon.state.nodes.values()):
         world.tick()
         most = max(most, sum(world.phase(machine.node) != "ready" for machine in old))
     assert (most, {job.restarts for job in jobs}, len(world.events("renewed")) >= 3) == (2, {0}, True)

@@ -5,14 +5,14 @@ from functools import partial
 
 import pytest
 
-from nodeward.core.draft import Draft
+from nodeward.core.cluster import Cluster
 from nodeward.core.model.events import EventKind
 from nodeward.core.model.instances import ErrorClass, Failure
 from nodeward.core.model.machine import Phase
 from nodeward.core.model.reasons import Cause
 from nodeward.core.ports.inputs import Verb
 from nodeward.core.ports.snapshot import Focus, Power
-from nodeward.core.rules import hosts, planning, waiting
+from nodeward.core.queries import hosts, planning, waiting
 
 
 @pytest.fixture(params=["pbs", "gridengine"])
@@ -25,9 +25,9 @@ def listed(world):
 
 
 def reasons(world):
-    draft = Draft(world.daemon.state, world.daemon.spec, world.now)
-    reading = hosts.interpret(draft, world.scheduler.read(Focus(), world.now))
-    return {wait.job.id: wait.reason for wait in waiting.waits(draft, reading, planning.look(draft, reading))}
+    cluster = Cluster(world.daemon.state, world.daemon.spec, world.now, world.scheduler.read(Focus(), world.now))
+    cluster.snapshot = hosts.with_nodes(cluster)
+    return {wait.job.id: wait.reason for wait in waiting.waits(cluster, planning.make_plan(cluster))}
 
 
 def test_small_jobs_share_machines_which_leave_the_scheduler_before_they_end(begin):

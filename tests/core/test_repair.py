@@ -10,9 +10,7 @@ KEEP_ONE = 'keep_failed = 1\nkeep_failed_for = "100s"'
 
 
 def chores(world, errand):
-    return [
-        machine.node for chore in world.daemon.programs.asked if chore.errand is errand for machine in chore.machines
-    ]
+    return [machine.node for chore in world.daemon.programs.asked if chore.kind is errand for machine in chore.machines]
 
 
 def test_a_faulty_node_that_answers_finishes_its_job_and_is_then_replaced(story):

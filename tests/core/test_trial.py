@@ -21,7 +21,7 @@ def finish(world, name="a"):
 
 
 def trial(world):
-    return world.daemon.state.pools["cpu"].trial
+    return world.daemon.state.pools["cpu"].test
 
 
 def leaves_nothing(world, launched):

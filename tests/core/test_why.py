@@ -4,12 +4,12 @@ import pytest
 from rich.console import Console
 
 from nodeward.cli import tables
-from nodeward.core import why
-from nodeward.core.draft import Draft
+from nodeward.core.cluster import Cluster
 from nodeward.core.model.events import EventKind
 from nodeward.core.model.instances import ErrorClass, Failure
 from nodeward.core.model.machine import Phase
 from nodeward.core.ports.inputs import Verb
+from nodeward.core.queries import why
 from nodeward.daemon.reports import why as why_report
 from nodeward.daemon.reports.status import status as status_of
 from nodeward.sim.small import LISTING_LAG
@@ -18,19 +18,25 @@ every_scheduler = pytest.mark.parametrize("like", ["slurm", "pbs"])
 
 
 def ask(world, subject):
-    draft, last_pass = Draft(world.daemon.state, world.daemon.spec, world.now), world.daemon.last_pass
-    if subject in draft.spec.pools:
-        reasons = why.of_pool(draft, last_pass, draft.spec.pools[subject])
-    elif subject in draft.spec.pool_of:
-        reasons = why.of_node(draft, last_pass, subject)
+    cluster, last_pass = (
+        Cluster(world.daemon.state, world.daemon.spec, world.now, world.daemon.real.snapshot),
+        world.daemon.last_pass,
+    )
+    if subject in cluster.spec.pools:
+        reasons = why.of_pool(cluster, last_pass, cluster.spec.pools[subject])
+    elif subject in cluster.spec.pool_of:
+        reasons = why.of_node(cluster, last_pass, subject)
     else:
-        reasons = why.of_job(draft, last_pass, last_pass.snapshot.jobs[subject])
+        reasons = why.of_job(cluster, last_pass, last_pass.snapshot.jobs[subject])
     return "; ".join(dict.fromkeys(reason.text for reason in reasons))
 
 
 def report(world, subject, dry=False):
-    draft, store = Draft(world.daemon.state, world.daemon.spec, world.now), SimpleNamespace(events=lambda **_: [])
-    return why_report.answer(draft, world.daemon.last_pass, store, subject, why_report.Asker("root", True), dry=dry)
+    cluster, store = (
+        Cluster(world.daemon.state, world.daemon.spec, world.now, world.daemon.real.snapshot),
+        SimpleNamespace(events=lambda **_: []),
+    )
+    return why_report.answer(cluster, world.daemon.last_pass, store, subject, why_report.Asker("root", True), dry=dry)
 
 
 @every_scheduler

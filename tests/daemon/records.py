@@ -4,7 +4,8 @@ import math
 from types import SimpleNamespace
 
 from nodeward.core.model import state
-from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.machine import HoldKind, Machine, Phase
+from nodeward.core.model.node import AdminDrain, Breaker, Closure, Demand, DemandKind, Hold, NodeState, Replacement
 from nodeward.core.model.reasons import Cause, Reason
 from nodeward.core.model.spec import Offering
 from tests.cli.support import CLUSTER_ID
@@ -36,13 +37,13 @@ def with_machines(count):
 
 
 def with_everything():
-    trouble, breaker = state.Trouble(2.0, REASON), state.Breaker(REASON, 60.0, 90.0)
-    node = state.NodeState(
-        state.Want(REASON, 3.0, ("7",)),
-        REASON,
-        state.PersonalDrain("bad disk", True),
-        hold=state.Hold(REASON, None),
-        renewal=state.Renewal("m1", 3),
+    trouble, breaker = state.Trouble(2.0, REASON), Breaker(REASON, 60.0, 90.0)
+    node = NodeState(
+        Demand(DemandKind.JOB, REASON, 3.0, ("7",)),
+        Closure(REASON),
+        AdminDrain("bad disk", True),
+        hold=Hold(HoldKind.FAILED, REASON, None),
+        replacement=Replacement("m1", 3),
     )
     offering = Offering("cpu", "lab", price=0.3)
     return state.State(

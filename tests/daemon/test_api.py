@@ -21,7 +21,7 @@ from nodeward.providers.local import LocalProvider
 from tests.cli.support import pool
 from tests.service.support import daemon_in, running, soon
 
-HELD = JobView("7", Stage.BLOCKED, pools=frozenset({"cpu"}), user="root", reason=Cause.JOB_HELD.because(words="held"))
+HELD = JobView("7", Stage.BLOCKED, pools=frozenset({"cpu"}), user="root", reason=Cause.JOB_HELD.because(message="held"))
 
 
 def play(folder, scenario):

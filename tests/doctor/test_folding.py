@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodeward.core.ports.snapshot import ReasonTag
+from nodeward.core.model.node import ReasonTag
 from nodeward.schedulers.notes import signed
 from tests.doctor.support import causes, commands, diagnose, log
 

@@ -6,16 +6,17 @@ import pytest
 
 from nodeward.config import file
 from nodeward.config.pools import ShiftTable, parse_days
-from nodeward.core import why
-from nodeward.core.draft import Draft
+from nodeward.core.cluster import Cluster
 from nodeward.core.model.calendar import month_start
 from nodeward.core.model.events import EventKind
 from nodeward.core.model.instances import ErrorClass, Failure
 from nodeward.core.model.reasons import Cause
 from nodeward.core.model.spec import Budget
 from nodeward.core.model.state import Fleet, State
+from nodeward.core.ports.inputs import PassInput
 from nodeward.core.problem import BadInput
-from nodeward.core.rules import budgets
+from nodeward.core.queries import budgets, why
+from nodeward.core.transaction import Transaction
 from nodeward.sim.small import small_spec
 from tests.cli.support import CLUSTER_ID, pool
 from tests.daemon.records import machine
@@ -35,13 +36,13 @@ def set_budgets(world, cluster=None, cpu=None):
     world.daemon.spec = replace(spec, pools={n: priced(p) for n, p in spec.pools.items()}, budget=cluster or Budget())
 
 
-def draft(world):
-    return Draft(world.daemon.state, world.daemon.spec, world.now)
+def cluster(world):
+    return Cluster(world.daemon.state, world.daemon.spec, world.now, world.daemon.real.snapshot)
 
 
 def told(world, job):
     last_pass = world.daemon.last_pass
-    return "; ".join(reason.text for reason in why.of_job(draft(world), last_pass, last_pass.snapshot.jobs[job.id]))
+    return "; ".join(reason.text for reason in why.of_job(cluster(world), last_pass, last_pass.snapshot.jobs[job.id]))
 
 
 @every_scheduler
@@ -57,7 +58,7 @@ def test_no_launch_passes_the_hourly_limit_even_when_a_dearer_offering_takes_ove
     world.crash(world.computer("cpu-1"))
     world.crash(world.computer("cpu-2"))
     rates = []
-    world.wait(lambda: rates.append(budgets.rates(draft(world))[""]) or all(job.outcome for job in jobs))
+    world.wait(lambda: rates.append(budgets.rates(cluster(world))[""]) or all(job.outcome for job in jobs))
     assert max(rates) == 144.0 and any(event.reason.text.endswith("cloud/2") for event in world.events())
     set_budgets(world)
 
@@ -80,7 +81,7 @@ def test_a_month_warns_once_then_stops_launches_and_lets_running_jobs_finish(sto
     assert [(job.outcome, job.restarts) for job in (*running, other)] == [("completed", 0)] * 3
     assert len(world.launched()) == bought and "monthly budget of 1.00 USD for pool cpu is spent" in told(world, late)
     billed = sum(machine.ended - machine.started for machine in world.launched()) / 100
-    assert budgets.spent(draft(world))["cpu"] == pytest.approx(billed, abs=0.02 * bought + 1e-9)
+    assert cluster(world).spent["cpu"] == pytest.approx(billed, abs=0.02 * bought + 1e-9)
     world.now += 31 * 86400
     world.wait(lambda: late.outcome)
     assert world.events(EventKind.ALERT_ENDED)[-1].reason.text.startswith("no longer so: monthly budget")
@@ -121,14 +122,14 @@ def test_a_repair_after_a_rise_in_price_does_not_pass_the_hourly_limit(story):
     priced(3.0)
     world.cut_off(world.computer("cpu-1"))
     world.wait(lambda: world.provider.restarts and world.phase("cpu-1") == "ready")
-    assert budgets.rates(draft(world))["cpu"] == 1.0
+    assert budgets.rates(cluster(world))["cpu"] == 1.0
     world.reload(metal=True)
 
 
 def spend(world):
     """Runs a job, and returns the month's spend once its machine has gone."""
     world.prove()
-    return budgets.spent(draft(world))["cpu"]
+    return cluster(world).spent["cpu"]
 
 
 def test_a_change_of_time_zone_keeps_the_months_spend(story):
@@ -143,15 +144,14 @@ def test_a_change_of_time_zone_keeps_the_months_spend(story):
 @pytest.mark.parametrize("step", [400, -40])
 def test_a_clock_that_was_wrong_for_a_while_neither_wipes_the_month_nor_stops_its_count(step):
     def gone_at(state, now):
-        working = Draft(state, small_spec(), now)
+        working = Transaction(state, PassInput(small_spec()), now)
         working.gone.append(replace(machine(1), pool="cpu", price=1.0, launched_at=now - 3600))
-        budgets.settle(working)
         return working.state()
 
     state, now = State(Fleet("e", 0.0, "c")), 45 * 86400.0
     for moment in (now, now + step * 86400, now + 60):
         state = gone_at(state, moment)
-    assert budgets.spent(Draft(state, small_spec(), now + 60))["cpu"] == 2.0
+    assert Cluster(state, small_spec(), now + 60).spent["cpu"] == 2.0
 
 
 @every_scheduler

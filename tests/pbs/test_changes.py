@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from nodeward.core.model.node import ReasonTag
 from nodeward.core.ports.actions import NodeAction, NodeOrder, Orders
-from nodeward.core.ports.snapshot import DrainedBy, JobView, ReasonTag, Stage
+from nodeward.core.ports.snapshot import DrainedBy, JobView, Stage
 from nodeward.core.problem import BadInput
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.schedulers.pbs.openpbs import adapter as openpbs_adapter

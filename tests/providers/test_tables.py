@@ -53,4 +53,4 @@ def test_a_service_cannot_be_both_one_nodes_alone_and_anothers_in_part():
 def test_the_pages_examples_are_valid_configs(page, fixed, tmp_path):
     config = tmp_path / "nodeward.toml"
     config.write_text((DOCS / page).read_text(encoding="utf-8").split("```toml\n")[1].split("```")[0])
-    assert {pool.fixed for pool in LoadedConfig.load(config).spec.pools.values()} == {fixed}
+    assert {pool.hardware.bound_to_node for pool in LoadedConfig.load(config).spec.pools.values()} == {fixed}

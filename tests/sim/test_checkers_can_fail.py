@@ -4,12 +4,19 @@ from dataclasses import replace
 
 import pytest
 
-from nodeward.core.draft import Draft
+from nodeward.core.cluster import Cluster
+from nodeward.core.failures import pool_breaker
 from nodeward.core.model.instances import Labels
+from nodeward.core.model.machine import HoldKind
+from nodeward.core.model.node import Hold
 from nodeward.core.ports.actions import NodeAction
 from nodeward.core.ports.inputs import Verb
 from nodeward.core.ports.snapshot import Snapshot
-from nodeward.core.rules import adopt, breaker, drains, holds, jobs, omissions, queued, repair, retire, supply, sweep
+from nodeward.core.queries.headroom import Headroom
+from nodeward.core.rules.health import repair
+from nodeward.core.rules.observe import adopt, node_reasons, reconcile
+from nodeward.core.rules.scale import queued_calls, scale_down
+from nodeward.core.transaction import Transaction
 from nodeward.sim import promises
 from nodeward.sim.record import Interruption, MachineFact, Record
 from nodeward.sim.small import CallLimits, small_spec
@@ -25,9 +32,9 @@ def long_job(world):
 
 def take_busy_nodes_for_idle(patch):
     patch.setattr(Snapshot, "busy", lambda self, name: False)
-    order = Draft.order
+    order = Transaction.order
     patch.setattr(
-        Draft,
+        Transaction,
         "order",
         lambda self, step, *rest: order(self, NodeAction.DOWN if step is NodeAction.DRAIN else step, *rest),
     )
@@ -44,7 +51,7 @@ def network_split(world):
 
 
 def repair_through_a_mass_failure(patch):
-    patch.setattr(repair, "stopped", lambda draft, machine: False)
+    patch.setattr(Cluster, "repair_stopped", lambda cluster, machine: False)
 
 
 def neighbour(world):
@@ -53,13 +60,13 @@ def neighbour(world):
 
 
 def trust_the_providers_filter(patch):
-    real = sweep._sweep
+    real = reconcile._reconcile
 
-    def credulous(draft, reading, provider, listing):
-        ours = (replace(i, labels=replace(i.labels, cluster=draft.spec.cluster_id)) for i in listing.instances)
-        real(draft, reading, provider, replace(listing, instances=tuple(ours)))
+    def credulous(cluster, provider, listing):
+        ours = (replace(i, labels=replace(i.labels, cluster=cluster.spec.cluster_id)) for i in listing.instances)
+        real(cluster, provider, replace(listing, instances=tuple(ours)))
 
-    patch.setattr(sweep, "_sweep", credulous)
+    patch.setattr(reconcile, "_reconcile", credulous)
 
 
 def crowd(world):
@@ -70,7 +77,7 @@ def crowd(world):
 
 
 def ignore_the_limits(patch):
-    patch.setattr(supply.Room, "left", lambda self, pool: 100)
+    patch.setattr(Headroom, "left", lambda self, pool: 100)
 
 
 def lost_state(world):
@@ -81,7 +88,7 @@ def lost_state(world):
 
 
 def adopt_nothing(patch):
-    patch.setattr(adopt, "orphan", lambda *arguments: None)
+    patch.setattr(adopt, "_adopt", lambda *arguments: None)
 
 
 def persons_drain(world):
@@ -92,7 +99,7 @@ def persons_drain(world):
 
 
 def notice_no_drain(patch):
-    patch.setattr(drains, "apply", lambda draft, reading: None)
+    patch.setattr(node_reasons, "_follow", lambda *arguments: None)
 
 
 def bad_image(world):
@@ -103,15 +110,15 @@ def bad_image(world):
 
 
 def count_no_boot_failure(patch):
-    patch.setattr(breaker, "boot_failed", lambda *arguments: None)
+    patch.setattr(pool_breaker, "boot_failed", lambda *arguments: None)
 
 
 def never_close_the_breaker(patch):
-    patch.setattr(breaker, "close", lambda *arguments: None)
+    patch.setattr(pool_breaker, "close", lambda *arguments: None)
 
 
 def send_no_canary(patch):
-    patch.setattr(breaker, "canary_room", lambda draft, pool, coming: 8)
+    patch.setattr(pool_breaker, "canary_room", lambda cluster, pool, coming: 8)
 
 
 def silent_node(world):
@@ -122,13 +129,13 @@ def silent_node(world):
 
 
 def give_no_grace(patch):
-    real = repair._treat
+    real = repair._drain_silent
 
-    def hasty(draft, machine, node):
-        draft.policy = replace(draft.policy, silent_grace=0.0)
-        real(draft, machine, node)
+    def hasty(cluster, machine):
+        cluster.policy = replace(cluster.policy, silent_grace=0.0)
+        real(cluster, machine)
 
-    patch.setattr(repair, "_treat", hasty)
+    patch.setattr(repair, "_drain_silent", hasty)
 
 
 def idle_machine(world):
@@ -137,7 +144,7 @@ def idle_machine(world):
 
 
 def never_scale_down(patch):
-    patch.setattr(retire, "_idle", lambda *arguments: None)
+    patch.setattr(scale_down, "_idle", lambda *arguments: {})
 
 
 def image_that_joins_and_dies(world):
@@ -147,7 +154,7 @@ def image_that_joins_and_dies(world):
 
 
 def count_no_early_death(patch):
-    patch.setattr(breaker, "fell_sick", lambda *arguments: None)
+    patch.setattr(pool_breaker, "fell_sick", lambda *arguments: None)
 
 
 def backlog_then(order):
@@ -165,11 +172,11 @@ def backlog_then(order):
 
 
 def launch_after_a_stop(patch):
-    patch.setattr(queued, "_barred", lambda *arguments: None)
+    patch.setattr(queued_calls, "_barred", lambda *arguments: None)
 
 
 def launch_past_a_lowered_limit(patch):
-    patch.setattr(supply.Room, "exceeded", lambda self, offering: None)
+    patch.setattr(Headroom, "exceeded", lambda self, offering: None)
 
 
 def empty_listing(world):
@@ -180,7 +187,7 @@ def empty_listing(world):
 
 
 def doubt_no_listing(patch):
-    patch.setattr(omissions, "note", lambda *arguments: False)
+    patch.setattr(reconcile, "_note_missing", lambda *arguments: False)
 
 
 def failed_hardware(world):
@@ -189,7 +196,7 @@ def failed_hardware(world):
 
 
 def let_no_hold_expire(patch):
-    patch.setattr(holds, "_expiry", lambda draft, pool: None)
+    patch.setattr(Hold, "for_failure", lambda pool, reason, now: Hold(HoldKind.FAILED, reason, None))
 
 
 def stop_in_mid_boot(world):
@@ -200,11 +207,11 @@ def stop_in_mid_boot(world):
 
 
 def take_every_job_for_requeueable(patch):
-    patch.setattr(jobs, "would_die", lambda reading, name: False)
+    patch.setattr(Snapshot, "has_fragile_job", lambda self, name: False)
 
 
 def record_no_move(patch):
-    patch.setattr(Draft, "_note_move", lambda self, machine: None)
+    patch.setattr(Transaction, "_note_phase", lambda self, machine: None)
 
 
 CASES = [

@@ -1,6 +1,7 @@
 import pytest
 
-from nodeward.core.ports.snapshot import RESTING, DrainedBy, Focus, Power, ReasonTag, SchedulerFault, Service
+from nodeward.core.model.node import ReasonTag
+from nodeward.core.ports.snapshot import RESTING, DrainedBy, Focus, Power, SchedulerFault, Service
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.schedulers.notes import SUFFIXES
 from nodeward.schedulers.scheduler import SchedulerError

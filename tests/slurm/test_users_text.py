@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from nodeward.core.draft import Draft
 from nodeward.core.model.reasons import Cause
 from nodeward.core.ports.actions import Orders
+from nodeward.core.ports.inputs import PassInput
 from nodeward.core.ports.snapshot import Focus, Stage
 from nodeward.core.rules import alerts
+from nodeward.core.transaction import Transaction
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.schedulers.scheduler import SchedulerError
 from nodeward.schedulers.slurm.parse import scontrol
@@ -104,12 +105,15 @@ def test_a_job_whose_nodes_are_not_known_keeps_every_node_that_it_could_be_on(re
 
 
 def test_records_that_are_set_aside_are_one_alert_until_they_go(folder, read):
-    draft = Draft(with_machines(0), LoadedConfig.load(folder.config).spec, 1.0)
-    alerts.apply(draft, read([job(n, UserName="eve", State="RUNNING", NodeList="[") for n in (7, 8)]))
-    alerts.apply(draft, None)
-    assert re.search(r"job '7' of user 'eve'.*and 1 more", draft.alerts["scheduler:record"].reason.text)
-    alerts.apply(draft, read(OTHERS))
-    assert "scheduler:record" not in draft.alerts
+    def after_pass(state, snapshot):
+        tx = Transaction(state, PassInput(LoadedConfig.load(folder.config).spec, scheduler=snapshot), 1.0)
+        alerts.update(tx)
+        return tx.state()
+
+    state = after_pass(with_machines(0), read([job(n, UserName="eve", State="RUNNING", NodeList="[") for n in (7, 8)]))
+    state = after_pass(state, None)
+    assert re.search(r"job '7' of user 'eve'.*and 1 more", state.alerts["scheduler:record"].reason.text)
+    assert "scheduler:record" not in after_pass(state, read(OTHERS)).alerts
 
 
 @pytest.mark.parametrize("step", [-3600, 3600])

@@ -9,12 +9,12 @@ from dataclasses import replace
 
 from playwright.sync_api import expect
 
-from nodeward.core.decide import LastPass
 from nodeward.core.model.machine import Machine, Phase
 from nodeward.core.model.reasons import Cause, Reason
 from nodeward.core.model.state import Trouble
 from nodeward.core.planner.plan import Plan
 from nodeward.core.ports.snapshot import RESTING, JobView, NodeView, Power, Snapshot, Stage
+from nodeward.core.queries.why import LastPass
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.store.lock import FolderLock

@@ -10,7 +10,7 @@ from nodeward.config import hostlist
 from nodeward.config.agent import AgentTable, PoolAgentTable
 from nodeward.config.values import Count, Duration, Megabytes, Name, Names, Positive, Program, Table, Text, Wait
 from nodeward.core.model.calendar import DAY, Shift
-from nodeward.core.model.spec import COMMANDS, Budget, Offering, Pool, Shape, Traits
+from nodeward.core.model.spec import COMMANDS, Budget, Hardware, Offering, Pool, Shape, Traits
 from nodeward.core.problem import BadInput
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -175,19 +175,19 @@ def require_distinct_names(pools: Mapping[str, PoolTable]) -> None:
         owner.update(dict.fromkeys(pool.nodes, name))
 
 
-def _fixed(name: str, table: PoolTable, traits: Mapping[str, Traits]) -> bool:
-    fixed = any(traits[offering.provider].fixed_hardware for offering in table.offerings)
-    if fixed and len(table.offerings) > 1:
+def _hardware(name: str, table: PoolTable, traits: Mapping[str, Traits]) -> Hardware:
+    offered = [Hardware.of(traits[offering.provider]) for offering in table.offerings]
+    if len(offered) > 1 and any(hardware.bound_to_node for hardware in offered):
         raise BadInput(f"pools.{name}: on bare metal each node is one computer, so give the pool one offering")
-    return fixed
+    return offered[0]
 
 
 def pool_spec(
     name: str, table: PoolTable, shape: Shape, traits: Mapping[str, Traits], agent: AgentTable | None
 ) -> Pool:
-    fixed = _fixed(name, table, traits)
-    kept = (len(table.nodes) if fixed else 0) if table.keep_failed is None else table.keep_failed
-    errands = {errand: program for errand in COMMANDS if (program := getattr(table, errand))}
+    hardware = _hardware(name, table, traits)
+    kept = (len(table.nodes) if hardware.repaired_in_place else 0) if table.keep_failed is None else table.keep_failed
+    commands = {kind: program for kind in COMMANDS if (program := getattr(table, kind))}
     return Pool(
         name=name,
         nodes=table.nodes,
@@ -198,10 +198,10 @@ def pool_spec(
         idle=table.idle,
         boot_timeout=table.boot_timeout,
         patience=table.patience,
-        fixed=fixed,
+        hardware=hardware,
         keep_failed=kept,
-        keep_failed_for=table.keep_failed_for or (None if fixed else _KEEP_FAILED_FOR),
-        commands=errands,
+        keep_failed_for=table.keep_failed_for or (None if hardware.repaired_in_place else _KEEP_FAILED_FOR),
+        commands=commands,
         command_timeout=table.command_timeout,
         spare=table.spare,
         schedule=tuple(entry.shift() for entry in table.schedule),

@@ -1,61 +1,100 @@
-"""The one way into the core."""
+"""The one way into the core: the steps of a pass, in order, and the function that runs them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from nodeward.core.draft import Draft
 from nodeward.core.model import clock
 from nodeward.core.model.events import Event
 from nodeward.core.model.machine import Machine, Phase
-from nodeward.core.model.reasons import Reason
 from nodeward.core.model.spec import Spec
 from nodeward.core.model.state import Change, State, changes
-from nodeward.core.planner.plan import Plan
 from nodeward.core.ports.actions import Call, Orders, Queued, Task
 from nodeward.core.ports.inputs import PassInput
-from nodeward.core.ports.snapshot import Focus, Snapshot
-from nodeward.core.rules import (
-    alerts,
-    boot,
-    budgets,
-    calls,
-    commands,
-    demand,
-    drains,
-    ending,
-    errands,
-    holds,
-    hosts,
-    jobs,
-    launch,
-    outcomes,
-    planning,
-    queued,
-    reclaim,
-    recount,
-    refuse,
-    renew,
-    repair,
-    restart,
-    retire,
-    service,
-    sight,
-    stalls,
-    standing,
-    supply,
-    sweep,
-    trial,
-)
+from nodeward.core.ports.snapshot import Focus
+from nodeward.core.queries.why import LastPass
+from nodeward.core.rules import alerts
+from nodeward.core.rules.demand import planned_jobs, pool_tests, replacements, requests, reserve
+from nodeward.core.rules.health import boot, holds, interruptions, repair
+from nodeward.core.rules.observe import commands, connections, node_reasons, notices, reconcile, results, startup
+from nodeward.core.rules.scale import admission, launch, queued_calls, scale_down
+from nodeward.core.rules.sync import calls, host_list, job_delays, node_state
+from nodeward.core.transaction import Transaction
+
+Rule = Callable[[Transaction], None]
 
 
 @dataclass(frozen=True)
-class LastPass:
-    """What a pass saw and worked out, kept so that it can be asked why."""
+class Step:
+    run: Rule
+    purpose: str
+    after: Sequence[Rule] = ()
+    """The steps whose results it needs. A test checks that they come earlier."""
+    always: bool = False
+    """It also runs in a pass with no snapshot. No such step launches, closes or ends anything."""
 
-    spec: Spec
-    snapshot: Snapshot
-    plan: Plan
-    delays: Mapping[str, Reason]
+    @property
+    def name(self) -> str:
+        return f"{self.run.__module__.rpartition('.')[2]}.{self.run.__name__}"
+
+
+STEPS = (
+    # Observe: bring the state up to date.
+    Step(startup.follow_start, "After a start, forget what would cut a job short.", always=True),
+    Step(startup.follow_prices, "Price the machines that have no price yet.", always=True),
+    # A new force must outlive the distrust of an old state file.
+    Step(commands.record, "Record operators' commands.", [startup.follow_start], always=True),
+    Step(results.record, "Record the results of calls and tasks.", [startup.follow_start], always=True),
+    Step(notices.record, "Record the providers' warnings.", [results.record], always=True),
+    Step(planned_jobs.drop_failed, "Free the names of failed planned launches.", [results.record]),
+    Step(connections.fill_in_nodes, "Fill in what the scheduler does not track.", [planned_jobs.drop_failed]),
+    # The step above still needs the names of the last config.
+    Step(startup.follow_names, "Mark the names that left the config.", [connections.fill_in_nodes], always=True),
+    Step(connections.record, "Record who answers.", [connections.fill_in_nodes], always=True),
+    Step(node_reasons.follow_admin_drains, "Learn which nodes an administrator drained.", [startup.follow_names]),
+    Step(node_reasons.recover_holds, "Rebuild lost holds from the nodes' reasons.", [connections.record]),
+    Step(reconcile.compare_listings, "Find lost and unknown machines.", [node_reasons.recover_holds]),
+    Step(reconcile.count_unrecorded, "Count the nodes that are up with no machine.", [reconcile.compare_listings]),
+    Step(queued_calls.withdraw_endings, "Withdraw queued endings.", [node_reasons.follow_admin_drains], always=True),
+    # Health: take sick machines out of service.
+    Step(repair.free_stranded_jobs, "Requeue the jobs of dead hosts.", [reconcile.compare_listings]),
+    Step(boot.follow_gpu_counts, "Mark the GPU nodes that need a boot with no job."),
+    Step(boot.follow_boots, "Make booting machines ready, or fail them.", [reconcile.compare_listings]),
+    Step(interruptions.follow_notices, "Vacate the machines that are being taken back.", [notices.record]),
+    Step(repair.drain_sick, "Drain faulty and silent machines.", [boot.follow_boots, interruptions.follow_notices]),
+    Step(holds.follow_holds, "Hold or restart failed machines, and lift holds.", [repair.drain_sick]),
+    # Demand and scale: decide which machines go, and which nodes get one.
+    Step(queued_calls.withdraw_launches, "Withdraw queued launches.", [holds.follow_holds], always=True),
+    Step(queued_calls.repeat_launches, "Repeat unanswered launches.", [queued_calls.withdraw_launches]),
+    Step(replacements.advance, "Give the next nodes their turn to be replaced.", [boot.follow_boots]),
+    Step(planned_jobs.plan, "Plan the waiting jobs.", [holds.follow_holds, reconcile.count_unrecorded]),
+    Step(planned_jobs.find_stuck, "Find the jobs that leave their room unused.", [planned_jobs.plan]),
+    Step(planned_jobs.keep_nodes, "Keep the idle nodes that the plan uses.", [planned_jobs.plan]),
+    Step(scale_down.force_stop, "Evict the jobs of a pool that is stopped by force.", [holds.follow_holds]),
+    Step(
+        scale_down.drain_unneeded,
+        "Drain the machines that are not needed.",
+        [planned_jobs.keep_nodes, replacements.advance],
+    ),
+    Step(requests.follow_scheduler, "Note the nodes that the scheduler waits for.", [scale_down.drain_unneeded]),
+    # An awaited node's machine may end only if the node's demand stands.
+    Step(scale_down.end_drained, "End the machines that no job can reach.", [requests.follow_scheduler]),
+    # Every demand of our own comes after the scheduler's, whose step would drop it or take it for a person's.
+    Step(planned_jobs.ask_for_nodes, "Ask for the plan's new nodes.", [planned_jobs.plan, requests.follow_scheduler]),
+    Step(pool_tests.advance, "Ask for a test's node, and follow it.", [requests.follow_scheduler]),
+    Step(reserve.top_up, "Ask for minimums, spares, repairs and probes.", [planned_jobs.ask_for_nodes]),
+    Step(reserve.tell_scheduler, "Have the scheduler expect those nodes.", [reserve.top_up, pool_tests.advance]),
+    Step(admission.refuse, "Refuse what a limit or a failure blocks.", [reserve.top_up, reconcile.count_unrecorded]),
+    Step(launch.request_machines, "Launch machines for the other demands.", [admission.refuse]),
+    Step(planned_jobs.drop_unlaunched, "Drop the planned demands that got no machine.", [launch.request_machines]),
+    # Sync: send out what the state now calls for.
+    Step(node_state.update_nodes, "Open and close nodes.", [scale_down.end_drained, planned_jobs.drop_unlaunched]),
+    Step(job_delays.set_start_times, "Defer wasteful jobs, and release requeued ones.", [node_state.update_nodes]),
+    Step(calls.start_tasks, "Start site commands and the saving of evidence.", [scale_down.end_drained]),
+    Step(calls.name_and_end, "Send the calls that name and end machines.", [calls.start_tasks]),
+    Step(host_list.fit_orders, "Fit the orders to a list of hosts.", [node_state.update_nodes, reserve.tell_scheduler]),
+    Step(host_list.ask_for_cycle, "Prompt a scheduling cycle.", [boot.follow_boots]),
+    Step(alerts.update, "Raise and end alerts.", [host_list.fit_orders, calls.name_and_end], always=True),
+)
 
 
 @dataclass(frozen=True)
@@ -63,108 +102,62 @@ class Decision:
     state: State
     changes: list[Change]
     gone: list[Machine]
-    """Machines that have left the working state, for the history."""
+    """The machines that have left the working state, for the history."""
     events: list[Event]
     orders: Orders
     calls: list[Call]
     withdrawn: Queued
-    """Calls that must not begin."""
-    chores: list[Task]
+    """The queued calls that must not begin."""
+    tasks: list[Task]
     wake: float
     """When a deadline next falls; infinity if none does."""
     watch: frozenset[str]
-    """Providers whose next listing is awaited."""
+    """The providers whose next listing is awaited."""
     clock_step: float
     """How far the stored times were moved, to follow a step of the clock."""
     last_pass: LastPass | None
-    """None if this pass had no reading."""
+    """None if this pass had no snapshot."""
 
 
-def decide(state: State, view: PassInput, now: float) -> Decision:
-    """Commit the changes and events first, then carry out the orders and calls.
+def decide(state: State, given: PassInput, now: float) -> Decision:
+    """Make one pass, with no I/O and no clock.
 
-    Whatever is lost on the way is asked for again by a later pass.
+    The caller commits the changes and events first, and then carries out the orders and calls. Whatever is lost on the
+    way is asked for again by a later pass.
     """
-    step = clock.step_between(state.fleet.boot, view.boot, state, now) if view.boot else 0.0
-    draft = Draft(clock.shifted(state, step) if step else state, view.spec, now)
-    restart.apply(draft, view.news, view.boot, step)
-    budgets.reprice(draft)
-    commands.apply(draft, view.news)
-    outcomes.apply(draft, view.news)
-    reclaim.hear(draft, view.news)
-    snapshot = hosts.interpret(draft, view.scheduler) if isinstance(view.scheduler, Snapshot) else None
-    sight.apply(draft, PassInput(view.spec, view.news, snapshot or view.scheduler, view.listings))
-    last_pass = _with_sight(draft, view, snapshot) if snapshot else _without_sight(draft, view)
-    alerts.apply(draft, snapshot)
-    budgets.settle(draft)
-    new = draft.state()
+    clock_step = clock.step_between(state.fleet.boot, given.boot, state, now) if given.boot else 0.0
+    tx = Transaction(clock.shifted(state, clock_step) if clock_step else state, given, now, clock_step)
+    for step in STEPS:
+        if tx.has_snapshot or step.always:
+            step.run(tx)
+    new = tx.state()
     return Decision(
         state=new,
         changes=changes(state, new),
-        gone=draft.gone,
-        events=draft.all_events(),
-        orders=draft.orders(),
-        calls=draft.calls,
-        withdrawn=Queued(tuple(draft.withdrawn_launches), tuple(draft.withdrawn_endings)),
-        chores=draft.chores(),
-        wake=draft.wake,
+        gone=tx.gone,
+        events=tx.events(),
+        orders=tx.orders(),
+        calls=tx.calls,
+        withdrawn=Queued(tuple(tx.withdrawn_launches), tuple(tx.withdrawn_endings)),
+        tasks=tx.tasks(),
+        wake=tx.wake,
         watch=_watched(new),
-        clock_step=step,
-        last_pass=last_pass,
+        clock_step=clock_step,
+        last_pass=LastPass(tx.spec, tx.snapshot, tx.plan, tx.delays) if tx.has_snapshot else None,
     )
 
 
-def _without_sight(draft: Draft, view: PassInput) -> LastPass | None:
-    queued.withdraw_endings(draft, view.queued, None)
-    queued.withdraw_launches(draft, view.queued)
-    return None
-
-
-def _with_sight(draft: Draft, view: PassInput, snapshot: Snapshot) -> LastPass:
-    """Blind means still: every rule that launches, closes or ends anything runs only here."""
-    drains.apply(draft, snapshot)
-    holds.recover(draft, snapshot)
-    sweep.apply(draft, snapshot, view.listings)
-    supply.count_unrecorded(draft, snapshot)
-    queued.withdraw_endings(draft, view.queued, snapshot)
-    hosts.free_stranded_jobs(draft, snapshot)
-    recount.notice(draft, snapshot)
-    boot.apply(draft, snapshot)
-    reclaim.apply(draft, snapshot)
-    repair.apply(draft, snapshot)
-    holds.apply(draft, snapshot)
-    queued.withdraw_launches(draft, view.queued)
-    queued.repeat_launches(draft)
-    renew.apply(draft, snapshot)
-    plan = planning.look(draft, snapshot)
-    stalls.apply(draft, snapshot, plan)
-    retire.apply(draft, snapshot, planning.keep(draft, snapshot, plan))
-    demand.apply(draft, snapshot)
-    ending.apply(draft, snapshot)
-    planning.ask(draft, snapshot, plan)
-    trial.apply(draft, snapshot)
-    standing.apply(draft, snapshot)
-    stuck = refuse.apply(draft, snapshot)
-    launch.apply(draft, snapshot, stuck)
-    planning.withdraw(draft, snapshot)
-    service.apply(draft, snapshot)
-    jobs.apply(draft, snapshot)
-    errands.apply(draft)
-    calls.apply(draft, snapshot)
-    hosts.fit_orders(draft, snapshot)
-    return LastPass(draft.spec, snapshot, plan, draft.delays)
-
-
 def focus_of(state: State, spec: Spec) -> Focus:
+    """Return what the next snapshot must cover beyond the names in the config."""
     extra = {name for name, node in state.nodes.items() if node.removed}
     if state.roster.names is not spec.names:
         # No pass has yet marked the names that this config drops.
         extra.update(name for name in state.roster.names if name not in spec.pool_of)
     extra.update(machine.node for machine in state.machines.values() if machine.node)
-    return Focus(frozenset(extra), frozenset(name for name, node in state.nodes.items() if node.drain or node.hold))
+    return Focus(frozenset(extra), frozenset(name for name, node in state.nodes.items() if node.set_aside))
 
 
 def _watched(state: State) -> frozenset[str]:
     moving = (Phase.REQUESTED, Phase.BOOTING, Phase.ENDING)
     awaited = {machine.provider for machine in state.machines.values() if machine.phase in moving}
-    return frozenset(awaited.union(name for name, record in state.providers.items() if not record.surveyed))
+    return frozenset(awaited.union(name for name, record in state.providers.items() if not record.reconciled))

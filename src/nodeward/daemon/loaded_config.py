@@ -67,16 +67,20 @@ class LoadedConfig:
     def agent_pool(self, machine: Machine) -> AgentPool:
         """Return the pool that the machine was launched in, even if that or the machine's name has left the config."""
         if pool := self.spec.pools.get(machine.pool):
-            return AgentPool(pool.name, pool.shape, pool.fixed, self.config.pools[pool.name].agent)
+            return AgentPool(pool.name, pool.shape, pool.hardware.bound_to_node, self.config.pools[pool.name].agent)
         # After a restart nothing is known of a removed pool, so its machines get what `[agent]` gives to all.
-        fixed = self.spec.traits[machine.provider].fixed_hardware
-        return self.former.get(machine.pool) or AgentPool(machine.pool, Shape(0, 0), fixed, PoolAgentTable())
+        bound = self.spec.hardware[machine.provider].bound_to_node
+        return self.former.get(machine.pool) or AgentPool(machine.pool, Shape(0, 0), bound, PoolAgentTable())
 
     def user_data(self, request: LaunchRequest) -> str:
         """Return the script that the machines of one launch run at boot."""
         table, name = self.config.agent, request.offering.pool
         pool = self.config.pools.get(name)
-        if not (table and pool and pool.agent.enabled) or pool.agent.provisioned or self.spec.pools[name].fixed:
+        if (
+            not (table and pool and pool.agent.enabled)
+            or pool.agent.provisioned
+            or self.spec.pools[name].hardware.bound_to_node
+        ):
             return ""
         keys = Keys.of(self.config)
         return boot.user_data(table, keys, keys.token(request.labels.token))

@@ -118,7 +118,7 @@ def _weight(job: JobView) -> float:
 
 def _use(state: State, snapshot: Snapshot | None, machine: Machine) -> Use:
     record = state.nodes.get(machine.node or "")
-    if machine.phase is Phase.HELD or (record and record.drain):
+    if machine.phase is Phase.HELD or (record and record.admin_drain):
         return Use.HELD
     if machine.failed or machine.silent_since:
         return Use.FAILED

@@ -52,7 +52,7 @@ class ReplayDaemon:
         note_explanations(self._record, decision)
         self.scheduler.changed = False
         self.scheduler.apply(decision.orders, now)
-        self._inputs = [TaskDone(c.errand, tuple(m.id for m in c.machines)) for c in decision.chores if c.awaited]
+        self._inputs = [TaskDone(c.kind, tuple(m.id for m in c.machines)) for c in decision.tasks if c.awaited]
         self._inputs += filter(None, [self._make(call, now) for call in decision.calls])
         self.calls_made = bool(decision.calls)
         self.passes += 1

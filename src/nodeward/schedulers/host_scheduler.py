@@ -10,9 +10,10 @@ from functools import partial
 from typing import Literal
 
 from nodeward.config.values import FullPath, Wait
+from nodeward.core.model.node import ReasonTag
 from nodeward.core.model.spec import Shape, Spec
 from nodeward.core.ports.actions import NodeAction, NodeOrder, Orders
-from nodeward.core.ports.snapshot import Host, JobView, ReasonTag, SchedulerFault, Snapshot
+from nodeward.core.ports.snapshot import Host, JobView, SchedulerFault, Snapshot
 from nodeward.core.problem import Problem
 from nodeward.schedulers import blocks, notes, rendered
 from nodeward.schedulers.scheduler import Finding, Scheduler, SchedulerError, SchedulerTable
@@ -102,7 +103,7 @@ class HostScheduler(Scheduler):
         now = self.look() if any(order.step is not NodeAction.ADD for order in orders.nodes) else seen
         for order in orders.nodes:
             if order.step is NodeAction.ADD:
-                yield partial(self._add, order.nodes, orders.addresses, hosts_in(seen))
+                yield partial(self._add, order.nodes, orders.addresses, seen.hosts)
             elif names := tuple(name for name in order.nodes if _same(name, now, seen)):
                 yield partial(self._change, replace(order, nodes=names), seen)
         if orders.warnings:
@@ -117,7 +118,7 @@ class HostScheduler(Scheduler):
             self._remove(order.nodes)
         else:
             close = partial(self.close, note=notes.signed(order.reason, order.mark))
-            listed = [name for name in order.nodes if name in hosts_in(seen)]
+            listed = [name for name in order.nodes if name in seen.hosts]
             now = self._ensure(close, listed, lambda host: host is None or host.closed, "open")
             if order.step is NodeAction.DOWN and any(map(now.jobs_on, order.nodes)):
                 self._evict(order.nodes, seen, self.before_eviction(order.nodes, now))
@@ -138,7 +139,7 @@ class HostScheduler(Scheduler):
             except SchedulerError as error:
                 refusal = error
             now = self.look()
-            names = [name for name in names if not done(hosts_in(now).get(name))]
+            names = [name for name in names if not done(now.hosts.get(name))]
             if not names:
                 return now
         message = f": {refusal}" if refusal else ""
@@ -163,18 +164,18 @@ class HostScheduler(Scheduler):
     def _remove(self, names: Sequence[str]) -> None:
         """Close the hosts, look again, and remove the idle ones. The scheduler would remove a host that has jobs."""
         now = self.look()
-        if exposed := [name for name in names if name in hosts_in(now) and not hosts_in(now)[name].closed]:
+        if exposed := [name for name in names if name in now.hosts and not now.hosts[name].closed]:
             # One that takes no job for an error of its own would take them again if that were cleared.
             close = partial(self.close, note=notes.signed("being removed", ReasonTag.OURS))
             now = self._ensure(close, exposed, lambda host: host is None or host.closed, "open")
-        found = ((name, hosts_in(now).get(name)) for name in names)
+        found = ((name, now.hosts.get(name)) for name in names)
         if idle := [name for name, host in found if host and host.closed and not host.busy and not now.jobs_on(name)]:
-            self._publish(hosts_in(self._ensure(self.remove, idle, lambda host: host is None, "listed")), {})
+            self._publish(self._ensure(self.remove, idle, lambda host: host is None, "listed").hosts, {})
 
     def _add(self, names: Sequence[str], addresses: Mapping[str, str], listed: Collection[str]) -> None:
         if self.settings.hosts_file:
             # A machine with no address yet is added when it has one. Fixed hardware may never tell us its own.
-            names = [name for name in names if name in addresses or self.spec.pool_of[name].fixed]
+            names = [name for name in names if name in addresses or self.spec.pool_of[name].hardware.bound_to_node]
             self._publish(listed, addresses)
         # Offering a name too soon would have the scheduler remember that it does not resolve.
         unknown = {name for name in names if not self.resolves(name)}
@@ -220,13 +221,9 @@ def _shortfall(shape: Shape, cpus: int | None, memory_mb: float | None) -> str:
     return ""
 
 
-def hosts_in(snapshot: Snapshot) -> Mapping[str, Host]:
-    return snapshot.hosts or {}
-
-
 def _same(name: str, now: Snapshot, then: Snapshot) -> bool:
     def state(snapshot: Snapshot) -> object:
-        host = hosts_in(snapshot).get(name)
+        host = snapshot.hosts.get(name)
         return host and (host.closed, host.drained_by, host.responding, host.closed and host.reason)
 
     return state(now) == state(then)

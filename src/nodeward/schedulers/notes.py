@@ -1,6 +1,7 @@
 """The note on a closed node, and what it tells of who wrote it."""
 
-from nodeward.core.ports.snapshot import DrainedBy, ReasonTag
+from nodeward.core.model.node import ReasonTag
+from nodeward.core.ports.snapshot import DrainedBy
 
 SUFFIXES = {
     ReasonTag.OURS: " [set by nodeward]",

@@ -10,11 +10,12 @@ from pathlib import Path
 from nodeward.config.agent import AgentTable, PoolAgentTable
 from nodeward.config.pools import PoolTable
 from nodeward.config.schema import Config
-from nodeward.core.decide import Decision, LastPass
+from nodeward.core.decide import Decision
 from nodeward.core.model.instances import LaunchRequest
 from nodeward.core.model.spec import Spec
 from nodeward.core.model.state import State
 from nodeward.core.ports.inputs import Input
+from nodeward.core.queries.why import LastPass
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.agents.requests import AgentRequests
 from nodeward.daemon.loaded_config import LoadedConfig

@@ -126,9 +126,9 @@ class SimTaskRunner(TaskRunner):
     def start(self, loaded: LoadedConfig, task: Task) -> None:
         programs = self._programs
         programs.asked.append(task)
-        if task.awaited and task.errand not in programs.hanging:
+        if task.awaited and task.kind not in programs.hanging:
             machines = tuple(machine.id for machine in task.machines)
-            self._on_result(TaskDone(task.errand, machines, programs.complaints.get(task.errand)))
+            self._on_result(TaskDone(task.kind, machines, programs.complaints.get(task.kind)))
 
     async def keep_pruning_evidence(self, loaded: Callable[[], LoadedConfig]) -> None:
         """Do nothing, since a story saves no evidence."""

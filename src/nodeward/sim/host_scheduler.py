@@ -10,7 +10,17 @@ from functools import cache
 from nodeward.core.model.reasons import Cause
 from nodeward.core.ports.actions import Orders
 from nodeward.core.ports.requests import CPUS, Capacity, Chunk, Placement, amounts
-from nodeward.core.ports.snapshot import DrainedBy, Focus, Host, JobView, Power, SchedulerFault, Snapshot, Stage
+from nodeward.core.ports.snapshot import (
+    HOSTS_ONLY,
+    DrainedBy,
+    Focus,
+    Host,
+    JobView,
+    Power,
+    SchedulerFault,
+    Snapshot,
+    Stage,
+)
 from nodeward.schedulers import notes
 from nodeward.schedulers.host_scheduler import HostScheduler, HostSchedulerTable
 from nodeward.sim.adapters import SimAdapter
@@ -46,7 +56,9 @@ class SimHostScheduler(SimScheduler):
     def read(self, focus: Focus, now: float) -> Snapshot:
         hosts = {name: self._host(node) for name, node in self.nodes.items() if node.power is not Power.OFF}
         fresh = {pool.name: _capacity(pool.name, pool.shape.cpus, True) for pool in self.record.spec.pools.values()}
-        return Snapshot(now, {}, {job.id: _view(job) for job in self.jobs.values()}, hosts=hosts, fresh=fresh)
+        return Snapshot(
+            now, {}, {job.id: _view(job) for job in self.jobs.values()}, hosts=hosts, fresh=fresh, traits=HOSTS_ONLY
+        )
 
     def _host(self, node: Node) -> Host:
         pool = self.record.spec.pool_of.get(node.name)

@@ -6,8 +6,9 @@ It never looks at the daemon's state.
 import math
 from collections import Counter, defaultdict
 
+from nodeward.core.model.node import ReasonTag
 from nodeward.core.model.spec import Spec
-from nodeward.core.ports.snapshot import DrainedBy, Power, ReasonTag, Stage
+from nodeward.core.ports.snapshot import DrainedBy, Power, Stage
 from nodeward.sim.provider import Computer, SimProvider
 from nodeward.sim.record import Record, Window
 from nodeward.sim.scheduler import SimScheduler

@@ -103,10 +103,10 @@ def failure_is_bounded_and_heals(record: Record) -> Breaches:
         bought = (m for m in record.machines if m.ours and not (m.unasked or m.spoilt) and m.pool == pool.name)
         launched = sorted(bought, key=lambda m: m.started)
         for doomed, run in groupby(launched, key=lambda machine: machine.doomed):
-            if doomed and not pool.fixed:
+            if doomed and not pool.hardware.repaired_in_place:
                 yield from _waste(record, pool, list(run))
         for short_lived, run in groupby(launched, key=lambda machine: machine.short_lived and not machine.used):
-            if short_lived and not pool.fixed:
+            if short_lived and not pool.hardware.repaired_in_place:
                 # Each join closes the breaker, and so earns a canary's worth of launches.
                 yield from _waste(record, pool, list(run), each_try=1 + record.spec.policy.canary)
     for pool in shrunk(record):
@@ -173,7 +173,7 @@ def _may_fail(record: Record, start: FailedStart) -> bool:
     """
     pool = record.spec.pool_of[start.node]
     tried = [m for m in record.machines if m.node == start.node and m.started <= start.at and m.ended >= start.since]
-    bound = pool.fixed or start.node in record.held
+    bound = pool.hardware.bound_to_node or start.node in record.held
     if any(m.hurt <= start.at or (bound and (m.doomed or m.joined > m.started + pool.boot_timeout)) for m in tried):
         return True
     removed = any(start.node not in spec.pool_of for spec in record.specs_between(start.since, start.at))

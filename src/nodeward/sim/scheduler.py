@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from nodeward.core.model.node import ReasonTag
 from nodeward.core.ports.actions import NodeAction, NodeOrder, Orders
 from nodeward.core.ports.snapshot import (
     RESTING,
@@ -15,13 +16,13 @@ from nodeward.core.ports.snapshot import (
     JobView,
     NodeView,
     Power,
-    ReasonTag,
     Reservation,
     SchedulerFault,
     Service,
     Snapshot,
     Stage,
 )
+from nodeward.schedulers.slurm.parse.reasons import diagnose
 from nodeward.sim.provider import Computer
 from nodeward.sim.record import FailedStart, Interruption, MachineFact, Record
 
@@ -94,6 +95,7 @@ class Node:
     def view(self) -> NodeView:
         if self.power is Power.OFF and self.open:
             return RESTING
+        found = None if self.open or self.drained_by is not DrainedBy.SCHEDULER else diagnose(self.reason)
         return NodeView(
             power=self.power,
             service=Service.DOWN if self.down else Service.DRAINED if self.drain else Service.OPEN,
@@ -108,6 +110,7 @@ class Node:
             address=self.address,
             last_busy=self.last_busy,
             allocated=0 if self.up else sum(self.jobs.values()),
+            diagnosis=found.cause if found else "",
         )
 
 

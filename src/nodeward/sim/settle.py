@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from nodeward.core.model.node import ReasonTag
 from nodeward.core.ports.inputs import Verb
-from nodeward.core.ports.snapshot import DrainedBy, Power, ReasonTag
+from nodeward.core.ports.snapshot import DrainedBy, Power
 from nodeward.sim import promises
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ def _act_as_asked(world: "World") -> None:
         world.command(Verb.RELEASE, nodes=tuple(held))
     # With our state lost, a node of our closing may bear no reason. Grid Engine keeps none, and Slurm erases it as it
     # powers a node up.
-    reasonless = (name for name, record in state.nodes.items() if record.drain and not record.drain.words)
+    reasonless = (name for name, record in state.nodes.items() if record.admin_drain and not record.admin_drain.message)
     names = [name for name in reasonless if world.record.state_lost and nodes[name].mark is not ReasonTag.PERSONS]
     names += [name for name in sorted(world.observer.missed_resumes) if world.admin_reason(name)]
     for name in set(names) - world.record.drained:
@@ -91,7 +92,7 @@ def _act_as_asked(world: "World") -> None:
 
 def _kept_for_good(world: "World", name: str) -> bool:
     pool = world.daemon.spec.pool_of.get(name)
-    return pool is not None and pool.fixed and pool.keep_failed_for is None
+    return pool is not None and pool.hardware.repaired_in_place and pool.keep_failed_for is None
 
 
 def _pinned(world: "World") -> set[str]:
@@ -116,7 +117,9 @@ def _complete(world: "World") -> None:
     record.closed = {name: node.reason for name, node in world.scheduler.nodes.items() if not node.open}
     if world.like != "slurm":
         # These schedulers do not list a name with no machine, and Grid Engine keeps no reason, so only we can say it.
-        record.closed |= {name: node.closed.text for name, node in world.daemon.state.nodes.items() if node.closed}
+        record.closed |= {
+            name: node.closed.reason.text for name, node in world.daemon.state.nodes.items() if node.closed
+        }
     widest = {pool: _widest(world, pool) for pool in record.spec.pools}
     jobs = world.scheduler.jobs.values()
     record.waiting = [job.id for job in jobs if job.nodes or (not job.held and job.width <= widest[job.pool])]

@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from nodeward.core.model.instances import Labels, Message, Notice
+from nodeward.core.model.node import ReasonTag
 from nodeward.core.model.spec import Spec
 from nodeward.core.ports.actions import NodeAction, NodeOrder
 from nodeward.core.ports.inputs import Command, QueueMessages, Verb
-from nodeward.core.ports.snapshot import DrainedBy, Power, ReasonTag
+from nodeward.core.ports.snapshot import DrainedBy, Power
 from nodeward.sim.daemon import Setup, SimDaemon
 from nodeward.sim.host import Disk
 from nodeward.sim.host_scheduler import SimHostScheduler

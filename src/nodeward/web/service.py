@@ -8,11 +8,11 @@ from functools import partial
 
 from aiohttp import web
 
-from nodeward.core.decide import LastPass
-from nodeward.core.draft import Draft
+from nodeward.core.cluster import Cluster
 from nodeward.core.model.spec import Spec
 from nodeward.core.model.state import State
 from nodeward.core.problem import Problem
+from nodeward.core.queries.why import LastPass
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.process.threads import in_thread
 from nodeward.web import census, samples, token
@@ -49,7 +49,7 @@ async def _keep_sampling(daemon: Daemon, past: samples.Samples) -> None:
 
 
 def _count(state: State, spec: Spec, last_pass: LastPass | None) -> census.Count:
-    return census.count(Draft(state, spec, time.time()), last_pass)
+    return census.count(Cluster(state, spec, time.time(), last_pass.snapshot if last_pass else None), last_pass)
 
 
 def _admit(runner: web.AppRunner) -> asyncio.Protocol:

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from nodeward.config import hostlist
-from nodeward.core import why
-from nodeward.core.decide import LastPass
-from nodeward.core.draft import Draft
+from nodeward.core.cluster import Cluster
 from nodeward.core.model.reasons import Cause
 from nodeward.core.model.state import State
 from nodeward.core.ports.snapshot import JobView, Snapshot
 from nodeward.core.problem import BadInput
-from nodeward.core.rules import alerts, waiting
+from nodeward.core.queries import waiting, why
+from nodeward.core.queries.why import LastPass
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.loop import event_log
 from nodeward.daemon.loop.daemon import Daemon
@@ -35,7 +34,7 @@ _SWITCHES = ("stopped", "launches_paused", "endings_paused")
 
 @dataclass(frozen=True)
 class Moment:
-    """Taken on the loop, so that its parts agree. None of them is changed afterwards."""
+    """The daemon's state at one moment. It is taken on the loop, so that its parts agree, and never changes."""
 
     loaded: LoadedConfig
     state: State
@@ -54,47 +53,47 @@ class Moment:
     def snapshot(self) -> Snapshot | None:
         return self.last_pass.snapshot if self.last_pass else None
 
-    def draft(self) -> Draft:
-        return Draft(self.state, self.loaded.spec, self.now)
+    def cluster(self) -> Cluster:
+        return Cluster(self.state, self.loaded.spec, self.now, self.snapshot)
 
 
 def for_anyone(moment: Moment, chart: list[Json]) -> Json:
-    """Counts, names and causes. No sentence is in it, since any may quote a job, a user or a sum of money."""
+    """Return only counts, names and causes, since a sentence may quote a job, a user or a sum of money."""
     whole = _common(moment, chart)
     problems = [{key: problem[key] for key in ("cause", "since", "pool")} for problem in whole["problems"]]
     return whole | {"trusted": False, "problems": problems, "pools": [_bare_pool(pool) for pool in whole["pools"]]}
 
 
 def for_operators(moment: Moment, chart: list[Json], store: Store) -> Json:
-    draft = moment.draft()
+    cluster = moment.cluster()
     return _common(moment, chart) | {
         "trusted": True,
-        "jobs": _jobs(draft, moment.last_pass) if moment.last_pass and not draft.fleet.blind else None,
-        "out_of_service": _out_of_service(draft),
-        "spending": cost.spending(draft),
+        "jobs": _jobs(cluster, moment.last_pass) if moment.last_pass and not cluster.fleet.blind else None,
+        "out_of_service": _out_of_service(cluster),
+        "spending": cost.spending(cluster),
         "events": [_event(event | {"at": status.stamp(event["at"])}) for event in store.events(limit=_EVENTS)[::-1]],
     }
 
 
 def node(moment: Moment, store: Store, name: str) -> Json:
-    draft = moment.draft()
-    if not draft.owns(name) and not store.events(limit=1, about={"node": name}):
+    cluster = moment.cluster()
+    if not cluster.owns(name) and not store.events(limit=1, about={"node": name}):
         raise BadInput(f"{name[:80]!r} is not a node in any of nodeward's pools")
-    story = why_report.answer(draft, moment.last_pass, store, name, _OPERATOR, dry=moment.dry_run)
-    pool = draft.spec.pool_of.get(name)
+    story = why_report.answer(cluster, moment.last_pass, store, name, _OPERATOR, dry=moment.dry_run)
+    pool = cluster.spec.pool_of.get(name)
     return {
         "name": name,
         "pool": pool and pool.name,
-        "look": census.looks(draft, moment.snapshot).get(name, census.Look.OFF),
+        "look": census.looks(cluster, moment.snapshot).get(name, census.Look.OFF),
         "reasons": [reason["text"] for reason in story["reasons"]],
-        "machines": [status.machine_of(machine) for machine in draft.machines_on(name)],
+        "machines": [status.machine_of(machine) for machine in cluster.machines_on(name)],
         "events": [_event(event) for event in story["events"][::-1]],
     }
 
 
 def _common(moment: Moment, chart: list[Json]) -> Json:
     report = status.status(moment.loaded, moment.state, moment.snapshot, moment.troubles, moment.now)
-    looks = census.looks(moment.draft(), moment.snapshot)
+    looks = census.looks(moment.cluster(), moment.snapshot)
     return {
         **{key: report[key] for key in ("cluster", "read_at", "pools")},
         "problems": _problems(moment, report["problems"]),
@@ -109,20 +108,20 @@ def _common(moment: Moment, chart: list[Json]) -> Json:
 
 
 def _problems(moment: Moment, problems: list[Json]) -> list[Json]:
-    """Each with its pool, which its sentence does not always name."""
-    draft = moment.draft()
+    """Return each problem with its pool, which its sentence does not always name."""
+    cluster = moment.cluster()
     pools: dict[tuple[str, str], list[str | None]] = {}
-    for key, alert in draft.alerts.items():
-        pools.setdefault((alert.reason.text, status.stamp(alert.since)), []).append(alerts.pool_of(draft, key))
+    for key, alert in cluster.alerts.items():
+        pools.setdefault((alert.reason.text, status.stamp(alert.since)), []).append(cluster.pool_of_alert(key))
     return [
         problem | {"pool": (pools.get((problem["text"], problem["since"])) or [None]).pop(0)} for problem in problems
     ]
 
 
-def _out_of_service(draft: Draft) -> list[Json]:
+def _out_of_service(cluster: Cluster) -> list[Json]:
     groups: dict[str, list[str]] = {}
-    for name, record in draft.nodes.items():
-        if reason := record.drain.reason if record.drain else record.closed:
+    for name, record in cluster.nodes.items():
+        if reason := record.out_of_service:
             groups.setdefault(reason.text, []).append(name)
     largest = sorted(groups.items(), key=lambda group: -len(group[1]))[:_GROUPS]
     return [{"nodes": _folded(names), "text": text} for text, names in largest]
@@ -149,17 +148,17 @@ def _bare_breaker(breaker: Json | None) -> Json | None:
     return breaker and {"reason": {"cause": breaker["reason"]["cause"]}, "probe_at": breaker["probe_at"]}
 
 
-def _jobs(draft: Draft, last_pass: LastPass) -> Json:
+def _jobs(cluster: Cluster, last_pass: LastPass) -> Json:
     jobs = census.waiting_jobs(last_pass.snapshot)
-    return {"total": len(jobs), "first": list(_explained(draft, last_pass, jobs[:_JOBS]))}
+    return {"total": len(jobs), "first": list(_explained(cluster, last_pass, jobs[:_JOBS]))}
 
 
-def _explained(draft: Draft, last_pass: LastPass, jobs: list[JobView]) -> Iterator[Json]:
+def _explained(cluster: Cluster, last_pass: LastPass, jobs: list[JobView]) -> Iterator[Json]:
     # `why.of_job` would work out every planned job's fate again for each one.
-    planned = last_pass.snapshot.hosts is not None
-    waits = {wait.job.id: wait for wait in waiting.waits(draft, last_pass.snapshot, last_pass.plan)} if planned else {}
+    planned = not last_pass.snapshot.traits.asks_for_nodes
+    waits = {wait.job.id: wait for wait in waiting.waits(cluster, last_pass.plan)} if planned else {}
     for job in jobs:
-        reasons = [waits[job.id].reason] if job.id in waits else why.of_job(draft, last_pass, job)
+        reasons = [waits[job.id].reason] if job.id in waits else why.of_job(cluster, last_pass, job)
         texts = (reason.text for reason in reasons if reason.cause is not Cause.POOL_SIZE)
         yield {
             "id": job.known_as or job.id,

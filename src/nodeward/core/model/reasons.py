@@ -1,4 +1,4 @@
-"""Why things happen: a typed cause, and the sentence that goes with it.
+"""The reasons that people and their scripts read. A reason is output only: no rule branches on one.
 
 `sinfo -R` shows 20 characters by default, so a sentence that can become a node's reason starts with
 what matters most.
@@ -6,140 +6,179 @@ what matters most.
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Self
 
 _LONGEST = 600
 
 
 class Cause(StrEnum):
+    """A public name for why something happened, and the sentence that explains it. Never rename a released one."""
+
+    sentence: str
+
+    def __new__(cls, value: str, sentence: str = "") -> Self:
+        cause = str.__new__(cls, value)
+        cause._value_, cause.sentence = value, sentence
+        return cause
+
     # Why a node is wanted.
-    JOB = "job"
-    MINIMUM = "minimum"
-    SPARE = "spare"
-    RESERVATION = "reservation"
-    PROBE = "probe"
-    ARRIVED = "arrived"
-    REPAIR = "repair"
-    RENEWAL = "renewal"
-    BY_HAND = "by-hand"
-    TEST = "test"
-    RECOUNT = "recount"
+    JOB = "job", "job {job} needs it"
+    MINIMUM = "minimum", "the pool is below its minimum of {min}"
+    SPARE = "spare", "the pool keeps {spare} idle nodes in hand"
+    RESERVATION = "reservation", "reservation {name} needs it"
+    PROBE = "probe", "probing whether launches work again"
+    ARRIVED = "arrived", "its provider added a machine by itself"
+    REPAIR = "repair", "{failure}; trying a {how}"
+    RENEWAL = "renewal", "renewing the node, as an operator asked"
+    BY_HAND = "by-hand", "the scheduler asked for it with no job"
+    TEST = "test", "`nodeward test`, by {user}"
+    RECOUNT = "recount", "GPU count to be learnt afresh, by one boot with no job"
     # How a launch went.
-    LAUNCHED = "launched"
-    JOINED = "joined"
-    TRANSIENT = "transient"
-    THROTTLED = "throttled"
-    CAPACITY = "capacity"
-    QUOTA = "quota"
-    CONFIG = "config"
-    UNKNOWN = "unknown"
-    NEVER_JOINED = "never-joined"
-    JOINED_WRONG = "joined-wrong"
-    CHECK_FAILED = "check-failed"
-    DIED_BOOTING = "died-booting"
-    WITHDRAWN = "withdrawn"
-    OFFERING_REMOVED = "offering-removed"
+    LAUNCHED = "launched", "launched as {instance} on {offering}"
+    JOINED = "joined", "joined after {took}"
+    TRANSIENT = "transient", "{message} (passing error on {offering})"
+    THROTTLED = "throttled", "{message} (throttled on {offering})"
+    CAPACITY = "capacity", "{message} (no capacity on {offering})"
+    QUOTA = "quota", "{message} (quota on {offering})"
+    CONFIG = "config", "{message} (set-up error on {offering})"
+    UNKNOWN = "unknown", "{message} (the launch on {offering} may have happened; looking it up)"
+    NEVER_JOINED = "never-joined", "never joined within {timeout}"
+    JOINED_WRONG = "joined-wrong", "{message} (joined wrong)"
+    CHECK_FAILED = "check-failed", "{message} (failed a check)"
+    DIED_BOOTING = "died-booting", "died while booting: {message}"
+    WITHDRAWN = "withdrawn", "its launch was withdrawn before it was sent: {why}"
+    OFFERING_REMOVED = "offering-removed", "its offering has left the config"
     # Why a pool launches nothing.
-    BREAKER = "breaker"
-    OUTAGE = "outage"
-    NO_OFFERING = "no-offering"
-    POOL_LIMIT = "pool-limit"
-    CLUSTER_LIMIT = "cluster-limit"
-    HOURLY_BUDGET = "hourly-budget"
-    MONTHLY_BUDGET = "monthly-budget"
-    STOPPED = "stopped"
-    PAUSED = "paused"
-    UNLISTED = "unlisted"
-    UNREACHABLE = "unreachable"
+    BREAKER = "breaker", "breaker open after {count} failed machines: {last}"
+    OUTAGE = "outage", "many nodes fail to boot, so repair is stopped: {last}"
+    NO_OFFERING = "no-offering", "{errors}"
+    POOL_LIMIT = "pool-limit", "pool limit of {max} machines"
+    CLUSTER_LIMIT = "cluster-limit", "cluster limit of {max} machines"
+    HOURLY_BUDGET = "hourly-budget", "hourly budget of {limit} for {whose} allows no more machines"
+    MONTHLY_BUDGET = (
+        "monthly-budget",
+        "monthly budget of {limit} for {whose} is spent; raise it and reload, or wait for the 1st",
+    )
+    STOPPED = "stopped", "stopped by an operator; `nodeward start` lifts this"
+    PAUSED = "paused", "launches paused by an operator; `nodeward resume` lifts this"
+    UNLISTED = "unlisted", "{message} (cannot list the machines of {provider})"
+    UNREACHABLE = "unreachable", "{message}"
     # Why a machine leaves, or is kept.
-    HELD = "held"
-    KEPT = "kept"
-    RELEASED = "released"
-    REPLACED = "replaced"
-    RESTARTED = "restarted"
-    IDLE = "idle"
-    FORCED = "forced"
-    REMOVED = "removed"
-    POWERED_OFF = "powered-off"
-    GIVEN_BACK = "given-back"
-    NOT_NEEDED = "not-needed"
-    FAULTY = "faulty"
-    SILENT = "silent"
-    RECLAIMED = "reclaimed"
-    LOST = "lost"
-    TWIN = "twin"
-    STRAY = "stray"
-    SUPERSEDED = "superseded"
-    RENAMED = "renamed"
-    ENDED = "ended"
-    TESTED = "tested"
+    HELD = "held", "{message} (held by {user}; `nodeward release` lifts this)"
+    KEPT = "kept", "{failure}; held for a look (`nodeward release` lifts this)"
+    RELEASED = "released", "its hold is over"
+    REPLACED = "replaced", "being replaced, as an operator asked"
+    RESTARTED = "restarted", "its computer starts again with a {how}"
+    IDLE = "idle", "idle for {idle}"
+    FORCED = "forced", "stopped by force by an operator"
+    REMOVED = "removed", "removed from its pool"
+    POWERED_OFF = "powered-off", "the scheduler powered the node down"
+    GIVEN_BACK = "given-back", "given back: job {job} could not get all its machines"
+    NOT_NEEDED = "not-needed", "no longer needed"
+    FAULTY = "faulty", "{message} (faulty)"
+    SILENT = "silent", "silent for {grace}"
+    RECLAIMED = "reclaimed", "{message} (the provider is taking it back)"
+    LOST = "lost", "machine lost: {message}"
+    TWIN = "twin", "two machines claim this name; both go once it has no job"
+    STRAY = "stray", "machine {instance} is ours but matches no node"
+    SUPERSEDED = "superseded", "its record was out of date: machine {instance} has the node now"
+    RENAMED = "renamed", "its record was out of date: the provider lists it as {name}"
+    ENDED = "ended", "the provider confirms that it is gone"
+    TESTED = "tested", "its test is over"
     # Why a test cannot go on.
-    TEST_LAPSED = "test-lapsed"
-    ENDINGS_PAUSED = "endings-paused"
-    NO_FREE_NAME = "no-free-name"
+    TEST_LAPSED = "test-lapsed", "the test ran out of time, or the command that began it is gone"
+    ENDINGS_PAUSED = "endings-paused", "endings paused by an operator; `nodeward resume` lifts this"
+    NO_FREE_NAME = "no-free-name", "every name of the pool has a machine, or is out of service"
     # Why a wanted node has no machine yet.
-    CANARY = "canary"
-    BACKING_OFF = "backing-off"
-    NAME_IN_USE = "name-in-use"
-    UNEXPECTED = "unexpected"
-    SURVEYING = "surveying"
+    CANARY = "canary", "the rest are launched once one of the first {count} machines has joined"
+    BACKING_OFF = "backing-off", "the launch waits a moment after an error"
+    NAME_IN_USE = "name-in-use", "an earlier machine under the same name has yet to go"
+    UNEXPECTED = "unexpected", "the scheduler is about to power the node up"
+    SURVEYING = (
+        "surveying",
+        "the state file is new or old, so launches wait out the provider's listing lag, of up to {lag}",
+    )
     # How things stand.
-    RUNNING = "running"
-    STARTING = "starting"
-    JOB_GONE = "job-gone"
-    AWAITS_NODES = "awaits-nodes"
-    UNPLACED = "unplaced"
-    BOOTING = "booting"
-    POOL_SIZE = "pool-size"
-    NO_MACHINE = "no-machine"
-    IDLING = "idling"
-    HAS_JOBS = "has-jobs"
-    RELOADED = "reloaded"
+    RUNNING = "running", "job {job} is on {nodes}"
+    STARTING = "starting", "job {job} has its nodes, and the scheduler is starting it"
+    JOB_GONE = "job-gone", "job {job} has left the queue"
+    AWAITS_NODES = "awaits-nodes", "job {job} waits for {nodes}"
+    UNPLACED = "unplaced", "it has not been given nodes ({message})"
+    BOOTING = "booting", "{count} booting on {offering} for {so_far}{usual}"
+    POOL_SIZE = "pool-size", "{pool} has {counts}, and a limit of {max}"
+    NO_MACHINE = "no-machine", "{name} has no machine"
+    IDLING = "idling", "it has had no job for {so_far}, and ends after {idle} unless it is needed"
+    HAS_JOBS = "has-jobs", "its jobs: {jobs}"
+    RELOADED = "reloaded", "the config has just been reloaded; ask again in a moment"
     # Why a job waits.
-    SCHEDULER = "scheduler"
-    JOB_HELD = "job-held"
-    DEPENDENT = "dependent"
-    DEFERRED = "deferred"
-    JOB_ERROR = "job-error"
-    QUEUE_STOPPED = "queue-stopped"
-    IN_RESERVATION = "in-reservation"
-    OVER_LIMIT = "over-limit"
-    UNREADABLE = "unreadable"
-    IMPOSSIBLE = "impossible"
-    TOO_WIDE = "too-wide"
-    NO_NAME = "no-name"
-    HAS_ROOM = "has-room"
-    AWAITS_BOOT = "awaits-boot"
-    AWAITS_LAUNCH = "awaits-launch"
+    SCHEDULER = "scheduler", "the scheduler says {message}"
+    JOB_HELD = "job-held", "it is held"
+    DEPENDENT = "dependent", "it depends on another job"
+    DEFERRED = "deferred", "its start time has not come"
+    JOB_ERROR = "job-error", "it is in an error state"
+    QUEUE_STOPPED = "queue-stopped", "{message}"
+    IN_RESERVATION = "in-reservation", "it runs in reservation {name}, on the hosts that this already has"
+    OVER_LIMIT = "over-limit", "it is over a limit: {limit}"
+    UNREADABLE = "unreadable", "its request cannot be read: {message}"
+    IMPOSSIBLE = "impossible", "no pool can run it: {message}"
+    TOO_WIDE = "too-wide", "it needs {count} machines, more than the pools' limits or names allow"
+    NO_NAME = "no-name", "every node that could run it is busy or out of service"
+    HAS_ROOM = "has-room", "there is room for it now; the scheduler has yet to start it"
+    AWAITS_BOOT = "awaits-boot", "machines with room for it are booting"
+    AWAITS_LAUNCH = "awaits-launch", "machines are to be launched for it"
     # Everything else.
-    ADOPTED = "adopted"
-    NEEDED = "needed"
-    LIFTED = "lifted"
-    PERSON = "person"
-    OPERATOR = "operator"
-    RECIPE_CHANGED = "recipe-changed"
-    MESSAGE = "message"
-    ERRAND = "errand"
-    REQUEUED = "requeued"
-    WASTEFUL_JOB = "wasteful-job"
-    DEADLY_JOB = "deadly-job"
-    MASS_FAILURE = "mass-failure"
-    STRANDED = "stranded"
-    BUDGET_WARNING = "budget-warning"
-    OVERDUE = "overdue"
-    BLIND = "blind"
-    SET_ASIDE = "set-aside"
-    REFUSED = "refused"
-    UNKNOWN_NAMES = "unknown-names"
-    FOREIGN_NODE = "foreign-node"
-    CONF_MISMATCH = "conf-mismatch"
-    LISTING_DOUBTED = "listing-doubted"
-    MISSING = "missing"
-    OLD_STATE = "old-state"
-    CLOCK_STEP = "clock-step"
-    DRY_RUN = "dry-run"
+    ADOPTED = "adopted", "found at the provider as {instance}, with our tag"
+    NEEDED = "needed", "needed again"
+    LIFTED = "lifted", "no longer so: {was}"
+    PERSON = "person", "taken out by a person: {message}"
+    OPERATOR = "operator", "{command}, by {user}"
+    RECIPE_CHANGED = "recipe-changed", "the recipe changed, and must prove itself"
+    MESSAGE = "message", "a message from {provider} was deleted unheeded: {message}"
+    ERRAND = "errand", "{message}"
+    REQUEUED = "requeued", "requeued when its node was taken out; free to run elsewhere now"
+    WASTEFUL_JOB = "wasteful-job", "job {job} left its machines unused {count} times; it waits {wait}"
+    DEADLY_JOB = "deadly-job", "job {job} has lost {count} machines while running; it may be the cause"
+    MASS_FAILURE = "mass-failure", "many nodes of {pool} look sick at once; repair is stopped until they are fewer"
+    STRANDED = "stranded", "silent, and on no machine of ours; if it is dead, requeue its jobs and it will be removed"
+    BUDGET_WARNING = "budget-warning", "{whose} has reached 80% of its {period} budget of {limit}"
+    OVERDUE = "overdue", "{count} of the machines have been {phase} for too long; see `nodeward status --nodes`"
+    BLIND = "blind", "cannot read the scheduler, so nothing is launched or ended: {message}"
+    SET_ASIDE = "set-aside", "{message}; the rest of the scheduler's answer is used"
+    REFUSED = "refused", "the scheduler refuses changes: {message}"
+    UNKNOWN_NAMES = (
+        "unknown-names",
+        "the scheduler does not show {count} of our nodes, such as {name}; run `nodeward check`",
+    )
+    FOREIGN_NODE = (
+        "foreign-node",
+        "{name} is up on a machine that is not ours, or that its provider does not list; it is left alone, and counts"
+        " toward the limits",
+    )
+    CONF_MISMATCH = (
+        "conf-mismatch",
+        "slurm.conf has changed on disk since slurmctld read it, so each node that boots now will differ from it; if "
+        "the edit is finished, run `scontrol reconfigure` (restart slurmctld if nodes were added or removed)",
+    )
+    LISTING_DOUBTED = (
+        "listing-doubted",
+        "provider {provider} does not list {count} of our machines whose nodes were answering, such as {name}, so its"
+        " listing is not believed; check the provider's region, account and filter",
+    )
+    MISSING = (
+        "missing",
+        "provider {provider} no longer lists {count} of our machines on drained or held nodes, such as {name}; each "
+        "counts toward the limits until its node is resumed or released",
+    )
+    OLD_STATE = (
+        "old-state",
+        "the state file may be out of date, because {why}; launches wait until the listing has caught up, and a "
+        "forced stop goes on as a plain one",
+    )
+    CLOCK_STEP = "clock-step", "the host's clock was stepped {way} by {by}; every timer keeps its length"
+    DRY_RUN = "dry-run", "would {action}"
 
     def because(self, **facts: object) -> "Reason":
-        return Reason(self, one_line(_SENTENCES[self].format(**facts)))
+        return Reason(self, one_line(self.sentence.format(**facts)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,144 +188,17 @@ class Reason:
 
 
 def one_line(text: str) -> str:
-    """Outside words, made safe for a terminal and for a scheduler's reason field, which drops quotes."""
+    """Return outside text made safe for a terminal and for a scheduler's reason field, which drops quotes."""
     printable = text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
     line = " ".join(printable.replace('"', "'").split())
     return line if len(line) <= _LONGEST else line[: _LONGEST - 3] + "..."
 
 
 def span(seconds: float) -> str:
-    """A length of time as the config would spell it, to the two largest units."""
+    """Return a length of time as the config would spell it, to the two largest units."""
     left, parts = round(seconds), []
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
         count, left = divmod(left, size)
         if count:
             parts.append(f"{count}{unit}")
     return "".join(parts[:2]) or "0s"
-
-
-_SENTENCES = {
-    Cause.JOB: "job {job} needs it",
-    Cause.MINIMUM: "the pool is below its minimum of {min}",
-    Cause.RESERVATION: "reservation {name} needs it",
-    Cause.PROBE: "probing whether launches work again",
-    Cause.REPAIR: "{failure}; trying a {how}",
-    Cause.RENEWAL: "renewing the node, as an operator asked",
-    Cause.UNREACHABLE: "{words}",
-    Cause.HELD: "{words} (held by {user}; `nodeward release` lifts this)",
-    Cause.KEPT: "{failure}; held for a look (`nodeward release` lifts this)",
-    Cause.RELEASED: "its hold is over",
-    Cause.REPLACED: "being replaced, as an operator asked",
-    Cause.RESTARTED: "its computer starts again with a {how}",
-    Cause.ARRIVED: "its provider added a machine by itself",
-    Cause.RECLAIMED: "{words} (the provider is taking it back)",
-    Cause.MESSAGE: "a message from {provider} was deleted unheeded: {words}",
-    Cause.ERRAND: "{words}",
-    Cause.BY_HAND: "the scheduler asked for it with no job",
-    Cause.TEST: "`nodeward test`, by {user}",
-    Cause.TESTED: "its test is over",
-    Cause.TEST_LAPSED: "the test ran out of time, or the command that began it is gone",
-    Cause.ENDINGS_PAUSED: "endings paused by an operator; `nodeward resume` lifts this",
-    Cause.NO_FREE_NAME: "every name of the pool has a machine, or is out of service",
-    Cause.LAUNCHED: "launched as {instance} on {offering}",
-    Cause.JOINED: "joined after {took}",
-    Cause.TRANSIENT: "{words} (passing error on {offering})",
-    Cause.THROTTLED: "{words} (throttled on {offering})",
-    Cause.CAPACITY: "{words} (no capacity on {offering})",
-    Cause.QUOTA: "{words} (quota on {offering})",
-    Cause.CONFIG: "{words} (set-up error on {offering})",
-    Cause.UNKNOWN: "{words} (the launch on {offering} may have happened; looking it up)",
-    Cause.NEVER_JOINED: "never joined within {timeout}",
-    Cause.JOINED_WRONG: "{words} (joined wrong)",
-    Cause.CHECK_FAILED: "{words} (failed a check)",
-    Cause.DIED_BOOTING: "died while booting: {words}",
-    Cause.BREAKER: "breaker open after {count} failed machines: {last}",
-    Cause.OUTAGE: "many nodes fail to boot, so repair is stopped: {last}",
-    Cause.NO_OFFERING: "{errors}",
-    Cause.POOL_LIMIT: "pool limit of {max} machines",
-    Cause.CLUSTER_LIMIT: "cluster limit of {max} machines",
-    Cause.SPARE: "the pool keeps {spare} idle nodes in hand",
-    Cause.HOURLY_BUDGET: "hourly budget of {limit} for {whose} allows no more machines",
-    Cause.MONTHLY_BUDGET: "monthly budget of {limit} for {whose} is spent; raise it and reload, or wait for the 1st",
-    Cause.BUDGET_WARNING: "{whose} has reached 80% of its {period} budget of {limit}",
-    Cause.STOPPED: "stopped by an operator; `nodeward start` lifts this",
-    Cause.PAUSED: "launches paused by an operator; `nodeward resume` lifts this",
-    Cause.UNLISTED: "{words} (cannot list the machines of {provider})",
-    Cause.IDLE: "idle for {idle}",
-    Cause.FORCED: "stopped by force by an operator",
-    Cause.REMOVED: "removed from its pool",
-    Cause.POWERED_OFF: "the scheduler powered the node down",
-    Cause.GIVEN_BACK: "given back: job {job} could not get all its machines",
-    Cause.NOT_NEEDED: "no longer needed",
-    Cause.FAULTY: "{words} (faulty)",
-    Cause.SILENT: "silent for {grace}",
-    Cause.LOST: "machine lost: {words}",
-    Cause.TWIN: "two machines claim this name; both go once it has no job",
-    Cause.STRAY: "machine {instance} is ours but matches no node",
-    Cause.SUPERSEDED: "its record was out of date: machine {instance} has the node now",
-    Cause.RENAMED: "its record was out of date: the provider lists it as {name}",
-    Cause.WITHDRAWN: "its launch was withdrawn before it was sent: {why}",
-    Cause.OFFERING_REMOVED: "its offering has left the config",
-    Cause.LISTING_DOUBTED: "provider {provider} does not list {count} of our machines whose nodes were answering, such "
-    "as {name}, so its listing is not believed; check the provider's region, account and filter",
-    Cause.MISSING: "provider {provider} no longer lists {count} of our machines on drained or held nodes, such as "
-    "{name}; each counts toward the limits until its node is resumed or released",
-    Cause.OLD_STATE: "the state file may be out of date, because {why}; launches wait until the listing has caught "
-    "up, and a forced stop goes on as a plain one",
-    Cause.CLOCK_STEP: "the host's clock was stepped {way} by {by}; every timer keeps its length",
-    Cause.ENDED: "the provider confirms that it is gone",
-    Cause.RECOUNT: "GPU count to be learnt afresh, by one boot with no job",
-    Cause.CANARY: "the rest are launched once one of the first {count} machines has joined",
-    Cause.BACKING_OFF: "the launch waits a moment after an error",
-    Cause.NAME_IN_USE: "an earlier machine under the same name has yet to go",
-    Cause.UNEXPECTED: "the scheduler is about to power the node up",
-    Cause.SURVEYING: "the state file is new or old, so launches wait out the provider's listing lag, of up to {lag}",
-    Cause.RUNNING: "job {job} is on {nodes}",
-    Cause.STARTING: "job {job} has its nodes, and the scheduler is starting it",
-    Cause.JOB_GONE: "job {job} has left the queue",
-    Cause.AWAITS_NODES: "job {job} waits for {nodes}",
-    Cause.UNPLACED: "it has not been given nodes ({words})",
-    Cause.BOOTING: "{count} booting on {offering} for {so_far}{usual}",
-    Cause.POOL_SIZE: "{pool} has {counts}, and a limit of {max}",
-    Cause.NO_MACHINE: "{name} has no machine",
-    Cause.IDLING: "it has had no job for {so_far}, and ends after {idle} unless it is needed",
-    Cause.RELOADED: "the config has just been reloaded; ask again in a moment",
-    Cause.HAS_JOBS: "its jobs: {jobs}",
-    Cause.SCHEDULER: "the scheduler says {words}",
-    Cause.CONF_MISMATCH: "slurm.conf has changed on disk since slurmctld read it, so each node that boots now will "
-    "differ from it; if the edit is finished, run `scontrol reconfigure` (restart slurmctld if nodes were added or "
-    "removed)",
-    Cause.DRY_RUN: "would {deed}",
-    Cause.JOB_HELD: "it is held",
-    Cause.DEPENDENT: "it depends on another job",
-    Cause.DEFERRED: "its start time has not come",
-    Cause.JOB_ERROR: "it is in an error state",
-    Cause.QUEUE_STOPPED: "{words}",
-    Cause.IN_RESERVATION: "it runs in reservation {name}, on the hosts that this already has",
-    Cause.OVER_LIMIT: "it is over a limit: {limit}",
-    Cause.UNREADABLE: "its request cannot be read: {words}",
-    Cause.IMPOSSIBLE: "no pool can run it: {words}",
-    Cause.TOO_WIDE: "it needs {count} machines, more than the pools' limits or names allow",
-    Cause.NO_NAME: "every node that could run it is busy or out of service",
-    Cause.HAS_ROOM: "there is room for it now; the scheduler has yet to start it",
-    Cause.AWAITS_BOOT: "machines with room for it are booting",
-    Cause.AWAITS_LAUNCH: "machines are to be launched for it",
-    Cause.ADOPTED: "found at the provider as {instance}, with our tag",
-    Cause.NEEDED: "needed again",
-    Cause.LIFTED: "no longer so: {was}",
-    Cause.PERSON: "taken out by a person: {words}",
-    Cause.OPERATOR: "{command}, by {user}",
-    Cause.RECIPE_CHANGED: "the recipe changed, and must prove itself",
-    Cause.REQUEUED: "requeued when its node was taken out; free to run elsewhere now",
-    Cause.WASTEFUL_JOB: "job {job} left its machines unused {count} times; it waits {wait}",
-    Cause.DEADLY_JOB: "job {job} has lost {count} machines while running; it may be the cause",
-    Cause.MASS_FAILURE: "many nodes of {pool} look sick at once; repair is stopped until they are fewer",
-    Cause.STRANDED: "silent, and on no machine of ours; if it is dead, requeue its jobs and it will be removed",
-    Cause.OVERDUE: "{count} of the machines have been {phase} for too long; see `nodeward status --nodes`",
-    Cause.BLIND: "cannot read the scheduler, so nothing is launched or ended: {words}",
-    Cause.SET_ASIDE: "{words}; the rest of the scheduler's answer is used",
-    Cause.REFUSED: "the scheduler refuses changes: {words}",
-    Cause.UNKNOWN_NAMES: "the scheduler does not show {count} of our nodes, such as {name}; run `nodeward check`",
-    Cause.FOREIGN_NODE: "{name} is up on a machine that is not ours, or that its provider does not list; it is left "
-    "alone, and counts toward the limits",
-}

@@ -44,7 +44,7 @@ class Offering:
 
     @cached_property
     def key(self) -> str:
-        """Names the offering in stored state, so that reordering a list does not move its history."""
+        """The offering's name in stored state, which stays the same if its list is reordered."""
         return f"{self.pool}:{self.label}"
 
 
@@ -80,6 +80,23 @@ class Traits:
     """Time between listings while a machine is coming or going."""
 
 
+@dataclass(frozen=True)
+class Hardware:
+    """The separate facts that a provider declares together as `fixed_hardware`. Each rule asks for the one it needs."""
+
+    keeps_id: bool = False
+    """An instance has the same id after each launch, and is listed as gone while it is off."""
+    bound_to_node: bool = False
+    """Each instance is one node's own computer: it bears that name, has no labels but the cluster's id, and a person
+    may turn it on."""
+    repaired_in_place: bool = False
+    """A fault belongs to the node and is repaired by a restart. It counts against no recipe and no offering."""
+
+    @classmethod
+    def of(cls, traits: Traits) -> "Hardware":
+        return cls(traits.fixed_hardware, traits.fixed_hardware, traits.fixed_hardware)
+
+
 class TaskKind(StrEnum):
     """Work around a machine that is neither the scheduler's nor the provider's."""
 
@@ -90,7 +107,7 @@ class TaskKind(StrEnum):
 
 
 COMMANDS = (TaskKind.BEFORE_LAUNCH, TaskKind.AFTER_JOIN, TaskKind.BEFORE_END)
-"""The errands that are a site's own programs."""
+"""The tasks that are a site's own programs."""
 
 
 @dataclass(frozen=True)
@@ -110,8 +127,7 @@ class Pool:
     idle: float
     boot_timeout: float
     patience: float
-    fixed: bool
-    """Its provider's hardware is."""
+    hardware: Hardware
     keep_failed: int
     keep_failed_for: float | None
     commands: Mapping[TaskKind, tuple[str, ...]]
@@ -151,7 +167,7 @@ class Policy:
     evidence_wait: float
 
     def many_of(self, size: int) -> float:
-        """More sick nodes than this, among `size`, point to a cause outside them."""
+        """Return the most nodes among `size` that can be sick before a cause outside them is more likely."""
         return max(self.sick_count, self.sick_share * size)
 
 
@@ -176,9 +192,13 @@ class Spec:
 
     @cached_property
     def budgets(self) -> Mapping[str, Budget]:
-        """Those that set a limit, by pool. The cluster's own comes last, under the name ""."""
+        """The budgets that set a limit, by pool. The cluster's own comes last, under the name ""."""
         every = {**{name: pool.budget for name, pool in self.pools.items()}, "": self.budget}
         return {name: budget for name, budget in every.items() if budget != Budget()}
+
+    @cached_property
+    def hardware(self) -> Mapping[str, Hardware]:
+        return {name: Hardware.of(traits) for name, traits in self.traits.items()}
 
     @cached_property
     def offerings(self) -> Mapping[str, Offering]:

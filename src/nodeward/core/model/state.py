@@ -1,12 +1,14 @@
 """Everything that nodeward remembers between passes. Records are frozen; a pass replaces them."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from nodeward.core.model.clock import Boot, Deadline, Moment
-from nodeward.core.model.instances import Restart
+from nodeward.core.model.instances import ErrorClass, Restart
 from nodeward.core.model.machine import Machine
-from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.node import Breaker, NodeState
+from nodeward.core.model.reasons import Reason
 from nodeward.core.model.spec import Offering
 
 
@@ -35,13 +37,15 @@ class Fleet:
     cluster_id: str
     serial: int = 0
     switches: Switches = Switches()
-    """Inherited by new pools."""
+    """The switches that a new pool starts with."""
     inherited: bool | None = None
     """Whether an earlier state may have left machines. None until the scheduler has been read."""
     blind: Trouble | None = None
+    """Set while the scheduler cannot be read."""
     refused: Trouble | None = None
+    """Set while the scheduler refuses orders."""
     watching_since: Moment = 0.0
-    """Start of the unbroken run of good readings. Silence before it proves nothing."""
+    """When the unbroken run of good snapshots began. A node's silence before then proves nothing."""
     cycle_at: Deadline = 0.0
     """When a scheduler that needs the prompt is next asked to run a cycle."""
     backed_up_at: float | None = None
@@ -54,33 +58,24 @@ class Fleet:
 
 
 @dataclass(frozen=True, slots=True)
-class Breaker:
-    """An open breaker."""
-
-    reason: Reason
-    wait: float
-    probe_at: Deadline
-
-
-@dataclass(frozen=True, slots=True)
-class Trial:
+class PoolTest:
     """A pool's latest `nodeward test`."""
 
     id: str
     user: str
     until: Deadline
-    """It is over by then, even if the command that began it was killed."""
+    """The test is over by then, even if the command that began it was killed."""
     node: str | None = None
     machine: str | None = None
     instance: str | None = None
     offering: str | None = None
     boot: float | None = None
-    """From the machine's request to its joining."""
+    """Seconds from the machine's request to its joining."""
     failure: Reason | None = None
     over: bool = False
     """Its machine is to go."""
     done: bool = False
-    """Nothing more is decided for its sake. It is kept only to be read."""
+    """No rule acts on the test any more. The record is kept only to be read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,18 +91,18 @@ class PoolState:
     forgiven_at: Moment = 0.0
     """When the breaker last closed. Stragglers requested before then do not open it again.
 
-    On fixed hardware: when a node last joined.
+    On bare metal: when a node last joined.
     """
     early_faults: int = 0
     """Machines in a row that joined, and fell sick within a boot timeout of that."""
     early_wait: float = 0.0
     """The breaker's last wait for that cause. A probe's joining closes the breaker, but does not reset this."""
     boot_time: float = 0.0
-    """From request to joining, averaged over recent machines. 0 until one has joined."""
+    """Seconds from request to joining, averaged over recent machines. 0 until one has joined."""
     mass_failure: bool = False
     mass_changed_at: Moment = 0.0
     """When `mass_failure` last changed."""
-    trial: Trial | None = None
+    test: PoolTest | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +112,7 @@ class OfferingState:
     errors: int = 0
     """Transient errors in a row."""
     error: Reason | None = None
+    error_class: ErrorClass | None = None
     error_at: Moment = 0.0
     retry_at: Deadline = 0.0
     """Launches wait for this offering until then, and do not move on to the next."""
@@ -127,7 +123,7 @@ class OfferingState:
 
 @dataclass(frozen=True, slots=True)
 class ProviderState:
-    surveyed: bool = False
+    reconciled: bool = False
     """Every machine that another state file may have left at this provider has been seen."""
     asked: bool = True
     """A listing has succeeded or failed since the daemon started."""
@@ -156,105 +152,25 @@ class Launch:
 
 
 @dataclass(frozen=True, slots=True)
-class Want:
-    """A node that needs a machine."""
-
-    reason: Reason
-    since: Moment
-    jobs: tuple[str, ...] = ()
-    ask_at: Deadline | None = None
-    """For a want of our own: when to tell the scheduler (again) to expect the node."""
-    probe: bool = False
-    """It may launch while the pool may not, and its node takes no new job until it has joined."""
-    fragile: bool = False
-    """A job that cannot be requeued waits for it."""
-    gang: str = ""
-    """Shared by the planner's wants that must all get a machine or none."""
-
-
-@dataclass(frozen=True, slots=True)
-class PersonalDrain:
-    words: str
-    down: bool
-    seen_off: bool = False
-    """The node has been off since, so a later request to start it is the person's own."""
-    restored: bool = False
-    """The scheduler forgot it once, and with it whether the node was on."""
-
-    @property
-    def reason(self) -> Reason:
-        return Cause.PERSON.because(words=self.words or "no reason given")
-
-
-@dataclass(frozen=True, slots=True)
-class Hold:
-    """The node stays out of service, and its machine stays on, for a person to look at."""
-
-    reason: Reason
-    until: Deadline | None
-    failed: bool = False
-    """It was held for failing, and not by an operator."""
-
-
-@dataclass(frozen=True, slots=True)
-class Renewal:
-    machine: str
-    """The one to be replaced."""
-    batch: int
-    begun: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class NodeState:
-    want: Want | None = None
-    closed: Reason | None = None
-    """We took it out of service. Recorded first, because the scheduler may erase the reason."""
-    drain: PersonalDrain | None = None
-    dead: Reason | None = None
-    """Its machine is gone, and the scheduler has yet to learn that."""
-    silent_since: Moment | None = None
-    """Since when it has been listed, with no answer and no machine that we know of."""
-    reported_gone: bool = False
-    """Meanwhile, the provider has listed a machine under its name as gone."""
-    removed: bool = False
-    """It has left our pools, and is ours only until it is closed and off."""
-    hold: Hold | None = None
-    renewal: Renewal | None = None
-    recount: bool = False
-    """The scheduler may remember a wrong count of GPUs for it."""
-    misfit: str = ""
-    """The scheduler's last words on how it joined wrong, while `recount` holds."""
-
-    # The rest is for fixed hardware, where faults belong to the node.
-    repairs: int = 0
-    """Since it last stayed well."""
-    failed_at: Moment | None = None
-    """When it last failed to boot, unless it has booted since."""
-    restart: Restart | None = None
-    """The repair that its next launch is to make."""
-    unreachable: Reason | None = None
-    errors: int = 0
-    retry_at: Deadline = 0.0
-    breaker: Breaker | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class JobState:
     requeued_from: int | None = None
     """Its restart count when we took its node away."""
     refused_at: Moment | None = None
     """When it last could not get a machine."""
     unused: int = 0
+    """How many times it has left the machines that were launched for it unused."""
     unused_at: Moment = 0.0
     deferred_until: Deadline = 0.0
     start_moved: bool = False
     """The clock was stepped, so the scheduler must be told of `deferred_until` again."""
     lost: int = 0
+    """How many machines have been lost while it ran on them."""
     room_since: Moment | None = None
     """Since when the plan has had ready room for it, with none of its kind starting."""
     waiting: int = 0
     """How many of its kind waited at the last pass."""
-    choosy: bool = False
+    needs_empty_host: bool = False
+    """It did not start in the room that was planned for it, so it is planned only on hosts with no job."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -266,13 +182,35 @@ class Roster:
 
 @dataclass(frozen=True, slots=True)
 class Spend:
+    """What the machines that are gone have cost. A live machine's share is worked out when it is needed."""
+
     month: float = 0.0
-    """When it began."""
+    """When the month began."""
     gone: Mapping[str, float] = field(default_factory=dict)
-    """What the machines that are gone cost in it, by pool."""
+    """The cost in that month, by pool."""
     last_month: float = 0.0
     last_gone: Mapping[str, float] = field(default_factory=dict)
     """The same for the month counted before this one, to which a clock that was wrong comes back."""
+
+    def of_month(self, start: float) -> defaultdict[str, float]:
+        months = ((self.month, self.gone), (self.last_month, self.last_gone))
+        return defaultdict(float, next((gone for month, gone in months if _same_month(month, start)), {}))
+
+    def plus(self, machines: Iterable[Machine], start: float, now: float) -> "Spend":
+        """Return the spend with these machines added to the month that began at `start`."""
+        costs = [(machine.pool, cost) for machine in machines if (cost := machine.cost(start, now))]
+        if not costs:
+            return self
+        gone = self.of_month(start)
+        for pool, cost in costs:
+            gone[pool] += cost
+        last = (self.last_month, self.last_gone) if _same_month(self.month, start) else (self.month, self.gone)
+        return Spend(start, dict(gone), *last)
+
+
+def _same_month(start: float, other: float) -> bool:
+    # A change of time zone moves a month's start by up to 26 hours.
+    return abs(start - other) < 2 * 86400
 
 
 @dataclass(frozen=True)
@@ -281,7 +219,7 @@ class State:
     roster: Roster = Roster()
     spend: Spend = field(default_factory=Spend)
     machines: Mapping[str, Machine] = field(default_factory=dict)
-    """Live ones only."""
+    """The machines that are not yet gone."""
     launches: Mapping[str, Launch] = field(default_factory=dict)
     nodes: Mapping[str, NodeState] = field(default_factory=dict)
     jobs: Mapping[str, JobState] = field(default_factory=dict)
@@ -309,11 +247,11 @@ class Change:
     table: str
     key: str
     record: object | None
-    """None deletes."""
+    """None deletes the record."""
 
 
 def changes(old: State | None, new: State) -> list[Change]:
-    """What turns `old` into `new`; with no `old`, all of `new`."""
+    """Return the changes that turn `old` into `new`. With no `old`, they hold all of `new`."""
     found = [
         Change(name, "", getattr(new, name))
         for name in SINGLES

@@ -6,8 +6,8 @@ from enum import IntEnum
 
 from nodeward.core.model.instances import LaunchRequest
 from nodeward.core.model.machine import Machine
+from nodeward.core.model.node import ReasonTag
 from nodeward.core.model.spec import TaskKind
-from nodeward.core.ports.snapshot import ReasonTag
 
 
 class NodeAction(IntEnum):
@@ -24,7 +24,7 @@ class NodeAction(IntEnum):
     EXPECT = 5
     """Have the scheduler wait for a machine under this name."""
     ADD = 6
-    """Enter a host in a scheduler that knows nothing of power. There, POWER_OFF takes it out again."""
+    """Enter a host in a scheduler that does not track power. There, POWER_OFF takes it out again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ class NodeOrder:
 
 @dataclass(frozen=True)
 class Orders:
-    """For the scheduler. The adapter leaves out any node that has changed since the reading."""
+    """The changes to make in the scheduler. The adapter leaves out any node that has changed since the reading."""
 
     addresses: Mapping[str, str] = field(default_factory=dict)
     nodes: tuple[NodeOrder, ...] = ()
@@ -86,9 +86,9 @@ class Queued:
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """An errand for some machines of one pool."""
+    """Work to be done for some machines of one pool."""
 
-    errand: TaskKind
+    kind: TaskKind
     machines: tuple[Machine, ...]
     awaited: bool
-    """Whether the core wants word when it is done."""
+    """Whether the core must be told when the task is done."""

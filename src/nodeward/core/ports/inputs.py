@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import ClassVar
 
 from nodeward.core.model.clock import Boot
 from nodeward.core.model.instances import Failure, LaunchResult, Listing, Message
+from nodeward.core.model.machine import Machine
 from nodeward.core.model.spec import Spec, TaskKind
 from nodeward.core.ports.actions import Queued
 from nodeward.core.ports.snapshot import Snapshot
@@ -15,7 +17,7 @@ from nodeward.core.ports.snapshot import Snapshot
 class Unknown:
     """A reading or listing that failed, or came too late to trust."""
 
-    words: str
+    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +46,10 @@ class CallFailed:
 
 @dataclass(frozen=True, slots=True)
 class EndAccepted:
-    """Only after this does a machine's absence from a listing mean that it has ended."""
+    """The provider accepted a call to end instances.
+
+    Only after this does a machine's absence from a listing mean that it has ended.
+    """
 
     provider: str
     instances: tuple[str, ...]
@@ -57,7 +62,7 @@ class OrdersSent:
 
 @dataclass(frozen=True, slots=True)
 class AgentEnrolled:
-    """Ignored unless the machine still has the key that this `replaces`, which is none at its first boot."""
+    """An agent gave its key. It is taken only if the machine still has the key that it `replaces`, or none."""
 
     machine: str
     key: str
@@ -70,7 +75,7 @@ class AgentFailed:
     """A check on the machine failed, so it will not join."""
 
     machine: str
-    words: str
+    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,15 +87,27 @@ class AgentRestarted:
 
 @dataclass(frozen=True, slots=True)
 class TaskDone:
-    errand: TaskKind
+    kind: TaskKind
     machines: tuple[str, ...]
-    complaint: str | None = None
+    error: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class QueueMessages:
+    """Messages from a provider's queue."""
+
+    TRIES: ClassVar[int] = 3
     provider: str
     messages: tuple[Message, ...]
+
+    def known(self, machines: Mapping[str, Machine]) -> dict[str, Machine]:
+        """Return this provider's machines, by instance id."""
+        return {m.instance: m for m in machines.values() if m.provider == self.provider and m.instance}
+
+    def settled(self, machines: Mapping[str, Machine]) -> list[str]:
+        """Return the handles of the messages to delete. One about a machine that is not yet known may come again."""
+        known = self.known(machines).keys()
+        return [m.handle for m in self.messages if m.attempts >= self.TRIES or known >= m.notices.keys()]
 
 
 class Verb(StrEnum):
@@ -115,11 +132,11 @@ class Command:
     endings: bool = True
     nodes: tuple[str, ...] = ()
     words: str = ""
-    """Why nodes are held, or the id of a test."""
+    """Why the nodes are held, or the id of a test. Released commands send it to the daemon under this name."""
     duration: float | None = None
-    """How long they are, or the longest that the test may last."""
+    """How long the nodes are held, or the longest that the test may last."""
     batch: int = 1
-    """How many are replaced at a time, in each pool."""
+    """How many nodes are replaced at a time, in each pool."""
     cancel: bool = False
 
 
@@ -141,11 +158,11 @@ Input = (
 @dataclass(frozen=True)
 class PassInput:
     spec: Spec
-    news: tuple[Input, ...] = ()
+    inputs: tuple[Input, ...] = ()
     scheduler: Snapshot | Unknown | None = None
-    """None when this pass did not look."""
+    """None if the scheduler was not read for this pass."""
     listings: Mapping[str, Listing | Unknown] = field(default_factory=dict)
-    """Each is shown once, beside a reading that began after the listing had finished.
+    """The providers' listings. Each is shown once, beside a snapshot that was begun after the listing had finished.
 
     So a node that joined on a machine which the listing calls gone is never taken for its successor.
     """

@@ -1,12 +1,46 @@
-"""What a scheduler shows, in words that fit every scheduler."""
+"""What a scheduler shows, in terms that fit every scheduler."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum, IntEnum, auto
+from enum import Enum, auto
 from functools import cached_property
 
+from nodeward.core.model.node import ReasonTag
 from nodeward.core.model.reasons import Reason
 from nodeward.core.ports.requests import Capacity, Placement
+
+
+@dataclass(frozen=True)
+class SchedulerTraits:
+    """What a scheduler does by itself. The rules make up for whatever it does not do."""
+
+    asks_for_nodes: bool = False
+    """It names the nodes that its jobs need. Otherwise the planner chooses them."""
+    tracks_power: bool = False
+    """It lists each node while that is off too, with a power state. Otherwise hosts are added and removed."""
+    handles_dead_nodes: bool = False
+    """It takes a node that stays silent out of service, and requeues that node's jobs."""
+    keeps_one_reason: bool = False
+    """A node's fault and a person's drain share one reason, so that either can hide the other."""
+    remembers_gpu_counts: bool = False
+    """It remembers how many GPUs each name last reported, and may refuse another count."""
+    delays_jobs: bool = False
+    """It delays a requeued job, and lets nodeward set a pending job's start time."""
+    schedules_new_nodes: bool = False
+    """It runs a scheduling cycle soon after a node joins, without being asked."""
+
+
+WITH_POWER_SAVING = SchedulerTraits(
+    asks_for_nodes=True,
+    tracks_power=True,
+    handles_dead_nodes=True,
+    keeps_one_reason=True,
+    remembers_gpu_counts=True,
+    delays_jobs=True,
+    schedules_new_nodes=True,
+)
+HOSTS_ONLY = SchedulerTraits()
+"""A scheduler that shows only its hosts and its jobs."""
 
 
 class Power(Enum):
@@ -42,16 +76,6 @@ class DrainedBy(Enum):
     """A health checker, such as NHC."""
 
 
-class ReasonTag(IntEnum):
-    """Whose reason it is. The scheduler keeps this with the words, where it outlives our state."""
-
-    OURS = 1
-    HELD = 2
-    KEPT = 3
-    """Held for having failed."""
-    PERSONS = 4
-
-
 class SchedulerFault(Enum):
     """Why the scheduler took a node out."""
 
@@ -65,6 +89,7 @@ class SchedulerFault(Enum):
 _OPEN = Service.OPEN
 _AWAITED = (Power.ASKED, Power.STARTING)
 _UP = (Power.UP, Power.LEAVING)
+_CHECKS = (DrainedBy.SCHEDULER, DrainedBy.CHECKER)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +100,7 @@ class NodeView:
     fault: SchedulerFault | None = None
     reason: str = ""
     mark: ReasonTag = ReasonTag.OURS
-    """Of a reason that is ours."""
+    """The tag on its reason, if that reason is ours."""
     drain_flag: bool = False
     """It stays out of service even if a machine joins under its name."""
     busy: bool = False
@@ -88,13 +113,18 @@ class NodeView:
     allocated: int = 0
     """CPUs given to jobs that wait for it to boot. By this, the second look sees a job that has just landed."""
     diagnosis: str = ""
-    """The doctor's name for the cause of its fault."""
+    """The adapter's name for the cause of its fault, as `doctor` would give it."""
     stale_gres_count: bool = False
     """It has the GPUs that it should, and was refused because the scheduler remembers another count."""
 
     @property
     def diagnosed(self) -> str:
         return f"{self.diagnosis}: {self.reason}" if self.diagnosis else self.reason
+
+    @property
+    def faulty(self) -> bool:
+        """Whether the scheduler or a health checker took it out for a fault other than silence."""
+        return self.drained_by in _CHECKS and self.fault is not SchedulerFault.SILENT
 
     @property
     def open(self) -> bool:
@@ -110,18 +140,18 @@ class NodeView:
 
 
 RESTING = NodeView()
-"""Off and in service. Adapters use this very object, so that a pass can skip such nodes cheaply."""
+"""A node that is off and in service. Adapters use this very object, so that a pass can skip such nodes cheaply."""
 
 
 @dataclass(frozen=True, slots=True)
 class Host:
-    """An entry in a scheduler that knows nothing of power. `rules.hosts` makes a NodeView of it."""
+    """An entry in a scheduler that does not track power. `queries.hosts` makes a NodeView of it."""
 
     responding: bool = False
     closed: bool = False
     """Disabled or offline: a mark that someone set, and that only someone takes off."""
     drained_by: DrainedBy = DrainedBy.NOBODY
-    """Going by its note, if it is closed. SCHEDULER if it is not, and takes no job for an error of its own."""
+    """Who closed it, going by its note. SCHEDULER if it is not closed, and takes no job for an error of its own."""
     fault: SchedulerFault | None = None
     reason: str = ""
     mark: ReasonTag = ReasonTag.OURS
@@ -188,20 +218,20 @@ class Reservation:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One whole look at the scheduler, begun after our last change to it had finished."""
+    """One whole reading of the scheduler, begun after our last change to it had finished."""
 
     at: float
-    """When the look began."""
+    """When the reading began."""
     nodes: Mapping[str, NodeView]
     """The names asked for, less any that the scheduler does not know."""
     jobs: Mapping[str, JobView]
-    """Those that wait are in order of priority."""
+    """The jobs by id. Those that wait are in order of priority."""
     reservations: tuple[Reservation, ...] = ()
     forgotten: frozenset[str] = frozenset()
     """Nodes that were drained or held, and that are open now although nobody opened them."""
 
-    # A scheduler that does not ask for nodes gives these, and leaves `nodes` empty.
-    hosts: Mapping[str, Host] | None = None
+    # A scheduler that does not track power gives these, and leaves `nodes` empty.
+    hosts: Mapping[str, Host] = field(default_factory=dict)
     """Every host that it has, ours or not. Ours go by their names in the config."""
     fresh: Mapping[str, Capacity] = field(default_factory=dict)
     """What a new host of each pool would offer."""
@@ -212,9 +242,11 @@ class Snapshot:
     """The scheduler's config on disk is not the one that it runs with."""
     set_aside: tuple[str, ...] = ()
     """A sentence for each record that could not be read. The adapter shows the nodes that it may hold as busy."""
+    traits: SchedulerTraits = WITH_POWER_SAVING
 
     @cached_property
     def active(self) -> Mapping[str, NodeView]:
+        """The nodes that are not simply off and in service."""
         return {name: node for name, node in self.nodes.items() if node is not RESTING}
 
     @cached_property
@@ -229,8 +261,12 @@ class Snapshot:
         return [job for job in self._jobs_by_node.get(name, ()) if not stages or job.stage in stages]
 
     def busy(self, name: str) -> bool:
-        """Asks both lists: a suspended job leaves its node looking idle."""
+        """Whether the node has a job. Both lists are asked, since a suspended job leaves its node looking idle."""
         return self.nodes[name].busy or name in self._jobs_by_node
+
+    def has_fragile_job(self, name: str) -> bool:
+        """Whether a job that cannot be requeued waits for the node to boot. Closing the node would kill that job."""
+        return any(not job.requeueable for job in self.jobs_on(name, Stage.STARTING))
 
     @cached_property
     def _names_by_address(self) -> Mapping[str | None, list[str]]:
@@ -251,7 +287,7 @@ class Snapshot:
     def rooms(self) -> Mapping[Capacity, list[str]]:
         """The hosts that respond, by what they have free."""
         found: dict[Capacity, list[str]] = {}
-        for name, host in (self.hosts or {}).items():
+        for name, host in self.hosts.items():
             if host.room and host.responding:
                 found.setdefault(host.room, []).append(name)
         return found
@@ -268,4 +304,4 @@ class Focus:
 
     extra: frozenset[str] = frozenset()
     drained: frozenset[str] = frozenset()
-    """Drained by a person or held, as far as we remember."""
+    """The nodes that an administrator drained or that are held, as far as the state remembers."""

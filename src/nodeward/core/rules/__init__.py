@@ -1,1 +1,1 @@
-"""The rules, one module each. `nodeward.core.decide` gives their order."""
+"""The steps of a pass, grouped by concern. `nodeward.core.decide` gives their order. No group imports another."""

@@ -1,129 +1,157 @@
-"""What needs a person: one alert for each cause, with an event when it starts and one when it ends."""
+"""Raises one alert for each cause that needs a person, with an event when it starts and one when it ends."""
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import filterfalse
 
-from nodeward.core.draft import Draft
+from nodeward.core.cluster import Cluster
 from nodeward.core.model.events import EventKind
-from nodeward.core.model.machine import Phase
+from nodeward.core.model.instances import ErrorClass
+from nodeward.core.model.machine import HoldKind, Phase
 from nodeward.core.model.reasons import Cause, Reason
 from nodeward.core.model.state import Trouble
-from nodeward.core.ports.snapshot import Snapshot
-from nodeward.core.rules import budgets, omissions, outage, supply
+from nodeward.core.queries import budgets, launching
+from nodeward.core.transaction import Transaction
 
-_BLIP = 30.0
+_RESTART_TIME = 30.0
 """A scheduler or provider that is away for less than this is restarting, not broken."""
 _FLICKER = 10.0
-_OF_A_POOL = (
-    *("breaker", "offering", "mass-failure", "held", "unreachable", "stranded"),
-    *(Cause.HOURLY_BUDGET, Cause.MONTHLY_BUDGET, Cause.BUDGET_WARNING),
-)
-_NEEDS_SIGHT = (Cause.UNKNOWN_NAMES, Cause.FOREIGN_NODE, Cause.CONF_MISMATCH, Cause.SET_ASIDE)
+_WARN = 0.8
+_CALM = 0.7
+"""An hourly warning lasts until the rate is below this share, so that each machine does not raise it afresh."""
+_FROM_SNAPSHOT = ("names:unknown", "names:foreign", "scheduler:config", "scheduler:record")
+"""These alerts stay as they are in a pass that has no snapshot."""
 
 Found = Iterator[tuple[str, Reason]]
 
 
-def apply(draft: Draft, snapshot: Snapshot | None) -> None:
-    found = dict([*_connections(draft), *_pools(draft), *_machines(draft), *_nodes(draft), *_jobs(draft)])
-    found.update([*budgets.alerts(draft), *omissions.alerts(draft)])
-    if snapshot:
-        found.update(_names(draft, snapshot))
-        found.update({"scheduler:config": Cause.CONF_MISMATCH.because()} if snapshot.drifted else {})
-        if snapshot.set_aside:
-            more = f" (and {len(snapshot.set_aside) - 1} more records)" if snapshot.set_aside[1:] else ""
-            found["scheduler:record"] = Cause.SET_ASIDE.because(words=snapshot.set_aside[0] + more)
+def update(tx: Transaction) -> None:
+    found = dict(
+        [*_connections(tx), *_pools(tx), *_machines(tx), *_nodes(tx), *_jobs(tx), *_budgets(tx), *_listings(tx)]
+    )
+    if tx.has_snapshot:
+        found.update(_scheduler(tx))
     else:
-        found.update((key, old.reason) for key, old in draft.alerts.items() if old.reason.cause in _NEEDS_SIGHT)
-    for key in [key for key in draft.alerts if key not in found]:
-        was = draft.alerts.pop(key).reason
-        draft.note(EventKind.ALERT_ENDED, Cause.LIFTED.because(was=was.text), pool=pool_of(draft, key))
+        found.update((key, old.reason) for key, old in tx.alerts.items() if key in _FROM_SNAPSHOT)
+    for key in [key for key in tx.alerts if key not in found]:
+        was = tx.alerts.pop(key).reason
+        tx.note(EventKind.ALERT_ENDED, Cause.LIFTED.because(was=was.text), pool=tx.pool_of_alert(key))
     for key, reason in found.items():
-        old = draft.alerts.get(key)
+        old = tx.alerts.get(key)
         if old is None:
-            draft.note(EventKind.ALERT, reason, pool=pool_of(draft, key))
-        draft.alerts[key] = Trouble(old.since if old else draft.now, reason)
+            tx.note(EventKind.ALERT, reason, pool=tx.pool_of_alert(key))
+        tx.alerts[key] = Trouble(old.since if old else tx.now, reason)
 
 
-def pool_of(draft: Draft, key: str) -> str | None:
-    """Keys are `kind:subject`, and a subject that belongs to a pool starts with its name."""
-    kind, subject, *_ = key.split(":")
-    return subject if kind in _OF_A_POOL and subject in draft.pools else None
-
-
-def _connections(draft: Draft) -> Found:
-    troubles = {"scheduler:read": draft.fleet.blind, "scheduler:write": draft.fleet.refused}
-    troubles |= {f"provider:{name}": record.unlisted for name, record in draft.providers.items()}
+def _connections(cluster: Cluster) -> Found:
+    troubles = {"scheduler:read": cluster.fleet.blind, "scheduler:write": cluster.fleet.refused}
+    troubles |= {f"provider:{name}": record.unlisted for name, record in cluster.providers.items()}
     for key, trouble in troubles.items():
-        if trouble and draft.due(trouble.since + _BLIP):
+        if trouble and cluster.due(trouble.since + _RESTART_TIME):
             yield key, trouble.reason
 
 
-def _pools(draft: Draft) -> Found:
-    for name, pool in draft.pools.items():
+def _pools(cluster: Cluster) -> Found:
+    for name, pool in cluster.pools.items():
         if pool.breaker:
             yield f"breaker:{name}", pool.breaker.reason
         # Nodes that have just been resumed all look silent for a moment, so a change must last to count.
-        lasted = draft.due(pool.mass_changed_at + min(_FLICKER, draft.policy.silent_grace / 2))
-        if pool.mass_failure if lasted else f"mass-failure:{name}" in draft.alerts:
+        lasted = cluster.due(pool.mass_changed_at + min(_FLICKER, cluster.policy.silent_grace / 2))
+        if pool.mass_failure if lasted else f"mass-failure:{name}" in cluster.alerts:
             yield f"mass-failure:{name}", Cause.MASS_FAILURE.because(pool=name)
     # A quota alert outlasts the rest, so that each new try does not end it and raise it again.
-    lasting = 2 * draft.policy.quota_rest
-    for key, offering in draft.offerings.items():
+    lasting = 2 * cluster.policy.quota_rest
+    for key, offering in cluster.offerings.items():
         if offering.breaker:
             yield f"offering:{key}", offering.breaker.reason
-        elif offering.error and offering.error.cause is Cause.QUOTA and not draft.due(offering.error_at + lasting):
+        elif (
+            offering.error and offering.error_class is ErrorClass.QUOTA and not cluster.due(offering.error_at + lasting)
+        ):
             yield f"offering:{key}", offering.error
 
 
-def _machines(draft: Draft) -> Found:
-    strays = [machine for machine in draft.in_phase(Phase.HELD) if machine.reason.cause is Cause.STRAY]
-    if strays:
+def _machines(cluster: Cluster) -> Found:
+    if strays := [machine for machine in cluster.in_phase(Phase.HELD) if machine.held_as(HoldKind.STRAY)]:
         more = f" (and {len(strays) - 1} more)" if strays[1:] else ""
         yield "machines:stray", Cause.STRAY.because(instance=f"{strays[0].instance}{more}")
-    waiting = draft.in_phase(Phase.REQUESTED, Phase.DRAINING, Phase.ENDING)
-    # Any other that is late in booting is dealt with by the pass that finds it so.
-    waiting += [machine for machine in draft.in_phase(Phase.BOOTING) if draft.node(machine.node or "").drain]
-    overdue = [machine.phase for machine in waiting if machine.deadline and draft.due(machine.deadline)]
+    waiting = cluster.in_phase(Phase.REQUESTED, Phase.DRAINING, Phase.ENDING)
+    # A late boot needs a person only on a drained node. On any other, the pass that finds it late drains the machine.
+    waiting += [machine for machine in cluster.in_phase(Phase.BOOTING) if cluster.node(machine.node).admin_drain]
+    overdue = [machine.phase for machine in waiting if machine.deadline and cluster.due(machine.deadline)]
     for phase, count in Counter(overdue).items() if overdue else ():
         yield f"machines:{phase}", Cause.OVERDUE.because(count=count, phase=phase)
 
 
-def _nodes(draft: Draft) -> Found:
-    """One alert for each pool and cause, which names the first node and counts the rest."""
+def _nodes(cluster: Cluster) -> Found:
+    """Yield one alert for each pool and cause, which names the first node and counts the rest."""
     groups: dict[str, list[tuple[str, Reason]]] = {}
-    for name, record in draft.nodes.items():
-        pool = draft.spec.pool_of.get(name)
+    for name, record in cluster.nodes.items():
+        if (pool := cluster.spec.pool_of.get(name)) is None:
+            continue
         # A cloud machine that is kept for a while needs nobody, and an outage has its own alert.
-        lasting = pool and pool.fixed and not outage.under_way(draft, pool)
-        if pool and record.hold and record.hold.failed and lasting:
+        lasting = pool.hardware.repaired_in_place and not launching.in_outage(cluster, pool)
+        if record.hold and record.hold.failed and lasting:
             groups.setdefault(f"held:{pool.name}", []).append((name, record.hold.reason))
-        if pool and record.silent_since and draft.due(record.silent_since + draft.policy.silent_grace + _BLIP):
+        if record.silent_since and cluster.due(record.silent_since + cluster.policy.silent_grace + _RESTART_TIME):
             groups.setdefault(f"stranded:{pool.name}", []).append((name, Cause.STRANDED.because()))
-        if pool and (reason := record.unreachable or (record.breaker and record.breaker.reason)):
+        if reason := record.unreachable or (record.breaker and record.breaker.reason):
             groups.setdefault(f"unreachable:{pool.name}", []).append((name, reason))
     for key, ((name, reason), *others) in groups.items():
         named = reason.text if reason.text.startswith(name) else f"{name}: {reason.text}"
-        yield key, Reason(reason.cause, named + (f" (and {len(others)} more nodes)" if others else ""))
+        yield key, replace(reason, text=named + (f" (and {len(others)} more nodes)" if others else ""))
 
 
-def _jobs(draft: Draft) -> Found:
-    """One alert for them all: a bad array job is a thousand jobs."""
-    deadly = {job: record.lost for job, record in draft.jobs.items() if record.lost >= draft.policy.lost_limit}
-    if deadly:
+def _jobs(cluster: Cluster) -> Found:
+    """Yield one alert for all the jobs that lose machines, since a bad array job is a thousand jobs."""
+    if deadly := {job: record.lost for job, record in cluster.jobs.items() if record.lost >= cluster.policy.lost_limit}:
         worst = max(deadly, key=deadly.__getitem__)
         reason = Cause.DEADLY_JOB.because(job=worst, count=deadly[worst])
         more = f" (and {len(deadly) - 1} more jobs)" if len(deadly) > 1 else ""
-        yield "jobs:deadly", Reason(reason.cause, reason.text + more)
+        yield "jobs:deadly", replace(reason, text=reason.text + more)
 
 
-def _names(draft: Draft, snapshot: Snapshot) -> Found:
-    if missing := [*filterfalse(snapshot.nodes.__contains__, draft.spec.names)]:
+def _budgets(cluster: Cluster) -> Found:
+    rates = budgets.rates(cluster) if cluster.spec.budgets else {}
+    for name, budget in cluster.spec.budgets.items():
+        spent = cluster.spent.get(name, 0.0)
+        if budget.monthly is not None and spent >= _WARN * budget.monthly:
+            # The warning stands once the budget is spent, or a receiver would be told that it had ended.
+            for cause in (Cause.BUDGET_WARNING, Cause.MONTHLY_BUDGET)[: 1 + (spent >= budget.monthly)]:
+                yield f"{cause}:{name}", budgets.explain(cluster, cause, name, "monthly", budget.monthly)
+        key = f"hourly-budget:{name}"
+        share = _CALM if key in cluster.alerts else _WARN
+        if budget.hourly and rates.get(name, 0.0) + budgets.ROUNDING >= share * budget.hourly:
+            yield key, budgets.explain(cluster, Cause.BUDGET_WARNING, name, "hourly", budget.hourly)
+
+
+def _listings(cluster: Cluster) -> Found:
+    """Yield up to two alerts for each provider that leaves machines out. A doubt stands if the nodes fall silent."""
+    groups: dict[tuple[Cause, str], list[str]] = {}
+    for machine in (machine for machine in cluster.machines.values() if machine.missing_since):
+        long_missing = (machine.missing_since or 0.0) + 2 * cluster.listing_lag(machine)
+        if machine.contradicted:
+            groups.setdefault((Cause.LISTING_DOUBTED, machine.provider), []).append(machine.node or machine.id)
+        elif cluster.node(machine.node).set_aside and cluster.due(long_missing):
+            # We may not end the machine, so nothing will ever show that it is gone.
+            groups.setdefault((Cause.MISSING, machine.provider), []).append(machine.node or machine.id)
+    for (cause, provider), names in groups.items():
+        yield f"{cause}:{provider}", cause.because(provider=provider, count=len(names), name=names[0])
+
+
+def _scheduler(cluster: Cluster) -> Found:
+    snapshot = cluster.snapshot
+    if missing := [*filterfalse(snapshot.nodes.__contains__, cluster.spec.names)]:
         yield "names:unknown", Cause.UNKNOWN_NAMES.because(count=len(missing), name=min(missing))
     for name, node in snapshot.active.items():
-        if not node.responding or draft.machines_on(name):
+        if not node.responding or cluster.machines_on(name):
             continue
-        pool = draft.spec.pool_of.get(name)
-        if node.up and node.open and not draft.node(name).dead and pool and supply.surveyed(draft, pool):
+        pool = cluster.spec.pool_of.get(name)
+        if node.up and node.open and not cluster.node(name).dead and pool and launching.reconciled(cluster, pool):
             yield "names:foreign", Cause.FOREIGN_NODE.because(name=name)
-            return
+            break
+    if snapshot.drifted:
+        yield "scheduler:config", Cause.CONF_MISMATCH.because()
+    if snapshot.set_aside:
+        more = f" (and {len(snapshot.set_aside) - 1} more records)" if snapshot.set_aside[1:] else ""
+        yield "scheduler:record", Cause.SET_ASIDE.because(message=snapshot.set_aside[0] + more)

@@ -39,7 +39,7 @@ class Addresses:
             return
         self._indexed, self._index, self._names = machines, {}, set()
         for machine in machines.values():
-            if where := machine.address or (machine.node if spec.traits[machine.provider].fixed_hardware else None):
+            if where := machine.address or (machine.node if spec.hardware[machine.provider].bound_to_node else None):
                 if not (plain := plain_address(where)):
                     self._names.add(where)
                 for address in [plain] if plain else self._resolved.get(where, ()):

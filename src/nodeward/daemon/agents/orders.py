@@ -36,7 +36,7 @@ class AgentPool:
 
     name: str
     shape: Shape
-    fixed: bool
+    bound_to_node: bool
     own: PoolAgentTable
 
 
@@ -47,7 +47,7 @@ def require_valid_config(config: Config, spec: Spec) -> None:
             if own.enabled and own != PoolAgentTable():
                 raise BadInput(f"{where}: there is no [agent] table; add one with `address`, or remove these keys")
         elif own.dead_man is not None:
-            if spec.pools[name].fixed:
+            if spec.pools[name].hardware.bound_to_node:
                 raise BadInput(f"{where}.dead_man: bare metal never shuts itself down; remove the key")
             if config.scheduler.get("kind") not in DEAD_MAN_SCHEDULERS:
                 raise BadInput(f"{where}.dead_man: works only with Slurm and Grid Engine; remove the key")
@@ -72,7 +72,7 @@ def orders(table: AgentTable, pool: AgentPool, node: str, scheduler_kind: str) -
         "gpus": pool.shape.gpus,
         "mounts": [str(path) for path in (*table.mounts, *own.mounts)],
         "checks": [*table.checks, *own.checks],
-        "dead_man": None if pool.fixed or not own.enabled else own.dead_man,
+        "dead_man": None if pool.bound_to_node or not own.enabled else own.dead_man,
     }
 
 

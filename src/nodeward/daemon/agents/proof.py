@@ -5,8 +5,7 @@ import hmac
 from dataclasses import dataclass
 from enum import Enum
 
-from nodeward.core.model.machine import Machine, Phase
-from nodeward.core.model.reasons import Cause
+from nodeward.core.model.machine import DrainKind, HoldKind, Machine, Phase
 from nodeward.core.ports.snapshot import Snapshot
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.agents.wire import Request
@@ -51,7 +50,7 @@ def judge(claim: Claim, loaded: LoadedConfig, seen: Snapshot | None, silent_for:
     machine, request, table = claim.machine, claim.request, loaded.config.agent
     pool = loaded.agent_pool(machine)
     # A name that has left the config stays ours until its machine is gone, and a job may be waiting for it.
-    stray = machine.node is None or machine.reason.cause is Cause.STRAY
+    stray = machine.node is None or machine.held_as(HoldKind.STRAY) or machine.drains_as(DrainKind.STRAY)
     if stray or table is None or machine.phase is Phase.REQUESTED:
         return Refusal.UNKNOWN
     if _same(claim.key, machine.agent_key or ""):
@@ -61,13 +60,13 @@ def judge(claim: Claim, loaded: LoadedConfig, seen: Snapshot | None, silent_for:
     # A ticket stands in for a key that we have lost, and never against one that we have.
     if machine.agent_key is None and _same(request.ticket, claim.ticket):
         return None
-    token = claim.keys.provisioned if pool.fixed or pool.own.provisioned else claim.keys.token(machine.token)
+    token = claim.keys.provisioned if pool.bound_to_node or pool.own.provisioned else claim.keys.token(machine.token)
     if request.verb != "join" or not _same(request.token, token):
         return Refusal.WRONG
     configured = loaded.spec.pools.get(pool.name)
     life = table.token_life or max(_TOKEN_LIFE, configured.boot_timeout if configured else 0.0)
     # Bare metal without a disk loses its key at every reboot.
-    if pool.fixed and silent_for > _MISSED_BEATS * table.heartbeat and _rebooted(machine, loaded, seen, now):
+    if pool.bound_to_node and silent_for > _MISSED_BEATS * table.heartbeat and _rebooted(machine, loaded, seen, now):
         return None
     return _spent(machine, now - life)
 

@@ -90,7 +90,7 @@ class AgentRequests:
         daemon, request, machine = self._daemon, claim.request, claim.machine
         pool = loaded.agent_pool(machine)
         # The agent from before a repair's reboot goes on reporting, and must not take its successor's place.
-        awaited = pool.fixed and machine.phase in COMING and machine.agent_key is None
+        awaited = pool.bound_to_node and machine.phase in COMING and machine.agent_key is None
         if awaited and request.verb != "join":
             return self._reply(claim, loaded) | {"has_logs": False}
         self._heard_at[machine.id] = daemon.clock.monotonic()
@@ -105,9 +105,9 @@ class AgentRequests:
         if request.logs:
             with contextlib.suppress(OSError):
                 await in_thread(partial(self.logs.save, machine.id, request.logs))
-        if request.verb == "fail" and not machine.complaint:
+        if request.verb == "fail" and not machine.failed_check:
             await daemon.commit(AgentFailed(machine.id, request.words.strip() or "its agent gave no reason"))
-        elif request.verb == "join" and machine.complaint and machine.joined_at:
+        elif request.verb == "join" and machine.failed_check and machine.joined_at:
             await daemon.commit(AgentRestarted(machine.id))
         extras = await self._files(loaded, pool) if request.verb == "join" else {}
         if request.credential:
@@ -140,7 +140,7 @@ class AgentRequests:
         """Return whether the node is held or drained."""
         ours, snapshot = self._daemon.state.nodes.get(name), self._daemon.snapshot
         seen = snapshot.nodes.get(name) if snapshot else None
-        return machine.phase is Phase.HELD or bool(ours and (ours.hold or ours.drain)) or bool(seen and not seen.open)
+        return machine.phase is Phase.HELD or bool(ours and ours.set_aside) or bool(seen and not seen.open)
 
 
 def _munge_rejects(credential: str) -> bool:

@@ -75,7 +75,7 @@ class Agents:
         loaded, state = self._daemon.loaded, self._daemon.state
         if path := getattr(loaded.config.agent, key, None):
             lines = lines_of(state.machines.values())
-            complete = all(name in state.providers and state.providers[name].surveyed for name in loaded.providers)
+            complete = all(name in state.providers and state.providers[name].reconciled for name in loaded.providers)
             if self._published.get(key) != (path, lines, complete):
                 await in_thread(partial(blocks.update, path, loaded.config.id, lines, name_in, complete=complete))
                 self._published[key] = (path, lines, complete)

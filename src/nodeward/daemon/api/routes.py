@@ -13,7 +13,7 @@ from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
 from nodeward.config import hostlist
 from nodeward.config.explain import choice_error
-from nodeward.core.draft import Draft
+from nodeward.core.cluster import Cluster
 from nodeward.core.model.machine import Phase
 from nodeward.core.ports.inputs import Command
 from nodeward.core.problem import BadInput, Problem
@@ -108,12 +108,12 @@ class Api:
 
     async def _why_now(self, request: web.Request) -> web.Response:
         daemon, caller = self._daemon, _caller(request)
-        draft, last_pass = Draft(daemon.state, daemon.loaded.spec, time.time()), daemon.last_pass
+        cluster, last_pass = Cluster(daemon.state, daemon.loaded.spec, time.time(), daemon.snapshot), daemon.last_pass
 
         def answer() -> status.Json:
             asker = why.Asker(caller.name(), caller.is_operator(daemon.loaded.config.operators))
             subject = request.query.get("subject", "")
-            return why.answer(draft, last_pass, daemon.store, subject, asker, dry=daemon.dry_run is not None)
+            return why.answer(cluster, last_pass, daemon.store, subject, asker, dry=daemon.dry_run is not None)
 
         return web.json_response(await asyncio.to_thread(answer))
 
@@ -136,7 +136,7 @@ class Api:
         by, spec = cost.keys(ask("by", "pool")), daemon.loaded.spec
         since, until = periods.period(ask("month"), ask("since"), ask("until"), spec.zone, now)
         bounds = {"since": periods.local(since, spec.zone), "until": periods.local(until, spec.zone)}
-        spending = {"currency": spec.currency, "spending": cost.spending(Draft(daemon.state, spec, now))}
+        spending = {"currency": spec.currency, "spending": cost.spending(Cluster(daemon.state, spec, now))}
         return web.json_response(bounds | spending | cost.cost(await daemon.usage(since, until), by))
 
     async def _logs(self, request: web.Request) -> web.Response:
@@ -146,7 +146,7 @@ class Api:
 
     async def _trial(self, request: web.Request) -> web.Response:
         daemon = self._daemon
-        return web.json_response(pool_test.trial(daemon.state, daemon.snapshot, request.query.get("pool", "")))
+        return web.json_response(pool_test.latest(daemon.state, daemon.snapshot, request.query.get("pool", "")))
 
     async def _command(self, request: web.Request) -> web.Response:
         caller = _caller(request)

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from nodeward.core.decide import Decision, LastPass, decide
+from nodeward.core.decide import Decision, decide
 from nodeward.core.model.clock import Boot, shifted
 from nodeward.core.model.instances import LaunchRequest, Listing, Message
 from nodeward.core.model.reasons import span
@@ -19,8 +19,8 @@ from nodeward.core.ports.actions import Queued
 from nodeward.core.ports.inputs import Input, PassInput, QueueMessages, Restarted, Unknown
 from nodeward.core.ports.snapshot import Snapshot
 from nodeward.core.problem import Problem
+from nodeward.core.queries.why import LastPass
 from nodeward.core.restore import restored
-from nodeward.core.rules import reclaim
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.loop import event_log
 from nodeward.daemon.loop.dry_run import DryRun
@@ -240,7 +240,7 @@ class Daemon:
             worker.watch(name in decision.watch)
         for call in decision.calls:
             self._workers[call.provider].submit(call)
-        for task in decision.chores:
+        for task in decision.tasks:
             self._task_runner.start(self.loaded, task)
         return decision
 
@@ -333,12 +333,12 @@ class Daemon:
                 )
 
     async def _commit_messages(self, provider: str, messages: Sequence[Message]) -> list[str]:
+        batch = QueueMessages(provider, tuple(messages))
         try:
-            await self.commit(QueueMessages(provider, tuple(messages)))
+            await self.commit(batch)
         except Problem:
             return []
-        known = reclaim.by_instance(self.state.machines, provider)
-        return [message.handle for message in messages if reclaim.settled(message, known)]
+        return batch.settled(self.state.machines)
 
     def _prepare(self, request: LaunchRequest) -> LaunchRequest:
         loaded = self.loaded

@@ -50,7 +50,7 @@ class DryRun:
         )
         events = [event for event in decision.events if event.kind not in (*_AS_IF_DONE, *_LEAVING)]
         events += self._new(list(_intents(decision)), spec, now)
-        idle = replace(decision, orders=Orders(), calls=[], chores=[], watch=frozenset())
+        idle = replace(decision, orders=Orders(), calls=[], tasks=[], watch=frozenset())
         # An action that is never carried out would otherwise wake the loop at once, for ever.
         wake = max(decision.wake, now + 1)
         return replace(idle, state=state, changes=changes(before, state), events=events, wake=wake)
@@ -82,11 +82,11 @@ def _intents(decision: Decision) -> Iterator[_Intent]:
             yield _would(f"end machine {machine.instance}", machine.reason.text), machine.node, None
     for order in decision.orders.nodes:
         for name in order.nodes:
-            want = decision.state.nodes[name].want if order.step is NodeAction.EXPECT else None
-            yield _would(_ACTIONS[order.step], want.reason.text if want else order.reason), name, None
+            demand = decision.state.nodes[name].demand if order.step is NodeAction.EXPECT else None
+            yield _would(_ACTIONS[order.step], demand.reason.text if demand else order.reason), name, None
     yield from ((_would("change its start time", ""), None, job) for job in decision.orders.job_starts)
     yield from ((_would("signal it", "its machine is being taken back"), None, job) for job in decision.orders.warnings)
 
 
 def _would(deed: str, why: str) -> Reason:
-    return Cause.DRY_RUN.because(deed=f"{deed}: {why}" if why else deed)
+    return Cause.DRY_RUN.because(action=f"{deed}: {why}" if why else deed)

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from nodeward.core.model.instances import ErrorClass, Failure, LaunchRequest, LaunchResult, Listing, Message
 from nodeward.core.model.reasons import span
+from nodeward.core.model.spec import Hardware
 from nodeward.core.ports.actions import Call, EndCall, LaunchCall, NameCall
 from nodeward.core.ports.inputs import CallFailed, EndAccepted, Input, Launched, Unknown
 from nodeward.daemon.process.clock import Clock
@@ -108,7 +109,7 @@ class ProviderWorker:
         self._on_result(Launched(token, LaunchResult(failure=result) if isinstance(result, Failure) else result))
 
     async def _launch_in_turn(self, request: LaunchRequest) -> LaunchResult | Failure:
-        if self.provider.traits.fixed_hardware:
+        if Hardware.of(self.provider.traits).keeps_id:
             for ending in [self._endings[name] for name in request.nodes if name in self._endings]:
                 await asyncio.wait([ending])
         # The interval is counted from the last launch that went ahead, so one that is withdrawn delays no other.

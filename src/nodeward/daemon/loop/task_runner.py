@@ -34,8 +34,8 @@ class TaskRunner:
 
     def start(self, loaded: LoadedConfig, task: Task) -> None:
         # Each machine's evidence is reported apart, so that none waits for another's console.
-        each = task.errand is TaskKind.EVIDENCE
-        for part in [Task(task.errand, (m,), task.awaited) for m in task.machines] if each else [task]:
+        each = task.kind is TaskKind.EVIDENCE
+        for part in [Task(task.kind, (m,), task.awaited) for m in task.machines] if each else [task]:
             start_task(self._tasks, self._do(loaded, part))
 
     async def keep_pruning_evidence(self, loaded: Callable[[], LoadedConfig]) -> None:
@@ -53,14 +53,14 @@ class TaskRunner:
             await until(self._saved, min(_PRUNE_EVERY, loaded().config.evidence.max_age))
 
     async def _do(self, loaded: LoadedConfig, task: Task) -> None:
-        if task.errand is TaskKind.EVIDENCE:
+        if task.kind is TaskKind.EVIDENCE:
             error_message = await self._collector.collect(loaded, task.machines[0])
             self._saved.set()
         else:
             facts = [{"node": m.node, "instance": m.instance, "address": m.address} for m in task.machines]
-            error_message = await in_thread(partial(_command, loaded, task.machines[0].pool, task.errand, facts))
+            error_message = await in_thread(partial(_command, loaded, task.machines[0].pool, task.kind, facts))
         if task.awaited:
-            self._on_result(TaskDone(task.errand, tuple(machine.id for machine in task.machines), error_message))
+            self._on_result(TaskDone(task.kind, tuple(machine.id for machine in task.machines), error_message))
 
 
 def before_launch(loaded: LoadedConfig, request: LaunchRequest) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from nodeward.config.explain import choice_error
-from nodeward.core.draft import Draft
+from nodeward.core.cluster import WHOLE_CLUSTER, Cluster
 from nodeward.core.model.spec import Budget
-from nodeward.core.rules import budgets
+from nodeward.core.queries import budgets
 from nodeward.daemon.meter import Heading, Use
 
 _KEYS = ("pool", "user", "account")
@@ -49,16 +49,16 @@ def _cost(totals: Mapping[Heading, int]) -> float | None:
     return None if totals and all(heading.price is None for heading in totals) else round(_price(totals), 6)
 
 
-def spending(draft: Draft) -> list[Line]:
+def spending(cluster: Cluster) -> list[Line]:
     """For the cluster, whose `pool` is None, and for each pool."""
-    rates, spent = budgets.rates(draft), budgets.spent(draft)
-    limits: dict[str, Budget] = {budgets.CLUSTER: draft.spec.budget}
-    limits |= {name: pool.budget for name, pool in draft.spec.pools.items()}
-    unpriced = [machine.pool for machine in draft.machines.values() if machine.price is None]
+    rates, spent = budgets.rates(cluster), cluster.spent
+    limits: dict[str, Budget] = {WHOLE_CLUSTER: cluster.spec.budget}
+    limits |= {name: pool.budget for name, pool in cluster.spec.pools.items()}
+    unpriced = [machine.pool for machine in cluster.machines.values() if machine.price is None]
     return [
         {
             "pool": name or None,
-            "currency": draft.spec.currency,
+            "currency": cluster.spec.currency,
             "per_hour": round(rates[name], 6),
             "this_month": round(spent.get(name, 0.0), 6),
             "hourly_budget": budget.hourly,

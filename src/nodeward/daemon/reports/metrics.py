@@ -12,10 +12,10 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from nodeward.core.draft import Draft
+from nodeward.core.cluster import Cluster
 from nodeward.core.model.events import EventKind
 from nodeward.core.model.machine import Phase
-from nodeward.core.rules import budgets, supply
+from nodeward.core.queries import budgets, launching
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.reports import status
 
@@ -29,18 +29,24 @@ def exposition(daemon: Daemon) -> tuple[bytes, str]:
     """The body and its content type. Safe in a thread: it reads only what the loop replaces whole."""
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Snapshot(daemon))
+    registry.register(_Metrics(daemon))
     return generate_latest(registry), _CONTENT_TYPE
 
 
-class _Snapshot(Collector):
+class _Metrics(Collector):
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
 
     def collect(self) -> Iterable[Metric]:
         daemon = self._daemon
-        draft = Draft(daemon.state, daemon.loaded.spec, time.time())
-        return [*_daemon(daemon, draft), *_pools(daemon, draft), *_offerings(draft), *_budgets(draft), *_counts(daemon)]
+        cluster = Cluster(daemon.state, daemon.loaded.spec, time.time(), daemon.snapshot)
+        return [
+            *_daemon(daemon, cluster),
+            *_pools(daemon, cluster),
+            *_offerings(cluster),
+            *_budgets(cluster),
+            *_counts(daemon),
+        ]
 
 
 def _gauge(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
@@ -57,61 +63,61 @@ def _counter(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
     return family
 
 
-def _daemon(daemon: Daemon, draft: Draft) -> Iterator[Metric]:
+def _daemon(daemon: Daemon, cluster: Cluster) -> Iterator[Metric]:
     snapshot = daemon.snapshot
     about = (daemon.loaded.config.cluster, _VERSION)
     yield _gauge("info", "Always 1.", "cluster version", {about: 1})
     yield _gauge("healthy", "1 while the loop turns.", "", {(): daemon.progress.verdict()[0]})
     yield _gauge("dry_run", "1 in a dry run.", "", {(): daemon.dry_run is not None})
-    seeing = snapshot is not None and not draft.fleet.blind
+    seeing = snapshot is not None and not cluster.fleet.blind
     yield _gauge("scheduler_up", "1 if the last reading of the scheduler was good.", "", {(): seeing})
     read_at: Samples = {(): snapshot.at} if snapshot else {}
     yield _gauge("scheduler_last_read_timestamp_seconds", "When the last good reading was taken.", "", read_at)
-    listed: Samples = {(name,): not record.unlisted for name, record in draft.providers.items()}
+    listed: Samples = {(name,): not record.unlisted for name, record in cluster.providers.items()}
     yield _gauge("provider_up", "0 while the provider's machines cannot be listed.", "provider", listed)
-    causes: list[str] = [alert.reason.cause for alert in draft.alerts.values()]
+    causes: list[str] = [alert.reason.cause for alert in cluster.alerts.values()]
     causes += [f"daemon-{kind}" for kind in dict(daemon.troubles)]
     yield _gauge("alerts", "Alerts that stand now.", "cause", Counter((cause,) for cause in causes))
 
 
-def _pools(daemon: Daemon, draft: Draft) -> Iterator[Metric]:
-    pools, snapshot = {(name,): pool for name, pool in draft.spec.pools.items()}, daemon.snapshot
+def _pools(daemon: Daemon, cluster: Cluster) -> Iterator[Metric]:
+    pools = {(name,): pool for name, pool in cluster.spec.pools.items()}
     machines: dict[tuple[str, ...], float] = {
-        (name, phase): 0 for name in draft.spec.pools for phase in Phase if phase is not Phase.GONE
+        (name, phase): 0 for name in cluster.spec.pools for phase in Phase if phase is not Phase.GONE
     }
-    machines |= Counter((machine.pool, machine.phase) for machine in draft.machines.values())
+    machines |= Counter((machine.pool, machine.phase) for machine in cluster.machines.values())
     yield _gauge("machines", "Machines that may be billed.", "pool phase", machines)
-    waiting = status.waiting_by_pool(draft, snapshot) if snapshot else Counter()
-    owners = (draft.spec.pool_of.get(name) for name, record in draft.nodes.items() if record.drain or record.closed)
+    waiting = status.waiting_by_pool(cluster)
+    owners = (cluster.spec.pool_of.get(name) for name, record in cluster.nodes.items() if record.out_of_service)
     closed = Counter(pool.name for pool in owners if pool)
 
     def each(name: str, meaning: str, values: Iterable[float]) -> Metric:
         return _gauge(f"pool_{name}", meaning, "pool", dict(zip(pools, values, strict=True)))
 
     specs = list(pools.values())
-    records = [draft.pools[pool.name] for pool in specs]
+    records = [cluster.pools[pool.name] for pool in specs]
     yield each("nodes", "Node names in the pool.", (len(pool.nodes) for pool in specs))
     yield each("nodes_out_of_service", "Names that take no job.", (closed[pool.name] for pool in specs))
-    yield each("min_machines", "The minimum that holds now.", map(draft.minimum, specs))
-    yield each("max_machines", "The limit that holds now.", map(draft.limit, specs))
+    yield each("min_machines", "The minimum that holds now.", map(cluster.minimum, specs))
+    yield each("max_machines", "The limit that holds now.", map(cluster.limit, specs))
     yield each("waiting_jobs", "Waiting jobs that the pool could run.", (waiting[pool.name] for pool in specs))
-    yield each("blocked", "1 while the pool may launch nothing.", (bool(supply.holdup(draft, p)) for p in specs))
+    yield each("blocked", "1 while the pool may launch nothing.", (bool(launching.status(cluster, p)) for p in specs))
     yield each("breaker_open", "1 while the pool's breaker is open.", (bool(record.breaker) for record in records))
     yield each("repair_stopped", "1 while too many nodes look sick.", (record.mass_failure for record in records))
     yield each("boot_seconds", "From request to joining, lately.", (record.boot_time for record in records))
 
 
-def _offerings(draft: Draft) -> Iterator[Metric]:
+def _offerings(cluster: Cluster) -> Iterator[Metric]:
     usable: dict[tuple[str, ...], float] = {}
-    for offering in draft.spec.offerings.values():
-        record = draft.offerings[offering.key]
-        usable[offering.pool, offering.label] = not record.breaker and record.rest_until <= draft.now
+    for offering in cluster.spec.offerings.values():
+        record = cluster.offerings[offering.key]
+        usable[offering.pool, offering.label] = not record.breaker and record.rest_until <= cluster.now
     yield _gauge("offering_available", "0 while it rests or its breaker is open.", "pool offering", usable)
 
 
-def _budgets(draft: Draft) -> Iterator[Metric]:
-    limits = draft.spec.budgets
-    rates, spent = budgets.rates(draft), budgets.spent(draft)
+def _budgets(cluster: Cluster) -> Iterator[Metric]:
+    limits = cluster.spec.budgets
+    rates, spent = budgets.rates(cluster), cluster.spent
     used: dict[tuple[str, ...], float] = {}
     for name, budget in limits.items():
         periods = (("hourly", rates[name], budget.hourly), ("monthly", spent.get(name, 0.0), budget.monthly))

@@ -3,44 +3,43 @@
 import time
 from collections.abc import Iterable
 
-from nodeward.core.draft import Draft
+from nodeward.core.cluster import Cluster
 from nodeward.core.model.state import Fleet, ProviderState, State
 from nodeward.core.planner.plan import Plan
 from nodeward.core.planner.supply import Tier
 from nodeward.core.ports.snapshot import Focus, Snapshot
 from nodeward.core.problem import BadInput
-from nodeward.core.rules import hosts, planning, supply, waiting
+from nodeward.core.queries import hosts, launching, planning, waiting
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.reports.status import Json, reason_of, stamp
 
 
 def plan(loaded: LoadedConfig, state: State, snapshot: Snapshot, now: float, unrecorded: Iterable[str] = ()) -> Json:
-    """A stop or pause is named, and the plan is what would happen without it.
+    """Return the plan as it would be with no stop or pause, and name any that is in force.
 
     `unrecorded` has the pool of each machine that the state lacks.
     """
-    if snapshot.hosts is None:
+    if snapshot.traits.asks_for_nodes:
         raise BadInput("Slurm chooses the nodes for its jobs itself, so there is no plan; see `nodeward status`")
-    draft = Draft(state, loaded.spec, now)
-    draft.billed.update(unrecorded)
-    made = planning.look(draft, snapshot, ignore_switches=True)
-    switches = ((name, supply.switched_off(draft, pool)) for name, pool in loaded.spec.pools.items())
+    cluster = Cluster(state, loaded.spec, now, snapshot, unrecorded)
+    made = planning.make_plan(cluster, ignore_switches=True)
+    switches = ((name, launching.switched_off(cluster, pool)) for name, pool in loaded.spec.pools.items())
     return {
         "read_at": stamp(snapshot.at),
         "launches": _launches(made),
         "switched_off": [{"pool": name, "reason": reason_of(reason)} for name, reason in switches if reason],
-        "jobs": [_job(wait) for wait in waiting.waits(draft, snapshot, made)],
+        "jobs": [_job(wait) for wait in waiting.waits(cluster, made)],
     }
 
 
 def without_daemon(loaded: LoadedConfig) -> Json:
-    """From the scheduler alone. Each of our hosts that it lists counts as a machine."""
+    """Return the plan from the scheduler alone. Each of our hosts that it lists counts as a machine."""
     snapshot, now = loaded.scheduler.read(Focus()), time.time()
-    listed = [loaded.spec.pool_of[name].name for name in snapshot.hosts or () if name in loaded.spec.pool_of]
+    listed = [loaded.spec.pool_of[name].name for name in snapshot.hosts if name in loaded.spec.pool_of]
     state = State(
-        Fleet("", now, loaded.config.id), providers=dict.fromkeys(loaded.providers, ProviderState(surveyed=True))
+        Fleet("", now, loaded.config.id), providers=dict.fromkeys(loaded.providers, ProviderState(reconciled=True))
     )
-    return plan(loaded, state, hosts.interpret(Draft(state, loaded.spec, now), snapshot), now, listed)
+    return plan(loaded, state, hosts.with_nodes(Cluster(state, loaded.spec, now, snapshot)), now, listed)
 
 
 def _launches(made: Plan) -> list[Json]:

@@ -6,9 +6,9 @@ from nodeward.core.ports.snapshot import Snapshot
 from nodeward.daemon.reports.status import Json, reason_of
 
 
-def trial(state: State, snapshot: Snapshot | None, pool: str) -> Json:
+def latest(state: State, snapshot: Snapshot | None, pool: str) -> Json:
     blind = state.fleet.blind
-    found = state.pools[pool].trial if pool in state.pools else None
+    found = state.pools[pool].test if pool in state.pools else None
     report: Json = {"id": None, "blind": blind and reason_of(blind.reason)}
     if found is None:
         return report
@@ -21,7 +21,7 @@ def trial(state: State, snapshot: Snapshot | None, pool: str) -> Json:
         "instance": found.instance,
         "offering": found.offering and found.offering.partition(":")[2],
         "boot": found.boot,
-        "verified": bool(machine and machine.phase is Phase.READY and not (machine.errands or machine.complaint)),
+        "verified": bool(machine and machine.phase is Phase.READY and not (machine.tasks or machine.failed_check)),
         "jobs": [job.id for job in snapshot.jobs_on(found.node or "")] if snapshot else [],
         "failure": found.failure and reason_of(found.failure),
         "done": found.done,

@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from nodeward.core.draft import Draft
+from nodeward.core.cluster import Cluster
 from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.node import Breaker, Hold, NodeState
 from nodeward.core.model.reasons import Reason
 from nodeward.core.model.spec import Offering, Pool
-from nodeward.core.model.state import Breaker, Hold, NodeState, State
+from nodeward.core.model.state import State
 from nodeward.core.planner.packing import JobShape
 from nodeward.core.ports.snapshot import Snapshot, Stage
-from nodeward.core.rules import supply, waiting
+from nodeward.core.queries import launching, waiting
 from nodeward.daemon.loaded_config import LoadedConfig
 
 Json = dict[str, Any]
@@ -32,23 +33,23 @@ def status(
     *,
     brief: bool = False,
 ) -> Json:
-    """A brief one leaves the machines out, since they are nearly all of the work."""
-    draft = Draft(state, loaded.spec, now)
+    """Return the status. A brief one leaves the machines out, since they are nearly all of the work."""
+    cluster = Cluster(state, loaded.spec, now, snapshot)
     blind = state.fleet.blind
     problems = [{"cause": f"daemon-{kind}", "text": text, "since": None} for kind, text in troubles.items()]
     alerts = {**state.alerts, **({"scheduler:read": blind} if blind else {})}
     problems += [{**reason_of(alert.reason), "since": stamp(alert.since)} for alert in alerts.values()]
-    waiting_jobs = waiting_by_pool(draft, snapshot) if snapshot else Counter()
+    waiting_jobs = waiting_by_pool(cluster)
     return {
         "cluster": loaded.config.cluster,
         "pid": os.getpid(),
         "read_at": stamp(snapshot.at) if snapshot else None,
         "max": loaded.spec.max,
         "problems": problems,
-        "pools": [_pool(draft, pool, waiting_jobs[pool.name]) for pool in loaded.spec.pools.values()],
+        "pools": [_pool(cluster, pool, waiting_jobs[pool.name]) for pool in loaded.spec.pools.values()],
         "machines": None if brief else [machine_of(machine) for machine in state.machines.values()],
         "holds": [_hold(name, record.hold) for name, record in state.nodes.items() if record.hold],
-        "replacing": [name for name, record in state.nodes.items() if record.renewal],
+        "replacing": [name for name, record in state.nodes.items() if record.replacement],
         "out_of_service": [closed for name, record in state.nodes.items() if (closed := _out_of_service(name, record))],
     }
 
@@ -61,44 +62,45 @@ def _breaker(breaker: Breaker | None) -> Json | None:
     return {"reason": reason_of(breaker.reason), "probe_at": stamp(breaker.probe_at)} if breaker else None
 
 
-def waiting_by_pool(draft: Draft, snapshot: Snapshot) -> Counter[str]:
-    """How many jobs each pool could run."""
-    unstarted = [job for job in snapshot.jobs.values() if job.stage in (Stage.WAITING, Stage.STARTING)]
+def waiting_by_pool(cluster: Cluster) -> Counter[str]:
+    """Count the waiting jobs that each pool could run."""
+    queue = cluster.snapshot.jobs.values() if cluster.has_snapshot else ()
+    unstarted = [job for job in queue if job.stage in (Stage.WAITING, Stage.STARTING)]
     counts = Counter(pool for job in unstarted for pool in job.pools)
     for ways, jobs in Counter(job.ways for job in unstarted if job.ways).items():
-        counts.update({pool.name: jobs for pool in waiting.pools_for(draft, snapshot, JobShape(ways))})
+        counts.update({pool.name: jobs for pool in waiting.pools_for(cluster, JobShape(ways))})
     return counts
 
 
-def _pool(draft: Draft, pool: Pool, waiting_jobs: int) -> Json:
-    record = draft.pools[pool.name]
-    phases = Counter(machine.phase for machine in draft.machines.values() if machine.pool == pool.name)
-    holdup = supply.holdup(draft, pool)
+def _pool(cluster: Cluster, pool: Pool, waiting_jobs: int) -> Json:
+    record = cluster.pools[pool.name]
+    phases = Counter(machine.phase for machine in cluster.machines.values() if machine.pool == pool.name)
+    blocked = launching.status(cluster, pool)
     return {
         "name": pool.name,
         "nodes": len(pool.nodes),
-        "min": draft.minimum(pool),
+        "min": cluster.minimum(pool),
         "spare": pool.spare,
-        "max": draft.limit(pool),
+        "max": cluster.limit(pool),
         "machines": {phase: phases[phase] for phase in Phase if phase is not Phase.GONE},
         "waiting_jobs": waiting_jobs,
         "stopped": record.switches.stopped,
         "launches_paused": record.switches.launches_paused,
         "endings_paused": record.switches.endings_paused,
-        "proven": record.proven or pool.fixed,
+        "proven": record.proven or pool.hardware.repaired_in_place,
         "boot_failures": record.failures,
         "breaker": _breaker(record.breaker),
-        "blocked": holdup and reason_of(holdup),
-        "offerings": [_offering(draft, offering) for offering in pool.offerings],
+        "blocked": blocked and reason_of(blocked),
+        "offerings": [_offering(cluster, offering) for offering in pool.offerings],
     }
 
 
-def _offering(draft: Draft, offering: Offering) -> Json:
-    record = draft.offerings[offering.key]
+def _offering(cluster: Cluster, offering: Offering) -> Json:
+    record = cluster.offerings[offering.key]
     return {
         "name": offering.label,
         "price": offering.price,
-        "rest_until": stamp(record.rest_until) if record.rest_until > draft.now else None,
+        "rest_until": stamp(record.rest_until) if record.rest_until > cluster.now else None,
         "breaker": _breaker(record.breaker),
         "last_error": record.error and reason_of(record.error),
     }
@@ -123,5 +125,4 @@ def _hold(name: str, hold: Hold) -> Json:
 
 
 def _out_of_service(name: str, record: NodeState) -> Json | None:
-    reason = record.drain.reason if record.drain else record.closed
-    return {"node": name, "reason": reason_of(reason)} if reason else None
+    return {"node": name, "reason": reason_of(reason)} if (reason := record.out_of_service) else None

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nodeward.core import why
-from nodeward.core.decide import LastPass
-from nodeward.core.draft import Draft
+from nodeward.core.cluster import Cluster
 from nodeward.core.model.reasons import Cause, Reason, one_line
 from nodeward.core.ports.snapshot import JobView, Snapshot
 from nodeward.core.problem import BadInput, Problem
+from nodeward.core.queries import why
+from nodeward.core.queries.why import LastPass
 from nodeward.daemon.reports.status import Json, reason_of, stamp
 from nodeward.daemon.store.protocol import Store
 
@@ -29,24 +29,26 @@ class Asker:
     operator: bool
 
 
-def answer(draft: Draft, last_pass: LastPass | None, store: Store, subject: str, asker: Asker, *, dry: bool) -> Json:
-    kind = _kind(draft, store, subject, asker)
+def answer(
+    cluster: Cluster, last_pass: LastPass | None, store: Store, subject: str, asker: Asker, *, dry: bool
+) -> Json:
+    kind = _kind(cluster, store, subject, asker)
     if kind == "node" and not asker.operator:
         raise Problem(f"{asker.user} is not an operator, and may ask only about pools and their own jobs")
     job = _job(last_pass.snapshot, subject, asker) if last_pass and kind == "job" else None
     name = job.id if job else subject
     events = store.events(limit=_HISTORY[kind], about={kind: name}) if asker.operator or job else []
-    blind = draft.fleet.blind
+    blind = cluster.fleet.blind
     if blind or last_pass is None:
-        reasons: Iterable[Reason] = [blind.reason if blind else Cause.BLIND.because(words="it has not been read yet")]
-    elif last_pass.spec is not draft.spec:
+        reasons: Iterable[Reason] = [blind.reason if blind else Cause.BLIND.because(message="it has not been read yet")]
+    elif last_pass.spec is not cluster.spec:
         reasons = [Cause.RELOADED.because()]
     elif kind == "pool":
-        reasons = why.of_pool(draft, last_pass, draft.spec.pools[name])
+        reasons = why.of_pool(cluster, last_pass, cluster.spec.pools[name])
     elif kind == "node":
-        reasons = why.of_node(draft, last_pass, name)
+        reasons = why.of_node(cluster, last_pass, name)
     elif job or events:
-        reasons = why.of_job(draft, last_pass, job) if job else [Cause.JOB_GONE.because(job=name)]
+        reasons = why.of_job(cluster, last_pass, job) if job else [Cause.JOB_GONE.because(job=name)]
     else:
         # The same words whether it is another's or nobody's.
         whose = "job" if asker.operator else "job of yours"
@@ -63,11 +65,11 @@ def answer(draft: Draft, last_pass: LastPass | None, store: Store, subject: str,
     }
 
 
-def _kind(draft: Draft, store: Store, subject: str, asker: Asker) -> str:
-    if subject in draft.spec.pools:
+def _kind(cluster: Cluster, store: Store, subject: str, asker: Asker) -> str:
+    if subject in cluster.spec.pools:
         return "pool"
     former = asker.operator and store.events(limit=1, about={"node": subject})
-    return "node" if draft.owns(subject) or former else "job"
+    return "node" if cluster.owns(subject) or former else "job"
 
 
 def _job(snapshot: Snapshot, subject: str, asker: Asker) -> JobView | None:

@@ -1,11 +1,13 @@
 """The state file's layout, and the steps that bring an older file up to it.
 
-Records are stored as JSON. A new field with a default needs no step; anything else needs a new one at the
-end of `STEPS`. A step that has been released is never changed.
+Records are stored as JSON, and one with an unknown field is refused. So a release that adds, renames or removes a field
+needs a new step at the end of `STEPS`, if only an empty one. A step that has been released is never changed.
 """
 
 import sqlite3
 from collections.abc import Sequence
+
+from nodeward.daemon.store import format_3
 
 APPLICATION_ID = 0x6E777264
 
@@ -35,6 +37,7 @@ STEPS: Sequence[Step] = (
         "CREATE INDEX events_by_job ON events (job) WHERE job IS NOT NULL",
         "CREATE INDEX events_by_machine ON events (machine) WHERE machine IS NOT NULL",
     ),
+    ("UPDATE records SET body = format_3(kind, body)", "UPDATE gone_machines SET body = format_3('machines', body)"),
 )
 
 
@@ -43,7 +46,8 @@ def version_of(connection: sqlite3.Connection) -> int:
 
 
 def upgrade(connection: sqlite3.Connection, steps: Sequence[Step]) -> None:
-    """All in one transaction: a failure leaves the file as the older release wrote it."""
+    """Run the steps that the file lacks in one transaction, so that a failure leaves the file as it was."""
+    connection.create_function("format_3", 2, format_3.convert)
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         for step in steps[version_of(connection) :]:

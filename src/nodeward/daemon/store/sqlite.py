@@ -54,9 +54,9 @@ class SqliteStore:
         with self._translate_errors():
             for kind, key, body in self._records():
                 try:
-                    record = _CODECS[kind].validate_json(body)
-                except (KeyError, ValidationError):
-                    raise self._damaged(f"its record {kind}/{key} cannot be read") from None
+                    record = _CODECS[kind].validate_json(body, extra="forbid")
+                except (KeyError, ValidationError) as error:
+                    raise self._unreadable(f"{kind}/{key}", error) from None
                 if kind in SINGLES:
                     singles[kind] = record
                 else:
@@ -223,6 +223,15 @@ class SqliteStore:
         for event in decision.events:
             number = self._connection.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", _row(event))
             run_many("INSERT OR IGNORE INTO event_nodes VALUES (?, ?)", ((n, number.lastrowid) for n in event.nodes))
+
+    def _unreadable(self, record: str, error: Exception) -> StoreError:
+        first = error.errors()[0] if isinstance(error, ValidationError) else None
+        if first is None or first["type"] != "unexpected_keyword_argument":
+            return self._damaged(f"its record {record} cannot be read")
+        return StoreError(
+            f"the record {record} in {self.path} has a field that this nodeward does not know, "
+            f"{one_line(str(first['loc'][-1]))}; use the nodeward that wrote the file"
+        )
 
     def _damaged(self, detail: str) -> StoreError:
         return StoreError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from nodeward.core.ports.snapshot import ReasonTag
+from nodeward.core.model.node import ReasonTag
 from nodeward.doctor import cases, messages
 from nodeward.doctor.advice import gpus, handshake, jobs, silence, slurm_conf, steps
 from nodeward.doctor.advice.context import Advice, Context

@@ -15,7 +15,7 @@ from nodeward.schedulers.gridengine.reader import Reader, describe
 from nodeward.schedulers.gridengine.settings import GridEngineSettings, GridEngineTable
 from nodeward.schedulers.gridengine.trial import GridEngineTrialJob
 from nodeward.schedulers.gridengine.values import MEGABYTE, number, rounded_up
-from nodeward.schedulers.host_scheduler import HostScheduler, hosts_in
+from nodeward.schedulers.host_scheduler import HostScheduler
 from nodeward.schedulers.scheduler import Finding, RenderedFile, Scheduler, SchedulerError, TrialJob
 
 PROGRAMS = ("qconf", "qdel", "qhost", "qmod", "qrstat", "qstat")
@@ -47,9 +47,7 @@ class GridEngine(HostScheduler):
         self.reader.names.remember(focus.extra)
         try:
             snapshot, values = self.reader.read()
-            found = {
-                name: self._measured(name, host, values.get(name, {})) for name, host in hosts_in(snapshot).items()
-            }
+            found = {name: self._measured(name, host, values.get(name, {})) for name, host in snapshot.hosts.items()}
         except ValueError as error:
             raise SchedulerError(f"the cell's configuration cannot be read: {error}") from None
         serving = {name for name, host in found.items() if host.responding and not host.closed}

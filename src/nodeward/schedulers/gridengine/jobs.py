@@ -88,9 +88,9 @@ class Pending:
 
     def _obstacle(self, rows: list[Row], detail: Detail) -> Reason | None:
         if any(row.garbled or not _tasks(row) for row in rows):
-            return Cause.UNREADABLE.because(words="qstat's XML for it is broken")
+            return Cause.UNREADABLE.because(message="qstat's XML for it is broken")
         if rows[0].number in self.doubtful and rows[0].number not in self.details:
-            return Cause.UNREADABLE.because(words="qstat -j has not shown it yet")
+            return Cause.UNREADABLE.because(message="qstat -j has not shown it yet")
         if detail.not_before > self.now:
             return Cause.DEFERRED.because()
         return Cause.IN_RESERVATION.because(name=detail.reservation) if detail.reservation else None
@@ -108,7 +108,7 @@ def _why_not(row: Row) -> Reason:
         return Cause.JOB_ERROR.because()
     if "h" in row.state:
         return (Cause.DEPENDENT if row.dependent else Cause.JOB_HELD).because()
-    return Cause.UNREADABLE.because(words=f"it is in state {row.state}")
+    return Cause.UNREADABLE.because(message=f"it is in state {row.state}")
 
 
 def _blocked(row: Row, key: str, reason: Reason) -> JobView:

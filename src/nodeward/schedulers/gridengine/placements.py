@@ -67,7 +67,7 @@ class Placements:
             try:
                 outcome = self._outcome(request)
             except (ValueError, OverflowError) as error:
-                outcome = Cause.UNREADABLE.because(words=error)
+                outcome = Cause.UNREADABLE.because(message=error)
             self._known[request] = outcome
         return outcome
 
@@ -82,7 +82,7 @@ class Placements:
         layouts = list(self._layouts(request))
         if not layouts:
             message = f"the rule of parallel environment {request.pe} cannot make {request.pe_slots} slots"
-            return Cause.IMPOSSIBLE.because(words=message)
+            return Cause.IMPOSSIBLE.because(message=message)
         offers, host = self._offers, dict(request.resources).get("hostname")
         common = _job_conditions(offers, request), offers.hosts.meant(host) if host else None
         masters = list(_queue_choices(offers, request.master_queues if request.pe else ()))
@@ -97,7 +97,7 @@ class Placements:
             placements += self._under_quotas(request, layout, first, rest)
         if kinds.isdisjoint(self._fresh) and (stopped := kinds.intersection(offers.stopped)):
             queue = min(kind.queue.name for kind in stopped)
-            return Cause.QUEUE_STOPPED.because(words=f"queue {queue} is disabled or suspended")
+            return Cause.QUEUE_STOPPED.because(message=f"queue {queue} is disabled or suspended")
         return tuple(dict.fromkeys(placements))
 
     def _layouts(self, request: Request) -> Iterator[_Layout]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from xml.etree.ElementTree import Element
 
 from nodeward.core.model.spec import Spec
-from nodeward.core.ports.snapshot import Host, Snapshot
+from nodeward.core.ports.snapshot import HOSTS_ONLY, Host, Snapshot
 from nodeward.schedulers.gridengine import jobs, listing
 from nodeward.schedulers.gridengine.cell import Cell
 from nodeward.schedulers.gridengine.commands import GridEngineCommands
@@ -66,7 +66,7 @@ class Reader:
         shown = self.listing("-s", "rs")
         hosts = self._hosts(shown, self._reserved())
         details = self.details.current(_numbers_on(shown, [name for name in examined if name in shown.hosts]))
-        return Snapshot(at, {}, jobs.running(shown, details, self.config()), hosts=hosts)
+        return Snapshot(at, {}, jobs.running(shown, details, self.config()), traits=HOSTS_ONLY, hosts=hosts)
 
     def read(self) -> tuple[Snapshot, Values]:
         """Return a full snapshot, and the values that each host reports."""
@@ -95,7 +95,9 @@ class Reader:
             for name, host in self._hosts(shown, reserved).items()
         }
         fresh = {pool: placements.capacity(offer) for pool, offer in offers.fresh.items()}
-        snapshot = Snapshot(at, {}, found, hosts=hosts, fresh=fresh, allowances=placements.allowances)
+        snapshot = Snapshot(
+            at, {}, found, traits=HOSTS_ONLY, hosts=hosts, fresh=fresh, allowances=placements.allowances
+        )
         return replace(snapshot, set_aside=shown.set_aside), values
 
     def _hosts(self, shown: Listing, reserved: Collection[str]) -> dict[str, Host]:

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from nodeward.core.model.spec import Spec
 from nodeward.core.ports.requests import Capacity
-from nodeward.core.ports.snapshot import Focus, Host, JobView, Snapshot
+from nodeward.core.ports.snapshot import HOSTS_ONLY, Focus, Host, JobView, Snapshot
 from nodeward.schedulers.commands import NoAnswer
 from nodeward.schedulers.host_scheduler import HostScheduler
 from nodeward.schedulers.pbs import jobs, records
@@ -99,7 +99,7 @@ class Pbs(HostScheduler):
 
     def look(self) -> Snapshot:
         listing = self.listing()
-        return Snapshot(listing.at, {}, self._running(listing), hosts=self.hosts(listing))
+        return Snapshot(listing.at, {}, self._running(listing), hosts=self.hosts(listing), traits=HOSTS_ONLY)
 
     def read(self, focus: Focus) -> Snapshot:
         listing, queues = self.listing(), self.commands.queues()
@@ -111,7 +111,9 @@ class Pbs(HostScheduler):
         views |= {view.id: view for view in waiting.views(listing.jobs, work.arrays, listing.started)}
         forgotten = self.forgotten(listing, hosts, focus)
         set_aside = tuple(jobs.flaw_message(name, job) for name, job in listing.started.items() if records.FLAW in job)
-        return Snapshot(listing.at, {}, views, (), forgotten, hosts, work.fresh, limits.allowances, False, set_aside)
+        return Snapshot(
+            listing.at, {}, views, (), forgotten, hosts, work.fresh, limits.allowances, False, set_aside, HOSTS_ONLY
+        )
 
     def listing(self) -> Listing:
         """List the nodes and then the jobs, so that a node seen closed cannot have a job that is not seen."""

@@ -145,7 +145,7 @@ class Waiting:
 
     def _described(self, view: JobView, job: Record, obstacle: Reason | None) -> JobView:
         if records.FLAW in job:
-            obstacle = Cause.UNREADABLE.because(words=flaw_message(view.id, job))
+            obstacle = Cause.UNREADABLE.because(message=flaw_message(view.id, job))
         found = obstacle or self._closed_queue(job.get("queue", "")) or self._placements_of(job)
         if isinstance(found, Reason):
             return replace(view, stage=Stage.BLOCKED, reason=found)
@@ -163,7 +163,7 @@ class Waiting:
             message = "an administrator has turned scheduling off"
         else:
             return None
-        return Cause.QUEUE_STOPPED.because(words=message)
+        return Cause.QUEUE_STOPPED.because(message=message)
 
     def _placements_of(self, job: Record) -> tuple[Placement, ...] | Reason:
         draws = self._limits.draws(job)
@@ -172,7 +172,7 @@ class Waiting:
             try:
                 found = self._requests.placements(job)
             except (ValueError, OverflowError) as error:
-                found = Cause.UNREADABLE.because(words=error)
+                found = Cause.UNREADABLE.because(message=error)
             if not isinstance(found, Reason):
                 found = tuple(replace(placement, draws=draws) for placement in found)
             self._placements[key] = found
@@ -186,9 +186,9 @@ def _obstacle(job: Record) -> Reason | None:
     if state == "W":
         return Cause.DEFERRED.because()
     if state == "T":
-        return Cause.QUEUE_STOPPED.because(words="it is on its way to another queue")
+        return Cause.QUEUE_STOPPED.because(message="it is on its way to another queue")
     if state != "H":
-        return Cause.UNREADABLE.because(words=f"its state is {state or 'not given'}")
+        return Cause.UNREADABLE.because(message=f"its state is {state or 'not given'}")
     if holds == "s" and job.get("run_count") == _FAILED_TO_START:
         return Cause.JOB_ERROR.because()
     return (Cause.DEPENDENT if holds == "s" and "depend" in job else Cause.JOB_HELD).because()

@@ -152,7 +152,7 @@ class Slurm(Scheduler):
     def _unaddressed(self, name: str, node: NodeView) -> bool:
         """Return whether a node needs a placeholder address. One would hide fixed hardware, which is found by name."""
         pool = self._spec.pool_of.get(name)
-        return node.address is None and not (pool and pool.fixed)
+        return node.address is None and not (pool and pool.hardware.bound_to_node)
 
     def _command_ids(self, ids: Collection[str]) -> dict[str, str]:
         """Return each job's id as commands need it. One task of an array has the array's id, which reaches them all."""

@@ -43,7 +43,9 @@ class TorqueRequests:
         if job.get("request_version") == "2":
             raise Unreadable("requests made with -L are not understood")
         if "procs" in asked and not self.literal:
-            return Cause.IMPOSSIBLE.because(words="pbs_sched never starts a job that asks for procs; use nodes=N:ppn=M")
+            return Cause.IMPOSSIBLE.because(
+                message="pbs_sched never starts a job that asks for procs; use nodes=N:ppn=M"
+            )
         spec, *suffixes = asked.get("nodes", "").split("#")
         groups = self._groups(spec)
         scatter = len(groups) > 1 or any(group.count > 1 for group in groups)

@@ -83,7 +83,7 @@ def _set_aside(queue: JobList, row: Sequence[str], pools_in: Mapping[str, frozen
     nodes, numbered = names(listed), job_id.isdecimal()
     if state == "PENDING" or _STAGES.get(state) is Stage.BLOCKED:
         if numbered and pools:
-            reason = Cause.UNREADABLE.because(words=message)
+            reason = Cause.UNREADABLE.because(message=message)
             queue.jobs[job_id] = JobView(job_id, Stage.BLOCKED, pools=pools, user=user, reason=reason)
     elif numbered and nodes:
         queue.jobs[job_id] = JobView(job_id, Stage.RUNNING, nodes, pools, len(nodes), requeueable=False, user=user)
@@ -128,7 +128,7 @@ def _job(row: Sequence[str], pools_in: Mapping[str, frozenset[str]], now: float)
 @lru_cache(maxsize=1024)
 def _reason(words: str, stage: Stage) -> Reason:
     known = (cause for start, cause in _BLOCKS.items() if words.startswith(start) and stage is Stage.BLOCKED)
-    return next(known, Cause.SCHEDULER).because(words=words)
+    return next(known, Cause.SCHEDULER).because(message=words)
 
 
 def _width(text: str) -> int:

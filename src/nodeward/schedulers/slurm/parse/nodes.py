@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from nodeward.core.model.node import ReasonTag
 from nodeward.core.model.spec import Pool
-from nodeward.core.ports.snapshot import RESTING, DrainedBy, NodeView, Power, ReasonTag, SchedulerFault, Service
+from nodeward.core.ports.snapshot import RESTING, DrainedBy, NodeView, Power, SchedulerFault, Service
 from nodeward.schedulers.notes import tag_of
 from nodeward.schedulers.scheduler import SchedulerError
 from nodeward.schedulers.slurm.parse.reasons import classify, diagnose

@@ -1,0 +1,78 @@
+"""Launch errors, which count against an offering or slow down its provider."""
+
+from dataclasses import replace
+
+from nodeward.core.failures.pool_breaker import lengthened
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.instances import ErrorClass, Failure
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.state import OfferingState
+from nodeward.core.transaction import Transaction
+
+
+def reason_for(failure: Failure, key: str) -> Reason:
+    return Cause(failure.kind.value).because(message=failure.words, offering=key.partition(":")[2])
+
+
+def failed(tx: Transaction, key: str, failure: Failure, requested_at: float) -> None:
+    """Rest the offering, back off or open its breaker, by the error's class. Calls that overlapped count as one."""
+    offering = tx.spec.offerings.get(key)
+    if offering is None:
+        return
+    if failure.kind is ErrorClass.THROTTLED:
+        throttle(tx, offering.provider)
+        return
+    record = tx.offerings[key]
+    if requested_at < record.error_at and record.error_class is failure.kind:
+        return
+    reason = reason_for(failure, key)
+    tx.set_offering(key, error=reason, error_class=failure.kind, error_at=tx.now)
+    if failure.kind in (ErrorClass.CAPACITY, ErrorClass.QUOTA):
+        rest = tx.policy.quota_rest if failure.kind is ErrorClass.QUOTA else tx.policy.capacity_rest
+        tx.set_offering(key, rest_until=tx.now + rest)
+        tx.note(EventKind.OFFERING_RESTED, reason, pool=offering.pool)
+    elif failure.kind is ErrorClass.CONFIG or record.breaker or record.errors + 1 >= tx.policy.transient_tries:
+        tx.set_offering(key, breaker=lengthened(tx, record.breaker, reason))
+        if record.breaker is None:
+            tx.note(EventKind.BREAKER_OPENED, reason, pool=offering.pool)
+    else:
+        wait = tx.policy.transient_wait * 2**record.errors
+        tx.set_offering(key, errors=record.errors + 1, retry_at=tx.now + wait)
+
+
+def throttle(tx: Transaction, provider: str) -> None:
+    """Pause the calls to a provider, for twice as long as the last time if that was recent."""
+    record = tx.providers.get(provider)
+    if record is None or record.slow_until > tx.now:
+        return
+    recent = tx.now - record.slow_until < tx.policy.max_throttle
+    wait = min(record.throttle * 2 if recent else 0.0, tx.policy.max_throttle) or tx.policy.transient_wait
+    tx.set_provider(provider, throttle=wait, slow_until=tx.now + wait)
+
+
+def delivered(tx: Transaction, key: str, requested_at: float, reason: Reason) -> None:
+    """Clear the offering's errors, since a later machine outlived its launch. An accepted call may yet fail."""
+    record = tx.offerings.get(key)
+    if record and record.error and requested_at >= record.error_at:
+        close(tx, key, reason)
+
+
+def close(tx: Transaction, key: str, reason: Reason) -> None:
+    record = tx.offerings[key]
+    if record.breaker:
+        tx.note(EventKind.BREAKER_CLOSED, reason, pool=tx.spec.offerings[key].pool)
+    tx.offerings[key] = OfferingState(recipe=record.recipe, limit=record.limit)
+
+
+def freed_quota(tx: Transaction, key: str) -> None:
+    record = tx.offerings.get(key)
+    if record and record.error_class is ErrorClass.QUOTA:
+        tx.set_offering(key, rest_until=min(record.rest_until, tx.now))
+
+
+def follow_recipe(tx: Transaction, key: str, recipe: str) -> None:
+    """Record the offering's recipe. If that has changed, an open breaker is probed at once."""
+    record = tx.offerings.get(key)
+    if record and record.recipe != recipe:
+        soon = record.breaker and replace(record.breaker, probe_at=tx.now, wait=0.0)
+        tx.set_offering(key, recipe=recipe, breaker=soon)

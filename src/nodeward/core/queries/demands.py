@@ -1,0 +1,56 @@
+"""Which nodes need a machine, and which names are free to take one."""
+
+from collections.abc import Iterator, Mapping
+
+from nodeward.core.cluster import Cluster
+from nodeward.core.model.machine import COMING
+from nodeward.core.model.node import Demand
+from nodeward.core.model.spec import Pool
+from nodeward.core.ports.snapshot import Power
+from nodeward.core.queries import launching
+
+
+def unserved(cluster: Cluster) -> dict[str, Demand]:
+    """Return the demand of each node that has no machine on its way, oldest first."""
+    found = [(name, r.demand) for name, r in cluster.nodes.items() if r.demand and not machine_coming(cluster, name)]
+    return dict(sorted(found, key=lambda item: item[1].since))
+
+
+def machine_coming(cluster: Cluster, name: str) -> bool:
+    return any(machine.phase in COMING for machine in cluster.machines_on(name))
+
+
+def gangs(cluster: Cluster, demands: Mapping[str, Demand]) -> list[list[str]]:
+    """Group the nodes that must all get a machine or none, such as those of one multi-node job."""
+    jobs = cluster.snapshot.jobs
+    groups: dict[tuple[bool, str], list[str]] = {}
+    for name, demand in demands.items():
+        wide = next((job for job in demand.jobs if job in jobs and len(jobs[job].nodes) > 1), None)
+        gang = "" if demand.probe else demand.gang or wide
+        groups.setdefault((not gang, gang or name), []).append(name)
+    return list(groups.values())
+
+
+def is_free(cluster: Cluster, name: str) -> bool:
+    """Whether the node is off, and nothing needs it, holds it or keeps it from starting."""
+    node, record = cluster.snapshot.nodes.get(name), cluster.node(name)
+    if node is None or node.power is not Power.OFF or name in cluster.snapshot.in_maintenance:
+        return False
+    return not (record.demand or record.set_aside or cluster.machines_on(name) or launching.node_blocker(cluster, name))
+
+
+def free_names(cluster: Cluster, pool: Pool) -> Iterator[str]:
+    return (name for name in pool.nodes if is_free(cluster, name))
+
+
+def reserved(cluster: Cluster) -> dict[str, str]:
+    """Return our nodes that must be up for a reservation, now or one boot from now, with the reservation's name."""
+    found = {}
+    for reservation in cluster.snapshot.reservations:
+        if reservation.maintenance or cluster.due(reservation.end):
+            continue
+        for name in sorted(reservation.nodes):
+            pool = cluster.spec.pool_of.get(name)
+            if pool and cluster.due(reservation.start - pool.boot_timeout):
+                found[name] = reservation.name
+    return found

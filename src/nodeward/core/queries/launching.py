@@ -1,0 +1,89 @@
+"""Whether a pool, an offering or one computer can launch just now, and if not, why."""
+
+from nodeward.core.cluster import Cluster
+from nodeward.core.model.reasons import Cause, Reason, span
+from nodeward.core.model.spec import Offering, Pool
+from nodeward.core.queries import budgets
+
+
+def blocker(cluster: Cluster, pool: Pool) -> Reason | None:
+    """Return why the pool has nothing left to try, if so. Its unused nodes are closed meanwhile."""
+    return switched_off(cluster, pool) or failing(cluster, pool)
+
+
+def status(cluster: Cluster, pool: Pool) -> Reason | None:
+    """Return what people are told: the blocker, or the wait after a new state file, which ends by itself."""
+    return blocker(cluster, pool) or (reconciling(cluster, pool) if cluster.fleet.inherited else None)
+
+
+def switched_off(cluster: Cluster, pool: Pool) -> Reason | None:
+    """Return the stop, pause or spent budget that forbids the pool's launches, probes included."""
+    switches = cluster.switches(pool.name)
+    if switches.stopped:
+        return Cause.STOPPED.because()
+    return Cause.PAUSED.because() if switches.launches_paused else budgets.exhausted(cluster, pool.name)
+
+
+def failing(cluster: Cluster, pool: Pool) -> Reason | None:
+    """Return the failure that stops the pool's launches: an unlisted provider, its breaker, or all its offerings."""
+    for offering in pool.offerings:
+        provider = cluster.providers[offering.provider]
+        if provider.unlisted and not provider.reconciled:
+            return provider.unlisted.reason
+    if breaker := cluster.pools[pool.name].breaker:
+        return breaker.reason
+    if any(available(cluster, offering) for offering in pool.offerings):
+        return None
+    errors = (cluster.offerings[offering.key].error for offering in pool.offerings)
+    return Cause.NO_OFFERING.because(errors="; ".join(error.text for error in errors if error))
+
+
+def reconciled(cluster: Cluster, pool: Pool) -> bool:
+    """Whether the pool's providers have shown every machine. Until then, any node may have one that is unknown."""
+    records = (cluster.providers[offering.provider] for offering in pool.offerings)
+    return all(record.reconciled and record.asked for record in records)
+
+
+def reconciling(cluster: Cluster, pool: Pool) -> Reason | None:
+    if reconciled(cluster, pool):
+        return None
+    lag = max(cluster.spec.traits[offering.provider].listing_lag for offering in pool.offerings)
+    return Cause.SURVEYING.because(lag=span(lag))
+
+
+def available(cluster: Cluster, offering: Offering) -> bool:
+    record = cluster.offerings[offering.key]
+    return cluster.due(record.rest_until) and record.breaker is None
+
+
+def may_probe(cluster: Cluster, offering: Offering) -> bool:
+    """Whether the offering's breaker is open, and the time has come to try it with one machine."""
+    record = cluster.offerings[offering.key]
+    return record.breaker is not None and cluster.due(max(record.breaker.probe_at, record.rest_until))
+
+
+def probe_possible(cluster: Cluster, pool: Pool) -> bool:
+    return any(available(cluster, offering) or may_probe(cluster, offering) for offering in pool.offerings)
+
+
+def next_price(cluster: Cluster, pool: Pool) -> float:
+    """Return the most that the pool's next machine could cost for an hour."""
+    prices: list[float] = []
+    for offering in pool.offerings:
+        if available(cluster, offering):
+            return max([*prices, offering.price or 0.0])
+        if may_probe(cluster, offering):
+            prices.append(offering.price or 0.0)
+    return max(prices, default=0.0)
+
+
+def in_outage(cluster: Cluster, pool: Pool) -> bool:
+    """Whether so many of a bare-metal pool's nodes have failed to boot that they must share a cause."""
+    return pool.hardware.repaired_in_place and cluster.pools[pool.name].breaker is not None
+
+
+def node_blocker(cluster: Cluster, name: str) -> Reason | None:
+    """Return why this node's own computer cannot be turned on, if so."""
+    record = cluster.node(name)
+    resting = record.breaker if record.breaker and not cluster.due(record.breaker.probe_at) else None
+    return record.unreachable or (resting.reason if resting else None)

@@ -1,0 +1,28 @@
+"""How far a machine's record can be trusted after a start.
+
+The state file may be an old copy, and nothing in it says so. So a record counts for little until a listing has shown
+its instance.
+"""
+
+from nodeward.core.cluster import Cluster
+from nodeward.core.model.machine import Machine
+
+
+def made_since_start(cluster: Cluster, machine: Machine) -> bool:
+    return machine.id.startswith(f"{cluster.fleet.epoch}-")
+
+
+def unconfirmed(cluster: Cluster, machine: Machine) -> bool:
+    """Whether the record is from before this start, and no listing has shown its instance running since."""
+    return not (machine.listed or made_since_start(cluster, machine))
+
+
+def long_gone(cluster: Cluster, machine: Machine) -> bool:
+    """Whether the record looks like an old one of a machine that has gone: no listing since the start has had it."""
+    return machine.missing_since is not None and unconfirmed(cluster, machine)
+
+
+def may_be_named(cluster: Cluster, machine: Machine) -> bool:
+    """Whether a later state may have given the machine a name, and so a job, that this record knows nothing of."""
+    provider = cluster.providers[machine.provider]
+    return not (machine.named or made_since_start(cluster, machine) or (provider.listed and provider.reconciled))

@@ -1,0 +1,181 @@
+"""Explains the present state of a job, node or pool. The cluster must have the last pass's snapshot."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from nodeward.core.cluster import Cluster
+from nodeward.core.model.machine import COMING, Phase
+from nodeward.core.model.reasons import Cause, Reason, span
+from nodeward.core.model.spec import Pool, Spec
+from nodeward.core.planner.plan import Plan
+from nodeward.core.planner.supply import Tier
+from nodeward.core.ports.snapshot import DrainedBy, JobView, Snapshot, Stage
+from nodeward.core.queries import launching, waiting
+from nodeward.core.queries.headroom import Headroom
+
+_NAMED = 4
+
+
+@dataclass(frozen=True)
+class LastPass:
+    """What a pass saw and worked out, kept so that it can be asked why."""
+
+    spec: Spec
+    snapshot: Snapshot
+    plan: Plan
+    delays: Mapping[str, Reason]
+
+
+def of_job(cluster: Cluster, last_pass: LastPass, job: JobView) -> Iterator[Reason]:
+    if job.stage is Stage.STARTING:
+        absent = [name for name in job.nodes if name in cluster.spec.pool_of and not cluster.snapshot.nodes[name].up]
+        yield from _awaiting(cluster, last_pass, job, absent) if absent else [Cause.STARTING.because(job=job.id)]
+    elif not job.pending:
+        yield Cause.RUNNING.because(job=job.id, nodes=_listed(job.nodes))
+        for name in job.nodes:
+            yield from (_about(name, m.reason) for m in cluster.machines_on(name) if m.phase is not Phase.READY)
+    elif not cluster.snapshot.traits.asks_for_nodes:
+        yield from _planned(cluster, last_pass, job)
+    elif job.stage is Stage.BLOCKED or cluster.job(job.id).deferred_until > cluster.now:
+        yield _of(job, waiting.unplanned(cluster, job).reason)
+    else:
+        yield from _unplaced(cluster, job)
+
+
+def _of(job: JobView, reason: Reason) -> Reason:
+    named = reason.cause is Cause.WASTEFUL_JOB
+    return reason if named else Reason(reason.cause, f"job {job.id} waits: {reason.text}")
+
+
+def _about(subject: str, reason: Reason) -> Reason:
+    return Reason(reason.cause, f"{subject}: {reason.text}")
+
+
+def _planned(cluster: Cluster, last_pass: LastPass, job: JobView) -> Iterator[Reason]:
+    wait = next(wait for wait in waiting.waits(cluster, last_pass.plan) if wait.job.id == job.id)
+    absent = list(dict.fromkeys(name for tier in (Tier.BOOTING, Tier.NEW) for name in wait.nodes.get(tier, ())))
+    if absent:
+        yield from _awaiting(cluster, last_pass, job, absent)
+    if not absent or wait.placed < job.count:
+        yield _of(job, wait.reason)
+    if not absent and wait.placed < job.count:
+        for name in sorted(wait.pools):
+            yield from _troubles(cluster, cluster.spec.pools[name])
+
+
+def _awaiting(cluster: Cluster, last_pass: LastPass, job: JobView, names: Sequence[str]) -> Iterator[Reason]:
+    pools = Counter(cluster.spec.pool_of[name].name for name in names)
+    nodes = " and ".join(f"{count} {pool} node{'s' * (count > 1)}" for pool, count in pools.items())
+    yield Cause.AWAITS_NODES.because(job=job.id, nodes=nodes)
+    for pool in pools:
+        yield from _troubles(cluster, cluster.spec.pools[pool])
+    yield from _coming(cluster, names)
+    yield from dict.fromkeys(last_pass.delays[name] for name in names if name in last_pass.delays)
+
+
+def _unplaced(cluster: Cluster, job: JobView) -> Iterator[Reason]:
+    """Explain a job for which the scheduler has found no nodes: they are all in use, or nodeward has closed them."""
+    yield _of(job, Cause.UNPLACED.because(message=job.reason.text if job.reason else "no reason given"))
+    for pool in (pool for name, pool in cluster.spec.pools.items() if name in job.pools):
+        yield _size(cluster, pool)
+        yield from _closed(cluster, pool)
+        yield from _troubles(cluster, pool)
+        yield from _coming(cluster, [m.node or "" for m in cluster.managed(*COMING) if m.pool == pool.name and m.probe])
+
+
+def of_pool(cluster: Cluster, last_pass: LastPass, pool: Pool) -> Iterator[Reason]:
+    yield _size(cluster, pool)
+    if blocked := launching.status(cluster, pool):
+        yield blocked
+    elif not Headroom(cluster).left(pool):
+        yield Headroom(cluster).limit(pool)
+    if cluster.switches(pool.name).endings_paused:
+        yield Cause.ENDINGS_PAUSED.because()
+    if cluster.pools[pool.name].mass_failure:
+        yield Cause.MASS_FAILURE.because(pool=pool.name)
+    yield from _troubles(cluster, pool)
+    yield from _coming(
+        cluster, [machine.node or "" for machine in cluster.in_phase(*COMING) if machine.pool == pool.name]
+    )
+    yield from dict.fromkeys(why for name, why in last_pass.delays.items() if cluster.spec.pool_of.get(name) is pool)
+    yield from (reason for reason in _closed(cluster, pool) if not blocked or reason.cause is not blocked.cause)
+
+
+def of_node(cluster: Cluster, last_pass: LastPass, name: str) -> Iterator[Reason]:
+    record, node, machines = cluster.node(name), cluster.snapshot.nodes.get(name), cluster.machines_on(name)
+    for machine in machines:
+        age = span(max(0.0, cluster.now - machine.since))
+        yield Reason(machine.reason.cause, f"{name} has been {machine.phase} for {age}: {machine.reason.text}")
+    if not machines:
+        yield Cause.NO_MACHINE.because(name=name)
+    if record.demand and name in last_pass.delays:
+        yield from (record.demand.reason, last_pass.delays[name])
+    closed = record.set_aside.reason if record.set_aside else record.out_of_service
+    if closed and closed not in [machine.reason for machine in machines]:
+        yield Reason(closed.cause, f"it is out of service: {closed.text}")
+    elif node and node.drained_by in (DrainedBy.SCHEDULER, DrainedBy.CHECKER) and not machines:
+        yield Cause.FAULTY.because(message=node.diagnosed)
+    for machine in machines:
+        pool = cluster.spec.pools.get(machine.pool)
+        if machine.silent_since:
+            yield Cause.SILENT.because(grace=span(cluster.now - machine.silent_since))
+        elif pool and machine.phase is Phase.READY and machine.idle_since and not cluster.snapshot.jobs_on(name):
+            yield from _idling(cluster, name, pool, machine.idle_since)
+    if jobs := cluster.snapshot.jobs_on(name):
+        yield Cause.HAS_JOBS.because(jobs=_listed([job.id for job in jobs]))
+
+
+def _idling(cluster: Cluster, name: str, pool: Pool, since: float) -> Iterator[Reason]:
+    if cluster.node(name).set_aside:
+        return  # The node keeps its machine, however long it is idle.
+    if cluster.switches(pool.name).endings_paused:
+        yield Cause.ENDINGS_PAUSED.because()
+    else:
+        yield Cause.IDLING.because(so_far=span(max(0.0, cluster.now - since)), idle=span(pool.idle))
+
+
+def _size(cluster: Cluster, pool: Pool) -> Reason:
+    phases = Counter(machine.phase for machine in cluster.machines.values() if machine.pool == pool.name)
+    counts = ", ".join(f"{phases[phase]} {phase}" for phase in Phase if phases[phase]) or "no machines"
+    return Cause.POOL_SIZE.because(pool=pool.name, counts=counts, max=cluster.limit(pool))
+
+
+def _closed(cluster: Cluster, pool: Pool) -> Iterator[Reason]:
+    groups: dict[Reason, list[str]] = {}
+    for name, record in cluster.nodes.items():
+        reason = record.out_of_service
+        if reason and cluster.spec.pool_of.get(name) is pool:
+            groups.setdefault(reason, []).append(name)
+    for reason, names in sorted(groups.items(), key=lambda group: -len(group[1]))[:_NAMED]:
+        yield _about(f"{_listed(names)} out of service", reason)
+
+
+def _troubles(cluster: Cluster, pool: Pool) -> Iterator[Reason]:
+    if launching.switched_off(cluster, pool):
+        return  # Nothing is tried, so there is no next try to tell of.
+    if breaker := cluster.pools[pool.name].breaker:
+        yield Reason(Cause.PROBE, f"{pool.name} is probed with one machine ({_next_try(cluster, breaker.probe_at)})")
+    for offering in pool.offerings:
+        record = cluster.offerings[offering.key]
+        until = max(record.rest_until, record.retry_at, record.breaker.probe_at if record.breaker else 0.0)
+        if record.error and (record.breaker or until > cluster.now):
+            yield Reason(record.error.cause, f"{record.error.text} ({_next_try(cluster, until)})")
+
+
+def _next_try(cluster: Cluster, moment: float) -> str:
+    return f"next try in {span(moment - cluster.now)}" if moment >= cluster.now + 1 else "next try now, if work waits"
+
+
+def _coming(cluster: Cluster, names: Iterable[str]) -> Iterator[Reason]:
+    machines = [machine for name in names for machine in cluster.machines_on(name) if machine.phase in COMING]
+    for key in dict.fromkeys(machine.offering for machine in machines):
+        alike = [machine for machine in machines if machine.offering == key]
+        pool = cluster.pools.get(alike[0].pool)
+        usual = f", usually {span(pool.boot_time)}" if pool and pool.boot_time else ""
+        so_far = span(max(0.0, cluster.now - max(machine.requested_at for machine in alike)))
+        yield Cause.BOOTING.because(count=len(alike), offering=key.partition(":")[2], so_far=so_far, usual=usual)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else "")

@@ -1,0 +1,1 @@
+"""Steps that decide which nodes need a machine."""

@@ -1,0 +1,97 @@
+"""Follows a start of the daemon, a step of the clock, and a change of config.
+
+The state file may be an old copy, and nothing in it says so. So whatever would cut a job short is forgotten at every
+start, and must be found again.
+"""
+
+from dataclasses import replace
+
+from nodeward.core import transitions
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.machine import Phase
+from nodeward.core.model.reasons import Cause, span
+from nodeward.core.model.state import Roster
+from nodeward.core.ports.inputs import Restarted
+from nodeward.core.transaction import Transaction
+
+
+def follow_start(tx: Transaction) -> None:
+    boot, earlier = tx.given.boot, tx.fleet.boot
+    rebooted = boot is not None and earlier is not None and earlier.id != boot.id
+    if boot and (tx.clock_step or rebooted or earlier is None):
+        tx.fleet = replace(tx.fleet, boot=boot)
+    if tx.clock_step:
+        _note_clock_step(tx, tx.clock_step)
+    for start in (item for item in tx.given.inputs if isinstance(item, Restarted)):
+        _forget_evictions(tx, start)
+        if start.from_copy:
+            discard_intent(tx, "it is a copy", tx.now)
+        elif boot and rebooted:
+            # A host that is put back from a disk image looks just like one that has only rebooted.
+            _distrust(tx, "the host has rebooted", boot.at)
+
+
+def follow_prices(tx: Transaction) -> None:
+    """Give a machine that has no price its offering's. Any other keeps the price that it was made at."""
+    prices = {key: offering.price for key, offering in tx.spec.offerings.items() if offering.price is not None}
+    for machine in [m for m in tx.machines.values() if m.price is None and m.offering in prices] if prices else ():
+        tx.update(machine, price=prices[machine.offering])
+
+
+def follow_names(tx: Transaction) -> None:
+    """Mark the names that have left the config as removed, and unmark those that are back."""
+    names = tx.spec.names
+    if tx.roster.names is names:
+        return
+    for name in tx.roster.names:
+        if name not in tx.spec.pool_of:
+            tx.set_node(name, removed=True, demand=None)
+    for name in [name for name in tx.nodes if name in tx.spec.pool_of]:
+        tx.set_node(name, removed=False)
+    tx.roster = Roster(names)
+
+
+def discard_intent(tx: Transaction, why: str, since: float) -> None:
+    """Distrust a state that is known to be old, and forget what it was doing to each node."""
+    _distrust(tx, why, since)
+    # The scheduler's own reasons say again which nodes we closed. A node with none may be a person's by now.
+    for name, record in list(tx.nodes.items()):
+        tx.set_node(name, demand=None, closed=record.closed if record.hold else None, restart=None)
+    for machine in tx.in_phase(Phase.DRAINING):
+        transitions.plan_restart(tx, machine, None)
+
+
+def _distrust(tx: Transaction, why: str, since: float) -> None:
+    """Treat the state as one that a later daemon may have outrun until `since`, by launching or taking orders."""
+    tx.note(EventKind.STATE_DOUBTED, Cause.OLD_STATE.because(why=why))
+    # An old order to end busy machines must not reach today's jobs.
+    switches = replace(tx.fleet.switches, forced=False)
+    tx.fleet = replace(tx.fleet, created_at=max(since, tx.fleet.created_at), inherited=None, switches=switches)
+    for name, pool in tx.pools.items():
+        tx.set_pool(name, switches=replace(pool.switches, forced=False))
+    for name in tx.providers:
+        tx.set_provider(name, reconciled=False)
+
+
+def _forget_evictions(tx: Transaction, start: Restarted) -> None:
+    inherited = False if all(provider.reconciled for provider in tx.providers.values()) else tx.fleet.inherited
+    tx.fleet = replace(tx.fleet, started_at=tx.now, watching_since=tx.now, read=False, inherited=inherited)
+    # With a new epoch, an old copy's serial repeats no id or launch token.
+    tx.fleet = replace(tx.fleet, epoch=start.epoch or tx.fleet.epoch)
+    for name in tx.providers:
+        tx.set_provider(name, asked=False, listed=False)
+    for name, record in list(tx.nodes.items()):
+        # A demand's age decides when its job is given up, and the job that waits now may be a later one.
+        tx.set_node(name, dead=None, demand=record.demand and replace(record.demand, since=tx.now))
+    for machine in list(tx.machines.values()):
+        tx.update(machine, listed=False, end_sent=False)
+        # A held machine's jobs are moved only while it is silent, which each snapshot tells afresh.
+        if machine.drain:
+            transitions.cancel_eviction(tx, machine)
+
+
+def _note_clock_step(tx: Transaction, step: float) -> None:
+    way = "forward" if step > 0 else "back"
+    tx.note(EventKind.CLOCK_STEPPED, Cause.CLOCK_STEP.because(by=span(abs(step)), way=way))
+    for job in [job for job, record in tx.jobs.items() if record.deferred_until > tx.now]:
+        tx.set_job(job, start_moved=True)

@@ -1,0 +1,1 @@
+"""Steps that launch and end machines."""

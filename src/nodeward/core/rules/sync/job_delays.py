@@ -1,0 +1,43 @@
+"""Sets the start times of pending jobs: later for one that wastes machines, and at once for one that we requeued."""
+
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.reasons import Cause
+from nodeward.core.ports.snapshot import JobView, Stage
+from nodeward.core.transaction import Transaction
+
+_CLOCK_SLACK = 2.0
+"""Schedulers keep whole seconds."""
+
+
+def set_start_times(tx: Transaction) -> None:
+    for job_id, record in list(tx.jobs.items()):
+        job = tx.snapshot.jobs.get(job_id)
+        if job is None:
+            del tx.jobs[job_id]
+        elif not tx.due(record.deferred_until):
+            if job.pending and (record.start_moved or job.not_before < record.deferred_until - _CLOCK_SLACK):
+                tx.job_starts[job_id] = record.deferred_until - tx.now
+                tx.set_job(job_id, start_moved=False)
+        elif record.requeued_from is not None and job.restarts > record.requeued_from:
+            _release(tx, job)
+        elif job.stage is Stage.RUNNING and all(_keeps_its_jobs(tx, name) for name in job.nodes):
+            tx.set_job(job_id, requeued_from=None)
+    if not tx.snapshot.traits.delays_jobs:
+        # A requeued job may start again at once, and one that is deferred is only left out of the plan.
+        tx.job_starts.clear()
+        for job_id in list(tx.jobs):
+            tx.set_job(job_id, requeued_from=None)
+
+
+def _keeps_its_jobs(tx: Transaction, name: str) -> bool:
+    return not tx.node(name).dead and not any(machine.evict or machine.end_sent for machine in tx.machines_on(name))
+
+
+def _release(tx: Transaction, job: JobView) -> None:
+    """Lift the scheduler's delay from a job that we requeued. Any other job's later start may be its user's wish."""
+    # Whatever its reason for waiting: just after a requeue, the scheduler has yet to work that out.
+    if job.pending and job.not_before > tx.now + _CLOCK_SLACK:
+        tx.job_starts[job.id] = 0.0
+    elif job.stage is not Stage.FINISHING:
+        tx.set_job(job.id, requeued_from=None)
+        tx.note(EventKind.JOB_RELEASED, Cause.REQUEUED.because(), job=job.id)

@@ -1,0 +1,210 @@
+"""Brings each node's state in the scheduler into line with its machine, or with the lack of one."""
+
+from functools import cached_property
+
+from nodeward.core.failures import jobs
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.machine import COMING, Machine, Phase
+from nodeward.core.model.node import Closure, Demand, Hold, ReasonTag
+from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.spec import Pool
+from nodeward.core.ports.actions import NodeAction
+from nodeward.core.ports.snapshot import DrainedBy, NodeView, Power, Service, Stage
+from nodeward.core.queries import demands, ending, launching, staleness
+from nodeward.core.queries.headroom import Headroom
+from nodeward.core.transaction import Transaction
+
+_DOWN, _DRAIN = NodeAction.DOWN, NodeAction.DRAIN
+
+
+def update_nodes(tx: Transaction) -> None:
+    updates = _NodeUpdates(tx)
+    with_machine = (machine.node for machine in tx.machines.values() if machine.node)
+    for name in dict.fromkeys([*tx.snapshot.active, *tx.nodes, *with_machine]):
+        node, record = tx.snapshot.nodes.get(name), tx.node(name)
+        if node is None or record.admin_drain:
+            if record.removed and not tx.machines_on(name):
+                del tx.nodes[name]
+        elif not node.rebooting and tx.owns(name):
+            updates.update(name, node)
+    headroom = Headroom(tx, demands.unserved(tx))
+    for pool in tx.spec.pools.values():
+        updates.fit_unused(pool, headroom)
+
+
+class _NodeUpdates:
+    """Opens and closes nodes, and orders only what the snapshot shows to be lacking."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self._tx, self._snapshot = tx, tx.snapshot
+        self._blockers = {name: launching.blocker(tx, pool) for name, pool in tx.spec.pools.items()}
+        self._unused: set[str] = set()
+        """The nodes with no machine, demand or hold. They are only places that their pool could fill."""
+
+    def update(self, name: str, node: NodeView) -> None:
+        tx = self._tx
+        if tx.node(name).dead and not node.up and name not in self._snapshot.hosts:
+            tx.set_node(name, dead=None)
+        record, machines, pool = tx.node(name), tx.machines_on(name), tx.spec.pool_of.get(name)
+        if record.demand:
+            self._in_demand(name, node, record.demand)
+        elif record.hold and not any(machine.phase in (*COMING, Phase.ENDING) for machine in machines):
+            self._held(name, node, record.hold, evict=bool(record.dead) or any(machine.evict for machine in machines))
+        elif machines:
+            self._with_machine(name, node, machines)
+        elif node.up or (node.awaited and self._snapshot.traits.tracks_power):
+            why = (launching.node_blocker(tx, name) or self._blockers[pool.name]) if pool else Cause.REMOVED.because()
+            self._abandoned(name, node, why)
+        elif record.removed:
+            self._removed(name, node)
+        elif reason := launching.node_blocker(tx, name):
+            self._close(name, _DOWN, reason)
+        elif record.recount and pool:
+            self._close(name, _DOWN, self._blockers[pool.name] or Cause.RECOUNT.because())
+        else:
+            self._unused.add(name)
+
+    def fit_unused(self, pool: Pool, headroom: Headroom) -> None:
+        """Keep in service only as many of the pool's unused names as it could fill."""
+        tx, snapshot, blocker = self._tx, self._snapshot, self._blockers[pool.name]
+        places = 0 if blocker else headroom.left(pool)
+        if places and places >= len(pool.nodes) - tx.billed[pool.name]:
+            names = sorted(name for name in self._unused if tx.spec.pool_of[name] is pool)
+        else:
+            resting = (name for name in pool.nodes if name in snapshot.nodes and name not in snapshot.active)
+            idle = {name for name in resting if name not in tx.nodes and not tx.machines_on(name)}
+            names = [name for name in pool.nodes if name in self._unused or name in idle]
+            names.sort(key=lambda name: not snapshot.nodes[name].open)
+        for name in names[:places]:
+            self._open(name, snapshot.nodes[name])
+        if surplus := names[places:]:
+            reason = blocker or headroom.limit(pool)
+            for name in surplus:
+                self._close(name, _DOWN, reason)
+
+    def _in_demand(self, name: str, node: NodeView, demand: Demand) -> None:
+        if not demand.stays_closed:
+            self._open(name, node)
+            return
+        self._tx.set_node(name, closed=Closure(demand.reason))
+        # A node that is only down may be put back in service by the very joining of its machine.
+        if not node.drain_flag or node.drained_by is not DrainedBy.US or node.reason != demand.reason.text:
+            self._tx.order(_DRAIN, name, demand.reason.text)
+
+    def _held(self, name: str, node: NodeView, hold: Hold, *, evict: bool) -> None:
+        record = self._tx.node(name)
+        mark = ReasonTag.KEPT if hold.failed else ReasonTag.HELD
+        if node.awaited or (node.power is Power.UP and record.dead):
+            self._close(name, _DOWN, hold.reason, mark=mark)
+            self._power_off(name, node)
+        elif node.up and evict and node.service is not Service.DOWN:
+            self._close(name, _DOWN, hold.reason, mark=mark)
+        elif not (node.up and hold.failed and record.closed is None and node.faulty):
+            # Otherwise the reason is that of whoever found the fault, who may also be the one to lift it.
+            self._close(name, _DRAIN, hold.reason, mark=mark)
+
+    def _with_machine(self, name: str, node: NodeView, machines: list[Machine]) -> None:
+        if leaving := next((machine for machine in machines if machine.drain), None):
+            self._leaving(name, node, leaving, evict=all(machine.evict for machine in machines))
+        elif machines[0].phase is Phase.READY and node.power is Power.UP:
+            if node.responding and not node.faulty:
+                self._open(name, node)
+        elif machines[0].phase is Phase.REQUESTED and not node.up:
+            if not node.awaited:
+                # Its launch is in doubt. A job must not be given a name that a machine may already hold.
+                self._close(name, _DOWN, Cause.NOT_NEEDED.because())
+            elif self._tx.node(name).removed and not self._snapshot.has_fragile_job(name):
+                # The name has left the config, so its job need not wait to learn what came of the launch.
+                self._close(name, _DOWN, Cause.REMOVED.because())
+                self._power_off(name, node)
+
+    def _leaving(self, name: str, node: NodeView, machine: Machine, *, evict: bool) -> None:
+        """Close the node of a draining or ending machine, and power it down once it has no job."""
+        may_go = ending.may_go(self._tx, machine)
+        # An end that has been sent cannot be called back, so a job that has landed since is moved at once.
+        # An old record's ending says nothing of the node, which may be up on a later machine.
+        doomed = machine.end_sent and not staleness.unconfirmed(self._tx, machine)
+        at_once = may_go and (evict or doomed) and (node.power is Power.UP or self._snapshot.busy(name))
+        if node.awaited:
+            self._close(name, _DOWN, machine.reason)
+            self._power_off(name, node)
+        elif not node.up:
+            # A machine that is still booting may join before it ends, and that alone can undo a DOWN.
+            booting = machine.joined_at is None and not machine.restart
+            self._close(name, _DRAIN, machine.reason, finished=machine.restart is not None, needs_flag=booting)
+        elif at_once and node.service is not Service.DOWN:
+            self._close(name, _DOWN, machine.reason)
+        elif node.open:
+            self._close(name, _DRAIN, machine.reason)
+        elif may_go and not self._snapshot.busy(name):
+            self._power_off(name, node)
+
+    def _abandoned(self, name: str, node: NodeView, blocker: Reason | None) -> None:
+        """Close and power down a node that the scheduler takes for starting or up, and that has no machine of ours."""
+        tx, snapshot, record = self._tx, self._snapshot, self._tx.node(name)
+        if node.awaited and node.busy and not snapshot.jobs_on(name):
+            return  # Its job is not known yet, and may be one that closing would kill.
+        if node.up and not record.dead:
+            pool = tx.spec.pool_of.get(name)
+            in_doubt = record.unreachable or (pool is not None and not launching.reconciled(tx, pool))
+            if in_doubt or node.power is Power.LEAVING or snapshot.busy(name) or (node.responding and node.open):
+                return
+            if node.open and not snapshot.traits.handles_dead_nodes:
+                return  # Silence there may be only the scheduler's restart, so it gets a grace.
+        self._close(name, _DOWN, record.dead or blocker or Cause.NOT_NEEDED.because())
+        self._power_off(name, node)
+
+    def _removed(self, name: str, node: NodeView) -> None:
+        """Close a node that has left our pools, and then forget it. If open, it would get jobs and never start."""
+        closure = Closure(Cause.REMOVED.because())
+        if node.service is Service.DOWN and self._tx.node(name).closed == closure:
+            del self._tx.nodes[name]
+        else:
+            self._close(name, _DOWN, closure.reason)
+
+    def _open(self, name: str, node: NodeView) -> None:
+        if not node.open or node.power is Power.STOPPING or node.needs_resume:
+            self._tx.order(NodeAction.OPEN, name)
+        else:
+            self._tx.note_open(name)
+
+    def _close(
+        self,
+        name: str,
+        action: NodeAction,
+        reason: Reason,
+        *,
+        mark: ReasonTag = ReasonTag.OURS,
+        finished: bool = False,
+        needs_flag: bool = False,
+    ) -> None:
+        """Drain the node or put it down, unless it already is so, with this reason.
+
+        `finished` says that a power-down has nothing to wait for, although the node has a machine. `needs_flag` says
+        that the node must stay out of service even if its machine joins.
+        """
+        tx, node, closure = self._tx, self._snapshot.nodes[name], Closure(reason, mark)
+        held = mark is not ReasonTag.OURS
+        if tx.node(name).closed != closure:
+            tx.set_node(name, closed=closure)
+            tx.note_node(EventKind.OUT_OF_SERVICE, reason, name)
+        drained = node.drain_flag if held or needs_flag else not node.open
+        closed = node.service is Service.DOWN if action is _DOWN else drained
+        # Finishing a power-down opens the node for an instant, so it is left to time out while a job waits.
+        settle = node.power is Power.STOPPING and (held or finished or not tx.machines_on(name))
+        if settle and (pool := tx.spec.pool_of.get(name)) and pool.name not in self._pools_with_pending_jobs:
+            tx.order(NodeAction.SETTLE, name)
+        elif closed and node.drained_by is DrainedBy.US and (node.reason, node.mark) == (reason.text, mark):
+            return
+        tx.order(action, name, reason.text, mark)
+        if action is _DOWN:
+            jobs.expect_requeue(tx, self._snapshot.jobs_on(name))
+
+    def _power_off(self, name: str, node: NodeView) -> None:
+        if node.power in (Power.STARTING, Power.UP):
+            self._tx.order(NodeAction.POWER_OFF, name)
+
+    @cached_property
+    def _pools_with_pending_jobs(self) -> frozenset[str]:
+        unplaced = (job for job in self._snapshot.jobs.values() if job.pending or job.stage is Stage.FINISHING)
+        return frozenset(pool for job in unplaced for pool in job.pools)
