@@ -37,7 +37,7 @@ def _timed(jobs, limit=100_000):
 
 
 def _queue(sizes):
-    return [JobView(str(number), Stage.WAITING, ways=_ways(size)) for number, size in enumerate(sizes)]
+    return [JobView(str(number), Stage.WAITING, placements=_ways(size)) for number, size in enumerate(sizes)]
 
 
 def _add(table, case, seconds, machines, least=None, target=None):
@@ -67,6 +67,6 @@ def tables() -> list[Table]:
     least = max(math.ceil(sum(size[n] for size in sizes) / _MACHINE[n]) for n in range(3))
     _add(table, "10,000 such jobs, no two alike", *_timed(_queue(sizes)), least)
     for tasks in (4_000, 1_000_000):
-        array = [JobView("1", Stage.WAITING, ways=_ways((1, 2, 0)), count=tasks)]
+        array = [JobView("1", Stage.WAITING, placements=_ways((1, 2, 0)), count=tasks)]
         _add(table, f"An array of {tasks:,} tasks, with a limit of 100 machines", *_timed(array, 100))
     return [table]

@@ -14,7 +14,7 @@ from nodeward.core.ports.snapshot import Focus, Power, Stage
 from nodeward.sim.provider import SimProvider
 from nodeward.sim.record import Record
 from nodeward.sim.scheduler import Job, Node, SimScheduler
-from nodeward.sim.small import LISTING_LAG, small_spec
+from tests.stories.small import LISTING_LAG, small_spec
 
 _SIZES = (1_000, 10_000)
 _TARGET = 12

@@ -8,8 +8,8 @@ from functools import partial
 from unittest.mock import patch
 
 from nodeward.core import decide
-from nodeward.sim.chaos import Chaos
 from soak.stories import breaches_in
+from tests.stories.chaos import Chaos
 
 
 def steps() -> list[str]:

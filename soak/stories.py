@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nodeward.sim import promises
-from nodeward.sim.chaos import Chaos
+from tests.stories.chaos import Chaos
 
 _BATCH = 50
 _LONG = (120, 12)

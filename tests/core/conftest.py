@@ -2,8 +2,8 @@ import pytest
 
 from nodeward.sim import promises
 from nodeward.sim.daemon import Setup
-from nodeward.sim.small import small_spec
 from nodeward.sim.world import World
+from tests.stories.small import small_spec
 
 
 class Story(World):

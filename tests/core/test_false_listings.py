@@ -5,7 +5,7 @@ import math
 import pytest
 
 from nodeward.core.ports.inputs import Verb
-from nodeward.sim.small import LISTING_LAG
+from tests.stories.small import LISTING_LAG
 
 
 def alerts(world):

@@ -25,11 +25,11 @@ def part(pieces=1, tags=(), hosts=None, **needs):
 
 def job(*parts, count=1, draws=None, id="1", **placing):
     way = Placement(parts or (part(),), draws=amounts(draws or {}), **placing)
-    return JobView(id, Stage.WAITING, ways=(way,), count=count)
+    return JobView(id, Stage.WAITING, placements=(way,), count=count)
 
 
-def launches(jobs, *sources, places=(), choosy=(), **more):
-    made = plan(jobs, Supply(places, sources or [source()], **more), choosy)
+def launches(jobs, *sources, places=(), needs_empty_host=(), **more):
+    made = plan(jobs, Supply(places, sources or [source()], **more), needs_empty_host)
     return {name: [job.id for job in work] for _, name, work in made.work([Tier.NEW])}
 
 
@@ -103,7 +103,7 @@ def test_under_a_cap_priority_decides_and_a_job_that_fits_is_let_past_one_that_d
 def test_a_quota_goes_to_the_job_with_the_higher_priority():
     jobs = [job(id="1", draws={"quota": 1}), job(part(cpus=4), id="2", draws={"quota": 4})]
     made = plan(jobs, Supply(sources=[source()], allowances={"quota": 4}))
-    assert [(line.placed, line.spent) for line in made.lines] == [(1, None), (0, "quota")]
+    assert [(line.placed, line.spent) for line in made.groups] == [(1, None), (0, "quota")]
 
 
 def test_a_job_that_names_a_host_gets_that_host():
@@ -113,19 +113,21 @@ def test_a_job_that_names_a_host_gets_that_host():
 
 def test_a_job_runs_in_the_first_way_that_fits():
     ways = (Placement((part(cpus=8),)), Placement((part(2, cpus=4),)))
-    assert len(launches([JobView("1", Stage.WAITING, ways=ways)])) == 2
+    assert len(launches([JobView("1", Stage.WAITING, placements=ways)])) == 2
 
 
 def test_a_way_with_room_comes_before_one_that_needs_a_launch_and_a_cheap_one_before_a_dear_one():
     pools = source("dear", price=30.0, tags=["a"]), source("cheap", tags=["b"])
-    waiting = JobView("1", Stage.WAITING, ways=(Placement((part(tags=[["a"]]),)), Placement((part(tags=[["b"]]),))))
+    waiting = JobView(
+        "1", Stage.WAITING, placements=(Placement((part(tags=[["a"]]),)), Placement((part(tags=[["b"]]),)))
+    )
     assert launches([waiting], *pools, places=[Place("up", room("b"))]) == {}
     assert list(launches([waiting], *pools)) == ["cheap-1"]
 
 
 def test_jobs_whose_ways_differ_in_size_each_get_their_own_machine():
     ways = (Placement((part(cpus=4),)), Placement((part(4),)))
-    queue = [JobView(str(n), Stage.WAITING, ways=ways) for n in range(3)]
+    queue = [JobView(str(n), Stage.WAITING, placements=ways) for n in range(3)]
     assert sorted(launches(queue).values()) == [["0"], ["1"], ["2"]]
 
 
@@ -149,7 +151,7 @@ def test_an_endless_draw_fits_nothing_and_stops_nothing():
 def test_room_beside_other_jobs_or_on_the_sites_hosts_counts_until_the_job_has_left_it_unused(place):
     waiting = job()
     assert launches([waiting], places=[place]) == {}
-    assert launches([waiting], places=[place], choosy={job_class(waiting)}) == {"cpu-1": ["1"]}
+    assert launches([waiting], places=[place], needs_empty_host={job_class(waiting)}) == {"cpu-1": ["1"]}
 
 
 def random_case(random, jobs):
@@ -194,26 +196,28 @@ def test_on_random_queues_no_cap_is_passed_and_every_machine_gets_work_that_it_c
         assert all(counts[source.pool] <= source.left for source in supply.sources), seed
         assert len(new) == len({name for _, name, _ in new}) <= supply.left, seed
         assert all(work for _, _, work in new), seed
-        assert sum(line.placed for line in made.lines if line.kind.ways[0].draws) <= 3, seed
+        assert sum(line.placed for line in made.groups if line.kind.placements[0].draws) <= 3, seed
         assert_whole_and_within_room(made, supply, seed)
     assert launched > 300
 
 
 def assert_whole_and_within_room(made, supply, seed):
-    rooms = {p.name: p.room for p in supply.places} | {name: s.room for s in supply.sources for name in s.names}
+    rooms = {p.name: p.capacity for p in supply.places} | {name: s.capacity for s in supply.sources for name in s.names}
     pieces = Counter()
     for batch in made.batches:
-        ways = [(made.lines[kind].kind.ways[0], count) for kind, count in batch.pieces]
+        ways = [(made.groups[kind].kind.placements[0], count) for kind, count in batch.pieces]
         for kind, count in batch.pieces:
             pieces[kind] += count * len(batch.names)
         has = rooms[batch.names[0]]
         for resource in ("cpus", "memory", "gpus"):
-            least = sum(count * min(dict(p.needs).get(resource, 0) for p in way.parts) for way, count in ways)
+            least = sum(count * min(dict(p.needs).get(resource, 0) for p in way.chunks) for way, count in ways)
             assert least <= dict(has.free).get(resource, 0), seed
-        assert all(any(all(has.tags & choice for choice in p.tags) for p in way.parts) for way, _ in ways), seed
+        assert all(any(all(has.tags & choice for choice in p.tags) for p in way.chunks) for way, _ in ways), seed
         if any(way.exclusive for way, _ in ways):
             assert has.empty and len({kind for kind, _ in batch.pieces}) == 1, seed
-    assert pieces == +Counter({n: line.placed * line.kind.ways[0].pieces for n, line in enumerate(made.lines)}), seed
+    assert pieces == +Counter(
+        {n: line.placed * line.kind.placements[0].pieces for n, line in enumerate(made.groups)}
+    ), seed
 
 
 def test_once_the_planned_machines_are_booting_the_next_plan_seldom_asks_for_more():
@@ -221,9 +225,9 @@ def test_once_the_planned_machines_are_booting_the_next_plan_seldom_asks_for_mor
     for seed in range(400):
         queue, supply = random_case(Random(seed), 12)
         new = [(batch.pool, name) for batch, name, _ in plan(queue, supply).work([Tier.NEW])]
-        rooms, taken = {s.pool: s.room for s in supply.sources}, Counter(pool for pool, _ in new)
+        rooms, taken = {s.pool: s.capacity for s in supply.sources}, Counter(pool for pool, _ in new)
         places = [*supply.places, *(Place(f"{name}b", rooms[pool], Tier.BOOTING, pool) for pool, name in new)]
-        sources = [Source(s.pool, s.room, s.price, s.left - taken[s.pool], s.names) for s in supply.sources]
+        sources = [Source(s.pool, s.capacity, s.price, s.left - taken[s.pool], s.names) for s in supply.sources]
         again = plan(queue, Supply(places, sources, supply.left - len(new), supply.allowances))
         first, more = first + len(new), more + len(list(again.work([Tier.NEW])))
     assert more <= first * 0.005

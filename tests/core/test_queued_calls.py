@@ -7,7 +7,7 @@ import pytest
 from nodeward.core.model.spec import Budget
 from nodeward.core.ports.inputs import Verb
 from nodeward.core.problem import Problem
-from nodeward.sim.small import CallLimits
+from tests.stories.small import CallLimits
 
 STAGGERED = CallLimits(max_batch=1, launch_interval=3.0)
 ONE_AT_A_TIME = CallLimits(max_batch=1, calls_at_once=1)

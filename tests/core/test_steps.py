@@ -6,17 +6,19 @@ import pkgutil
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import get_type_hints
 from unittest.mock import patch
 
 import pytest
 
 from nodeward.core import decide, rules, transitions
 from nodeward.core.decide import STEPS, Step
-from nodeward.core.model.machine import DrainKind, Phase
+from nodeward.core.model.machine import DrainKind, Machine, Phase
 from nodeward.core.model.reasons import Cause
 from nodeward.core.ports.actions import NodeAction
 from nodeward.core.ports.inputs import Verb
 from nodeward.core.rules.scale import scale_down
+from nodeward.core.transaction import MachineFields
 
 CORE = Path(decide.__file__).parent
 WHIM = Cause.NOT_NEEDED.because()
@@ -53,6 +55,11 @@ def files_with(pattern):
 
 def test_only_the_transitions_change_a_phase():
     assert files_with(r"\.write_machine\(") == ["transitions.py"]
+
+
+def test_the_fields_that_mypy_lets_a_rule_write_are_those_of_a_machine():
+    writable, real = get_type_hints(MachineFields), get_type_hints(Machine)
+    assert writable == {name: real[name] for name in writable}
 
 
 def test_only_the_explanations_read_the_cause_of_a_reason():

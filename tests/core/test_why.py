@@ -12,7 +12,7 @@ from nodeward.core.ports.inputs import Verb
 from nodeward.core.queries import why
 from nodeward.daemon.reports import why as why_report
 from nodeward.daemon.reports.status import status as status_of
-from nodeward.sim.small import LISTING_LAG
+from tests.stories.small import LISTING_LAG
 
 every_scheduler = pytest.mark.parametrize("like", ["slurm", "pbs"])
 

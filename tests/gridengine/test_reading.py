@@ -31,7 +31,7 @@ def test_each_job_that_machines_would_not_help_has_its_cause(cell):
 def test_waiting_jobs_keep_their_order_and_equal_requests_are_one_object(cell):
     jobs = cell.read().jobs
     assert list(jobs)[:4] == ["50", "61", "49", "52"]
-    assert jobs["35"].ways is jobs["40"].ways
+    assert jobs["35"].placements is jobs["40"].placements
 
 
 def test_an_array_is_a_count_less_its_holes_and_within_its_limits(cell):
@@ -65,15 +65,15 @@ def test_a_reservation_keeps_its_host_and_its_jobs_launch_nothing(cell):
 
 def test_a_disabled_host_still_shows_what_it_has_left(cell):
     host = cell.read().hosts["n1"]
-    free = dict(host.room.free)
-    assert (host.closed, host.drained_by, host.room.empty) == (True, DrainedBy.NOBODY, False)
+    free = dict(host.capacity.free)
+    assert (host.closed, host.drained_by, host.capacity.empty) == (True, DrainedBy.NOBODY, False)
     assert (free[CPUS], free[MEMORY]) == (1, pytest.approx(13 * 1024, abs=1))
 
 
 def test_what_a_job_has_just_given_back_is_not_taken_for_used(cell):
     cell.edit("values", "<job name='26'>", "<job name='25'/><job name='26'>")
     hosts = cell.read().hosts
-    assert dict(hosts["n1"].room.free)[MEMORY] >= 16 * 1024 > dict(hosts["n2"].room.free)[MEMORY]
+    assert dict(hosts["n1"].capacity.free)[MEMORY] >= 16 * 1024 > dict(hosts["n2"].capacity.free)[MEMORY]
 
 
 def test_an_interactive_job_is_deleted_in_place_of_being_requeued(cell):
@@ -95,7 +95,7 @@ def test_every_queue_state(folder):
     assert those(lambda host: not host.responding) == {"s10"}
     assert those(lambda host: host.closed) == {"s9", "s10"}
     assert those(lambda host: host.busy) == {"s5", "s6", "s9"}
-    assert those(lambda host: host.room) == {"s1", "s2", "s6", "s10"}
+    assert those(lambda host: host.capacity) == {"s1", "s2", "s6", "s10"}
     assert those(lambda host: (host.drained_by, host.fault) == (DrainedBy.SCHEDULER, SchedulerFault.OTHER)) == {
         "s7",
         "s8",
@@ -105,7 +105,7 @@ def test_every_queue_state(folder):
 
 def test_a_host_in_alarm_has_no_room(cell):
     cell.show(listing=sample("qstat-f-alarm.xml"))
-    assert [name for name, host in cell.read().hosts.items() if host.room] == ["r1"]
+    assert [name for name, host in cell.read().hosts.items() if host.capacity] == ["r1"]
 
 
 def test_a_host_with_only_some_queues_disabled_is_a_persons_and_is_never_changed(folder):
@@ -231,4 +231,4 @@ def test_a_pass_takes_four_commands_until_a_new_job_waits(cell):
     assert [call.split()[0] for call in cell.calls()] == ["qhost", "qstat", "qrstat", "qstat"]
     cell.edit("listing", "<JB_job_number>35<", "<JB_job_number>99<")
     cell.edit("quotas", "projects capped", "users *")
-    wait_for(lambda: cell.read().jobs["99"].ways[0].draws, "the new quota to be seen")
+    wait_for(lambda: cell.read().jobs["99"].placements[0].draws, "the new quota to be seen")

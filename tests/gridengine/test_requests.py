@@ -44,10 +44,10 @@ def test_a_range_under_a_fixed_rule_is_rounded_up_to_it(cell):
 
 def test_a_consumable_is_charged_for_each_slot_or_once_for_the_job(cell):
     jobs = cell.read().jobs
-    assert [dict(part.needs) for part in jobs["51"].ways[0].parts] == [{CPUS: 2, GPUS: 2, MEMORY: 2048}]
-    first, rest = jobs["52"].ways[0].parts
+    assert [dict(part.needs) for part in jobs["51"].placements[0].chunks] == [{CPUS: 2, GPUS: 2, MEMORY: 2048}]
+    first, rest = jobs["52"].placements[0].chunks
     assert (dict(first.needs)["gpuj"], first.pieces, "gpuj" in dict(rest.needs), rest.pieces) == (1, 1, False, 7)
-    assert jobs["54"].ways[0].exclusive
+    assert jobs["54"].placements[0].exclusive
 
 
 def test_named_hosts_are_the_only_ones_launched(cell):
@@ -68,7 +68,7 @@ def test_named_hosts_are_the_only_ones_launched(cell):
 )
 def test_an_expression_means_hosts_by_name_wildcard_or_group(cell, expression, hosts):
     ask(cell, "plain", hostname=expression)
-    assert cell.read().jobs[PLAIN].ways[0].parts[0].hosts == set(hosts.split())
+    assert cell.read().jobs[PLAIN].placements[0].chunks[0].hosts == set(hosts.split())
 
 
 def test_long_expressions_do_not_make_a_large_cells_reading_stale(folder):
@@ -85,7 +85,7 @@ def test_long_expressions_do_not_make_a_large_cells_reading_stale(folder):
     # Trying each pattern on each host would take 30 million.
     assert sum(entry.callcount for entry in profile.getstats()) < 3_000_000
     assert jobs["100"].reason.cause is Cause.UNREADABLE
-    assert len(jobs["101"].ways[0].parts[0].hosts) == 300
+    assert len(jobs["101"].placements[0].chunks[0].hosts) == 300
 
 
 def test_a_host_group_suits_only_the_pools_in_it(cell):
@@ -189,7 +189,7 @@ def test_a_quota_on_one_queue_leaves_the_way_through_another(cell):
     queue = sample("qconf-sq.txt")
     cell.show(queues=queue + queue.replace("all.q", "spare.q"))
     cell.edit("quotas", "projects capped", "queues all.q")
-    assert len(cell.read().jobs[PLAIN].ways) == 2 and launched(cell, PLAIN)
+    assert len(cell.read().jobs[PLAIN].placements) == 2 and launched(cell, PLAIN)
 
 
 def test_licences_of_the_whole_cell_limit_the_launches(cell):

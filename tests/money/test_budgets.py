@@ -17,9 +17,9 @@ from nodeward.core.ports.inputs import PassInput
 from nodeward.core.problem import BadInput
 from nodeward.core.queries import budgets, why
 from nodeward.core.transaction import Transaction
-from nodeward.sim.small import small_spec
 from tests.cli.support import CLUSTER_ID, pool
 from tests.daemon.records import machine
+from tests.stories.small import small_spec
 
 every_scheduler = pytest.mark.parametrize("like", ["slurm", "pbs"])
 OSLO = ZoneInfo("Europe/Oslo")

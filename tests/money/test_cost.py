@@ -22,8 +22,8 @@ from nodeward.daemon.reports import cost, periods
 from nodeward.daemon.store import history
 from nodeward.daemon.store.files import back_up, read_only
 from nodeward.daemon.store.sqlite import SqliteStore
-from nodeward.sim.chaos import Chaos
 from tests.daemon.records import REASON, commit, machine
+from tests.stories.chaos import Chaos
 
 DAY = 86400.0
 

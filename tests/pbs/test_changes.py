@@ -20,8 +20,8 @@ openpbs = pytest.mark.parametrize("kind", ["openpbs"])
 PAGE = Path(__file__).parents[2] / "docs/pbs.md"
 
 
-def order(site, step, *names, reason="idle", mark=ReasonTag.OURS):
-    site.adapter.apply(Orders(nodes=(NodeOrder(step, names, reason, mark),)), site.read())
+def order(site, step, *names, reason="idle", tag=ReasonTag.OURS):
+    site.adapter.apply(Orders(nodes=(NodeOrder(step, names, reason, tag),)), site.read())
 
 
 def problems(site):
@@ -32,16 +32,16 @@ def test_a_new_node_offers_what_the_plan_counted_on(site):
     site.join("gpu1")
     site.pbs.moms["gpu1"].memory_kb = site.spec.pools["gpu"].shape.memory_mb * 1024
     reading = site.read()
-    assert reading.hosts["gpu1"].room == reading.fresh["gpu"]
+    assert reading.hosts["gpu1"].capacity == reading.fresh["gpu"]
     assert dict(reading.fresh["gpu"].free)["gpus"] == 2
 
 
 def test_a_long_note_with_odd_characters_comes_back_whole(site):
     site.join("node1", "node2")
     words = "ERROR; delete node node2, it's $(odd) # é " + "long " * 40 + "\\"
-    order(site, NodeAction.DRAIN, "node1", reason=words, mark=ReasonTag.HELD)
+    order(site, NodeAction.DRAIN, "node1", reason=words, tag=ReasonTag.HELD)
     hosts = site.read().hosts
-    assert (hosts["node1"].drained_by, hosts["node1"].mark, hosts["node1"].reason) == (
+    assert (hosts["node1"].drained_by, hosts["node1"].tag, hosts["node1"].reason) == (
         DrainedBy.US,
         ReasonTag.HELD,
         words,

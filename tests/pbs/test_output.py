@@ -31,8 +31,8 @@ def part(pieces, *tags, hosts=None, **needs):
 
 
 def way(job):
-    (only,) = job.ways
-    return Placement(only.parts, only.scatter, only.exclusive)
+    (only,) = job.placements
+    return Placement(only.chunks, only.scatter, only.exclusive)
 
 
 def causes(reading):
@@ -56,7 +56,7 @@ def test_torques_requests_mean_what_pbs_sched_makes_of_them(bare):
             (part(2, "property fast", "property ssd", cpus=2), part(1, "property bigmem", cpus=1)), scatter=True
         ),
         50: one,
-        51: Placement(one.parts, exclusive=True),
+        51: Placement(one.chunks, exclusive=True),
         52: one,
     }
     assert {number: way(reading.jobs[f"{number}.head"]) for number in expected} == expected
@@ -69,9 +69,9 @@ def test_torques_requests_mean_what_pbs_sched_makes_of_them(bare):
         ("62", "dependent"),
     }
     first = reading.jobs["40.head"]
-    assert first.ways is reading.jobs["58.head"].ways
+    assert first.placements is reading.jobs["58.head"].placements
     assert first.user == "alice"
-    assert reading.jobs["41.head"].ways[0].draws == (("resources_available.nodect of queue batch", 5),)
+    assert reading.jobs["41.head"].placements[0].draws == (("resources_available.nodect of queue batch", 5),)
 
 
 @torque
@@ -85,20 +85,20 @@ def test_under_maui_they_mean_what_they_say(bare):
         47: Placement((part(2, cpus=2, memory=2048),), scatter=True),
         50: Placement((part(1, "property fast", cpus=1),)),
     }
-    assert {number: reading.jobs[f"{number}.head"].ways[0] for number in expected} == expected
+    assert {number: reading.jobs[f"{number}.head"].placements[0] for number in expected} == expected
 
 
 @torque
 def test_torques_nodes_under_load(bare):
     reading = read(bare, jobs=printed("torque", 196), nodes=printed("torque", 197), queues=printed("torque", 111))
-    free = {name: host.room and dict(host.room.free) for name, host in reading.hosts.items()}
+    free = {name: host.capacity and dict(host.capacity.free) for name, host in reading.hosts.items()}
     assert free["head"] is None
     assert [(free[name]["cpus"], free[name].get("gpus")) for name in ("node1", "node2", "node3")] == [
         (2, None),
         (2, 1),
         (3, None),
     ]
-    assert reading.hosts["node2"].room.tags == {"property fast", "property ssd"}
+    assert reading.hosts["node2"].capacity.tags == {"property fast", "property ssd"}
     assert set(reading.jobs["103.head"].nodes) == {"node1", "node2", "node3"}
     assert reading.allowances["max_user_run of queue limited for user alice"] == 0
 
@@ -143,7 +143,7 @@ def test_openpbs_chunks_and_places(site):
     }
     assert {number: way(reading.jobs[f"{number}.head"]) for number in expected} == expected
     groups = [Placement((part(2, SHARED, f"pool={name}", cpus=1),), scatter=True) for name in ("small", "big")]
-    assert list(reading.jobs["7.head"].ways) == groups
+    assert list(reading.jobs["7.head"].placements) == groups
     assert (reading.jobs["18[].head"].count, reading.jobs["19[].head"].count) == (2, 4)
     assert causes(reading) == {
         "16": "job-held",
@@ -157,14 +157,18 @@ def test_openpbs_chunks_and_places(site):
 @openpbs
 def test_openpbs_nodes_under_load(site):
     hosts = read(site, nodes=printed("openpbs", 144)).hosts
-    assert "cpus" not in dict(hosts["node1"].room.free) and hosts["node1"].last_busy == 1798188291
-    assert dict(hosts["node2"].room.free) == {"cpus": 1, "gpus": 1, "memory": 8192}
-    assert hosts["node2"].room.tags == {SHARED, "pool=big", "features=ssd", "features=ib", "arch=linux"} | {
-        tag for tag in hosts["node2"].room.tags if tag.endswith(("=", "=False"))
+    assert "cpus" not in dict(hosts["node1"].capacity.free) and hosts["node1"].last_busy == 1798188291
+    assert dict(hosts["node2"].capacity.free) == {"cpus": 1, "gpus": 1, "memory": 8192}
+    assert hosts["node2"].capacity.tags == {SHARED, "pool=big", "features=ssd", "features=ib", "arch=linux"} | {
+        tag for tag in hosts["node2"].capacity.tags if tag.endswith(("=", "=False"))
     }
-    assert [(host.busy, host.room.empty) for host in hosts.values()] == [(True, False), (True, False), (False, True)]
+    assert [(host.busy, host.capacity.empty) for host in hosts.values()] == [
+        (True, False),
+        (True, False),
+        (False, True),
+    ]
     exclusive = read(site, nodes=printed("openpbs", 153)).hosts["node3"]
-    assert exclusive.room.free == ()
+    assert exclusive.capacity.free == ()
 
 
 @openpbs
@@ -182,7 +186,7 @@ def test_openpbs_text_with_an_array_at_work_and_a_job_that_breaks_the_json(bare)
     assert running == {"1.head": ("node1", "node2"), **{f"0[{task}].head": ("node1",) for task in (1, 2, 3)}}
     assert causes(reading) == {"0[]": "over-limit"}
     assert reading.hosts["node1"].reason.startswith("a; delete node node2, x=1 # it's")
-    assert {"ssd=True", "f=a", "f=b"} <= reading.hosts["node1"].room.tags
+    assert {"ssd=True", "f=a", "f=b"} <= reading.hosts["node1"].capacity.tags
 
 
 def test_openpbs_text_and_json_have_the_same_attributes():

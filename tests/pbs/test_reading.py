@@ -104,7 +104,7 @@ def test_a_slot_limit_of_thousands_of_digits_stops_no_reading(site):
 @openpbs
 def test_a_chunk_that_is_wanted_no_times_is_left_out(site):
     job = site.submit("-l", "select=0:ncpus=1+1:ncpus=2")
-    assert [part.needs for part in site.read().jobs[job].ways[0].parts] == [(("cpus", 2),)]
+    assert [part.needs for part in site.read().jobs[job].placements[0].chunks] == [(("cpus", 2),)]
 
 
 @openpbs
@@ -145,7 +145,7 @@ def test_limits_are_what_running_jobs_leave_of_them(site):
         "max_group_run of queue workq for group alice": 2,
         "max_group_run of queue workq for group bob": 3,
     }
-    assert sorted(amount for _, amount in reading.jobs[bobs].ways[0].draws) == [1, 4, 4, 4]
+    assert sorted(amount for _, amount in reading.jobs[bobs].placements[0].draws) == [1, 4, 4, 4]
 
 
 @openpbs
@@ -158,7 +158,7 @@ def test_resources_and_queues_decide_which_pools_suit_a_job(bare):
     def suited(*flags):
         job = bare.submit(*flags)
         reading = bare.read()
-        (part,) = reading.jobs[job].ways[0].parts
+        (part,) = reading.jobs[job].placements[0].chunks
         rooms = reading.fresh.items()
         able = ((name, room) for name, room in rooms if all(dict(room.free).get(k, 0) >= n for k, n in part.needs))
         return [name for name, room in able if all(choice & room.tags for choice in part.tags)]
@@ -201,7 +201,7 @@ def test_a_hosts_further_vnodes_count_as_the_host_and_go_before_it(site):
     site.join("node1")
     site.pbs.nodes["node1[0]"] = Node({"resources_available.ncpus": "2"})
     hosts = site.read().hosts
-    assert hosts.keys() == {"head", "node1"} and dict(hosts["node1"].room.free)["cpus"] == 6
+    assert hosts.keys() == {"head", "node1"} and dict(hosts["node1"].capacity.free)["cpus"] == 6
     site.adapter.remove(["node1"])
     assert site.relay.calls[-1] == ["qmgr", "-c", "delete node node1[0],node1"]
 

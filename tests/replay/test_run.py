@@ -6,9 +6,9 @@ from nodeward.core.decide import focus_of
 from nodeward.replay.cloud import Conditions
 from nodeward.replay.run import Replay
 from nodeward.sim import promises
-from nodeward.sim.small import small_spec
 from nodeward.sim.world import World
 from tests.replay.support import START, arrival, cluster_of, config_text, random_arrivals
+from tests.stories.small import small_spec
 
 QUICK = 'boot_timeout = "20s"\n[policy]\nfirst_probe = "10s"\n'
 SITES = {

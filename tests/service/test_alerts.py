@@ -14,10 +14,10 @@ from nodeward.core.model.state import JobState, Trouble
 from nodeward.core.problem import BadInput
 from nodeward.daemon.alerts.outbox import FILE, MAX_QUEUE, Alert, Outbox, encode_outboxes, load_outboxes, write_outboxes
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.sim.small import small_spec
 from nodeward.sim.world import World
 from tests.cli.support import pool
 from tests.service.support import SECRET, daemon_in, delivering, soon, status
+from tests.stories.small import small_spec
 from tests.waiting import eventually
 
 

@@ -19,8 +19,8 @@ from nodeward.core.rules.scale import queued_calls, scale_down
 from nodeward.core.transaction import Transaction
 from nodeward.sim import promises
 from nodeward.sim.record import Interruption, MachineFact, Record
-from nodeward.sim.small import CallLimits, small_spec
 from nodeward.sim.world import World
+from tests.stories.small import CallLimits, small_spec
 
 pytestmark = pytest.mark.slow
 

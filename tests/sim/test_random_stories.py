@@ -3,8 +3,8 @@
 import pytest
 
 from nodeward.sim import promises
-from nodeward.sim.chaos import Chaos
 from soak import stories
+from tests.stories.chaos import Chaos
 
 
 @pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 96, 12))])

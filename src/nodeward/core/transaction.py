@@ -152,7 +152,7 @@ class Transaction(Cluster):
         old = self._machines[machine.id]
         if not _alters(old, facts):
             return old
-        new = self._machines[machine.id] = replace(old, **facts)
+        new = self._machines[machine.id] = old.changed(facts)
         return new
 
     def write_machine(self, machine: Machine) -> Machine:
@@ -205,10 +205,10 @@ class Transaction(Cluster):
 
     # Orders to the scheduler.
 
-    def order(self, action: NodeAction, name: str, reason: str = "", mark: ReasonTag = ReasonTag.OURS) -> None:
+    def order(self, action: NodeAction, name: str, reason: str = "", tag: ReasonTag = ReasonTag.OURS) -> None:
         """Order a change to a node. A node that an administrator drained takes only orders in that person's name."""
-        if mark is ReasonTag.PERSONS or not self.node(name).admin_drain:
-            self._orders.setdefault((action, reason, mark), []).append(name)
+        if tag is ReasonTag.PERSONS or not self.node(name).admin_drain:
+            self._orders.setdefault((action, reason, tag), []).append(name)
 
     def ordered(self, action: NodeAction) -> set[str]:
         return {name for key, names in self._orders.items() if key[0] is action for name in names}
@@ -224,7 +224,7 @@ class Transaction(Cluster):
 
     def orders(self) -> Orders:
         ordered = sorted(self._orders.items())
-        nodes = tuple(NodeOrder(action, tuple(names), reason, mark) for (action, reason, mark), names in ordered)
+        nodes = tuple(NodeOrder(action, tuple(names), reason, tag) for (action, reason, tag), names in ordered)
         return Orders(self.addresses, nodes, self.job_starts, tuple(sorted(self.warnings)), self.cycle)
 
     def tasks(self) -> list[Task]:

@@ -23,7 +23,7 @@ Grounds = Literal[DrainKind.FORCED, DrainKind.SILENT, DrainKind.RECLAIMED, Drain
 def create(tx: Transaction, machine: Machine) -> Machine:
     """Record a machine that is about to be launched, or that was found at its provider."""
     offering = tx.spec.offerings.get(machine.offering)
-    return tx.write_machine(replace(machine, price=offering.price) if offering else machine)
+    return tx.update(tx.write_machine(machine), price=offering.price if offering else None)
 
 
 def start_boot(tx: Transaction, machine: Machine, instance: Instance, reason: Reason) -> None:
@@ -202,4 +202,4 @@ def _move(tx: Transaction, machine: Machine, phase: Phase, reason: Reason, facts
 
 
 def _write(tx: Transaction, machine: Machine, **fields: Unpack[MachineFields]) -> Machine:
-    return tx.write_machine(replace(tx.machines[machine.id], **fields))
+    return tx.write_machine(tx.machines[machine.id].changed(fields))

@@ -100,9 +100,9 @@ class HostScheduler(Scheduler):
 
     def _changes(self, orders: Orders, seen: Snapshot) -> Iterator[Callable[[], None]]:
         # Look again: a job may have landed, or a person closed a host, while we were deciding.
-        now = self.look() if any(order.step is not NodeAction.ADD for order in orders.nodes) else seen
+        now = self.look() if any(order.action is not NodeAction.ADD for order in orders.nodes) else seen
         for order in orders.nodes:
-            if order.step is NodeAction.ADD:
+            if order.action is NodeAction.ADD:
                 yield partial(self._add, order.nodes, orders.addresses, seen.hosts)
             elif names := tuple(name for name in order.nodes if _same(name, now, seen)):
                 yield partial(self._change, replace(order, nodes=names), seen)
@@ -112,15 +112,15 @@ class HostScheduler(Scheduler):
             yield self.cycle
 
     def _change(self, order: NodeOrder, seen: Snapshot) -> None:
-        if order.step is NodeAction.OPEN:
+        if order.action is NodeAction.OPEN:
             self._ensure(self.open, order.nodes, lambda host: host is None or not host.closed, "closed")
-        elif order.step is NodeAction.POWER_OFF:
+        elif order.action is NodeAction.POWER_OFF:
             self._remove(order.nodes)
         else:
-            close = partial(self.close, note=notes.signed(order.reason, order.mark))
+            close = partial(self.close, note=notes.signed(order.reason, order.tag))
             listed = [name for name in order.nodes if name in seen.hosts]
             now = self._ensure(close, listed, lambda host: host is None or host.closed, "open")
-            if order.step is NodeAction.DOWN and any(map(now.jobs_on, order.nodes)):
+            if order.action is NodeAction.DOWN and any(map(now.jobs_on, order.nodes)):
                 self._evict(order.nodes, seen, self.before_eviction(order.nodes, now))
 
     def _ensure(

@@ -63,7 +63,7 @@ class SimHostScheduler(SimScheduler):
     def _host(self, node: Node) -> Host:
         pool = self.record.spec.pool_of.get(node.name)
         capacity = _capacity(pool.name if pool else "", node.cpus - sum(node.jobs.values()), not node.jobs)
-        host = Host(node.responding, not node.open, busy=bool(node.jobs), room=capacity, last_busy=node.last_busy)
+        host = Host(node.responding, not node.open, busy=bool(node.jobs), capacity=capacity, last_busy=node.last_busy)
         if not node.open and node.drained_by is DrainedBy.CHECKER:
             # With no note to tell a checker by, it is an error state instead.
             drained_by = DrainedBy.CHECKER if self.keeps_notes else DrainedBy.SCHEDULER
@@ -71,7 +71,7 @@ class SimHostScheduler(SimScheduler):
                 host, closed=self.keeps_notes, drained_by=drained_by, fault=SchedulerFault.OTHER, reason=node.reason
             )
         if not node.open and self.keeps_notes:
-            host = replace(host, drained_by=node.drained_by, reason=node.reason, mark=node.mark)
+            host = replace(host, drained_by=node.drained_by, reason=node.reason, tag=node.tag)
         if node.computer and node.computer.mismatched and node.responding:
             return replace(
                 host, fault=SchedulerFault.MISMATCH, reason=host.reason if host.closed else "too little memory"
@@ -126,7 +126,7 @@ class _Adapter(SimAdapter, HostScheduler):
             if node.open or note:
                 node.drain = True
                 node.set_reason(*notes.author(note, ()))
-                node.mark = notes.tag_of(note)
+                node.tag = notes.tag_of(note)
 
     def open(self, names: Sequence[str]) -> None:
         for node in self._touch(names):
@@ -168,5 +168,5 @@ def _view(job: Job) -> JobView:
     if job.held:
         return JobView(job.id, Stage.BLOCKED, reason=Cause.JOB_HELD.because())
     return JobView(
-        job.id, job.stage, job.nodes, requeueable=job.requeueable, ways=_placements(job.pool, job.width, job.cpus)
+        job.id, job.stage, job.nodes, requeueable=job.requeueable, placements=_placements(job.pool, job.width, job.cpus)
     )

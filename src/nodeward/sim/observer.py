@@ -119,7 +119,7 @@ class Observer:
             if node.responding and node.drained_by is not DrainedBy.CHECKER and not computer.reported_failure:
                 continue
             since[fact.id] = self._sick_since.get(fact.id, now)
-            taken = node.drained_by is DrainedBy.PERSON or node.mark is not ReasonTag.OURS or node.name in excused
+            taken = node.drained_by is DrainedBy.PERSON or node.tag is not ReasonTag.OURS or node.name in excused
             reserved = any(node.name in reservation.nodes for reservation in scheduler.reservations)
             if fact.id in self._joined_at_read and not (taken or reserved or fact.spoilt or fact.hidden):
                 sick[fact.pool, since[fact.id]].append(node.name)

@@ -45,7 +45,7 @@ class Node:
     drained_by: DrainedBy = DrainedBy.NOBODY
     fault: SchedulerFault | None = None
     reason: str = ""
-    mark: ReasonTag = ReasonTag.OURS
+    tag: ReasonTag = ReasonTag.OURS
     rebooting: bool = False
     computer: Computer | None = None
     heard_at: float = 0.0
@@ -78,7 +78,7 @@ class Node:
             self.address = None
 
     def set_reason(self, drained_by: DrainedBy, reason: str, fault: SchedulerFault | None = None) -> None:
-        self.drained_by, self.reason, self.fault, self.mark = drained_by, reason, fault, ReasonTag.OURS
+        self.drained_by, self.reason, self.fault, self.tag = drained_by, reason, fault, ReasonTag.OURS
 
     def fail_check(self, reason: str) -> None:
         """Drain the node as NHC does, which leaves alone a node that someone else has closed."""
@@ -102,7 +102,7 @@ class Node:
             drained_by=DrainedBy.NOBODY if self.open else self.drained_by,
             fault=None if self.open else self.fault,
             reason="" if self.open else self.reason,
-            mark=ReasonTag.OURS if self.open else self.mark,
+            tag=ReasonTag.OURS if self.open else self.tag,
             drain_flag=self.drain,
             busy=bool(self.jobs),
             responding=self.responding,
@@ -190,7 +190,7 @@ class SimScheduler:
         for order in orders.nodes:
             for name in order.nodes:
                 self.record.touched.add(name)
-                if order.step is NodeAction.POWER_OFF and self.nodes[name].up:
+                if order.action is NodeAction.POWER_OFF and self.nodes[name].up:
                     self.record.given_up.append((name, now))
                 fragile = [self.jobs[job] for job in self.nodes[name].jobs if not self.jobs[job].requeueable]
                 starting = [job for job in fragile if job.stage is Stage.STARTING]
@@ -207,19 +207,19 @@ class SimScheduler:
 
     def update(self, node: Node, order: NodeOrder, now: float) -> None:
         if order.reason:
-            node.set_reason(DrainedBy.PERSON if order.mark is ReasonTag.PERSONS else DrainedBy.US, order.reason)
-            node.mark = order.mark
-        if order.step is NodeAction.DOWN or (order.step is NodeAction.DRAIN and not node.up):
+            node.set_reason(DrainedBy.PERSON if order.tag is ReasonTag.PERSONS else DrainedBy.US, order.reason)
+            node.tag = order.tag
+        if order.action is NodeAction.DOWN or (order.action is NodeAction.DRAIN and not node.up):
             self.evict(node, now, ordered=True)
-        if order.step is NodeAction.DOWN:
+        if order.action is NodeAction.DOWN:
             node.down = True
-        elif order.step is NodeAction.DRAIN:
+        elif order.action is NodeAction.DRAIN:
             node.drain = True
-        elif order.step in (NodeAction.OPEN, NodeAction.SETTLE):
+        elif order.action in (NodeAction.OPEN, NodeAction.SETTLE):
             node.reopen(now)
-        elif order.step is NodeAction.EXPECT and node.power is Power.OFF:
+        elif order.action is NodeAction.EXPECT and node.power is Power.OFF:
             node.turn(Power.ASKED, now)
-        elif order.step is NodeAction.POWER_OFF and (node.up or node.down) and node.power is not Power.STOPPING:
+        elif order.action is NodeAction.POWER_OFF and (node.up or node.down) and node.power is not Power.STOPPING:
             node.turn(Power.LEAVING, now)
 
     def evict(self, node: Node, now: float, *, ordered: bool = False) -> None:

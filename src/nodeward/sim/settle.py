@@ -78,7 +78,7 @@ def _act_as_asked(world: "World") -> None:
     # With our state lost, a node of our closing may bear no reason. Grid Engine keeps none, and Slurm erases it as it
     # powers a node up.
     reasonless = (name for name, record in state.nodes.items() if record.admin_drain and not record.admin_drain.message)
-    names = [name for name in reasonless if world.record.state_lost and nodes[name].mark is not ReasonTag.PERSONS]
+    names = [name for name in reasonless if world.record.state_lost and nodes[name].tag is not ReasonTag.PERSONS]
     names += [name for name in sorted(world.observer.missed_resumes) if world.admin_reason(name)]
     for name in set(names) - world.record.drained:
         nodes[name].reopen(world.now)

@@ -254,7 +254,7 @@ class World:
         self._lift_bans(lambda ban: True)
         # A hold is rebuilt from the node's reason, so one that had not reached the scheduler is lost.
         nodes = self.scheduler.nodes
-        self._end_holds(frozenset(name for name, node in nodes.items() if node.mark is not ReasonTag.HELD))
+        self._end_holds(frozenset(name for name, node in nodes.items() if node.tag is not ReasonTag.HELD))
 
     # The end of a run.
 

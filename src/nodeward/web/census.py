@@ -87,7 +87,7 @@ def _demand(cluster: Cluster, last_pass: LastPass) -> int:
     if snapshot.traits.asks_for_nodes:
         rest = sum(nodes(job) for job in snapshot.jobs.values() if job.stage is Stage.WAITING and job.pools)
     else:
-        short = (line for line in plan.lines if line.placed < line.copies)
-        possible = (line for line in short if waiting.pools_for(cluster, line.kind))
-        rest = sum((line.copies - line.placed) * nodes(line.jobs[0]) for line in possible)
+        short = (group for group in plan.groups if group.placed < group.copies)
+        possible = (group for group in short if waiting.pools_for(cluster, group.shape))
+        rest = sum((group.copies - group.placed) * nodes(group.jobs[0]) for group in possible)
     return len(given & cluster.spec.pool_of.keys()) + math.ceil(rest)

@@ -134,8 +134,8 @@ def _folded(names: list[str]) -> str:
 
 def _bare_pool(pool: Json) -> Json:
     offerings = [
-        {"name": way["name"], "rest_until": way["rest_until"], "breaker": _bare_breaker(way["breaker"])}
-        for way in pool["offerings"]
+        {"name": offering["name"], "rest_until": offering["rest_until"], "breaker": _bare_breaker(offering["breaker"])}
+        for offering in pool["offerings"]
     ]
     return {key: pool[key] for key in (*_POOL_FACTS, *_SWITCHES)} | {
         "breaker": _bare_breaker(pool["breaker"]),

@@ -23,7 +23,7 @@ class Origin:
 
     tier: Tier
     pool: str | None
-    room: Capacity
+    capacity: Capacity
     names: list[str]
     pinned: bool = False
     """Some job asks for these machines by name."""
@@ -82,14 +82,14 @@ class _LotIndex:
 class JobShape:
     """What a number of alike jobs ask for."""
 
-    ways: tuple[Placement, ...]
-    choosy: bool = False
+    placements: tuple[Placement, ...]
+    needs_empty_host: bool = False
     """The jobs have left capacity unused, so only empty hosts of ours are counted for them."""
 
     @property
     def unit(self) -> int:
         """A number that stands for one whole copy in loads, whichever placement it gets."""
-        return math.lcm(*(placement.pieces for placement in self.ways))
+        return math.lcm(*(placement.pieces for placement in self.placements))
 
 
 @dataclass(slots=True)
@@ -102,7 +102,7 @@ class _Piece:
     alone: bool
     """A machine takes at most one such piece."""
     exclusive: bool
-    choosy: bool
+    needs_empty_host: bool
     weight: int
     """The piece's share of its shape's unit."""
     suited: dict[Origin, bool]
@@ -111,7 +111,7 @@ class _Piece:
 class Packing:
     def __init__(self, shapes: Sequence[JobShape], supply: Supply) -> None:
         self._shapes = shapes
-        chunks = [chunk for shape in shapes for placement in shape.ways for chunk in placement.parts]
+        chunks = [chunk for shape in shapes for placement in shape.placements for chunk in placement.chunks]
         self._resources = (CPUS, *sorted({name for chunk in chunks for name, _ in chunk.needs} - {CPUS}))
         self._pins: dict[str, tuple[int, ...]] = {}
         """For each name that jobs ask for, the lists that it is in. Names in the same lists are alike."""
@@ -138,15 +138,15 @@ class Packing:
         prices = {source.pool: source.price for source in supply.sources}
         alike: dict[object, list[Place]] = {}
         for place in supply.places:
-            alike.setdefault((place.tier, place.pool, place.room, self._pins.get(place.name)), []).append(place)
+            alike.setdefault((place.tier, place.pool, place.capacity, self._pins.get(place.name)), []).append(place)
         for places in alike.values():
             first = places[0]
             names = [place.name for place in places]
-            lot = self._lot(first.tier, first.pool, first.room, names, prices.get(first.pool or "", 0.0))
+            lot = self._lot(first.tier, first.pool, first.capacity, names, prices.get(first.pool or "", 0.0))
             (self._ready.put if first.tier is Tier.READY else self._stock.append)(lot)
         for source in supply.sources:
             for names in self._names_of(source):
-                self._stock.append(self._lot(Tier.NEW, source.pool, source.room, names, source.price))
+                self._stock.append(self._lot(Tier.NEW, source.pool, source.capacity, names, source.price))
 
     def _names_of(self, source: Source) -> list[list[str]]:
         alike: dict[tuple[int, ...] | None, list[str]] = {}
@@ -171,7 +171,7 @@ class Packing:
 
     def place(self, shape: int, copies: int) -> int:
         """Return how many copies got capacity. Each gets all its pieces or none."""
-        placements = range(len(self._shapes[shape].ways))
+        placements = range(len(self._shapes[shape].placements))
         if len(placements) == 1:
             return self._place_as(shape, 0, copies)
         # Capacity that is already paid for, in any placement, comes before a launch in the first.
@@ -185,7 +185,7 @@ class Packing:
         return placed
 
     def _place_as(self, shape: int, number: int, copies: int) -> int:
-        placement = self._shapes[shape].ways[number]
+        placement = self._shapes[shape].placements[number]
         wanted = int(min(copies, self.allowed(placement))) if placement.draws else copies
         done = self._place(placement, self._pieces_of(shape, number), wanted) if wanted > 0 else 0
         for name, amount in placement.draws if done else ():
@@ -207,14 +207,14 @@ class Packing:
 
     def _pieces_of(self, shape: int, number: int) -> list[_Piece]:
         if (found := self._pieces.get((shape, number))) is None:
-            placement, choosy = self._shapes[shape].ways[number], self._shapes[shape].choosy
+            placement, needs_empty_host = self._shapes[shape].placements[number], self._shapes[shape].needs_empty_host
             weight = self._shapes[shape].unit // max(1, placement.pieces)
             alone = placement.scatter if placement.pieces > 1 else placement.exclusive
             found = self._pieces[shape, number] = []
-            for chunk in placement.parts:
+            for chunk in placement.chunks:
                 need = self._vector(chunk.needs)
                 used = [(place, amount) for place, amount in enumerate(need) if amount > 0]
-                found.append(_Piece(shape, chunk, need, used, alone, placement.exclusive, choosy, weight, {}))
+                found.append(_Piece(shape, chunk, need, used, alone, placement.exclusive, needs_empty_host, weight, {}))
             if found[1:]:
                 # The chunk that fewest machines suit goes first, or another could take the only one.
                 self._copy += 1
@@ -356,9 +356,9 @@ def _suits(origin: Origin, piece: _Piece) -> bool:
     chunk = piece.chunk
     if chunk.hosts is not None and origin.names[0] not in chunk.hosts:
         return False
-    if piece.choosy and (origin.pool is None or not origin.room.empty):
+    if piece.needs_empty_host and (origin.pool is None or not origin.capacity.empty):
         return False
-    return has_tags(origin.room.tags, chunk)
+    return has_tags(origin.capacity.tags, chunk)
 
 
 def has_tags(tags: frozenset[str], chunk: Chunk) -> bool:

@@ -29,7 +29,7 @@ class Batch:
 class JobGroup:
     """The waiting jobs of one shape, in order of priority."""
 
-    kind: JobShape
+    shape: JobShape
     jobs: list[JobView] = field(default_factory=list)
     copies: int = 0
     placed: int = 0
@@ -40,13 +40,13 @@ class JobGroup:
 
 @dataclass(frozen=True)
 class Plan:
-    lines: Sequence[JobGroup] = ()
+    groups: Sequence[JobGroup] = ()
     batches: Sequence[Batch] = ()
 
     def work(self, tiers: Iterable[Tier] = Tier) -> Iterator[tuple[Batch, str, list[JobView]]]:
         """Yield each machine that gets work, with its jobs. Higher priority gets capacity that is there sooner."""
         wanted = set(tiers)
-        queues = [_Queue(group) for group in self.lines]
+        queues = [_Queue(group) for group in self.groups]
         for batch in self.batches:
             if batch.tier in wanted:
                 for name in batch.names:
@@ -59,7 +59,7 @@ class Plan:
 class _Queue:
     def __init__(self, group: JobGroup) -> None:
         self._jobs = group.jobs
-        self._size = group.kind.unit
+        self._size = group.shape.unit
         self._next = self._used = 0
 
     def take(self, pieces: int) -> list[JobView]:
@@ -71,13 +71,13 @@ class _Queue:
 
 def job_class(job: JobView) -> JobClass:
     """Return the job's class. Adapters give equal requests as one object, and hashing each would be too slow."""
-    return id(job.ways), job.user
+    return id(job.placements), job.user
 
 
-def plan(jobs: Iterable[JobView], supply: Supply, choosy: Container[JobClass] = ()) -> Plan:
+def plan(jobs: Iterable[JobView], supply: Supply, needs_empty_host: Container[JobClass] = ()) -> Plan:
     """Return the machines that would run the jobs, which are given in order of priority."""
-    groups, runs = _groups(jobs, choosy)
-    shapes = [group.kind for group in groups]
+    groups, runs = _groups(jobs, needs_empty_host)
+    shapes = [group.shape for group in groups]
     order = _largest_first(shapes, supply)
     wanted = [group.copies for group in groups]
     packing, placed = _packed(shapes, supply, order, wanted)
@@ -85,11 +85,13 @@ def plan(jobs: Iterable[JobView], supply: Supply, choosy: Container[JobClass] = 
         packing, placed = _rationed(shapes, supply, order, runs)
     for group, count in zip(groups, placed, strict=True):
         group.placed = count
-        group.spent = _spent(packing, group.kind) if count < group.copies else None
+        group.spent = _spent(packing, group.shape) if count < group.copies else None
     return Plan(groups, _batches(packing.loaded()))
 
 
-def _groups(jobs: Iterable[JobView], choosy: Container[JobClass]) -> tuple[list[JobGroup], list[tuple[int, int]]]:
+def _groups(
+    jobs: Iterable[JobView], needs_empty_host: Container[JobClass]
+) -> tuple[list[JobGroup], list[tuple[int, int]]]:
     """Return the jobs grouped by shape, and the queue itself as a group's number and a count for each job."""
     groups: list[JobGroup] = []
     runs = []
@@ -98,7 +100,7 @@ def _groups(jobs: Iterable[JobView], choosy: Container[JobClass]) -> tuple[list[
     for job in jobs:
         number = known.get(key := job_class(job))
         if number is None:
-            shape = JobShape(job.ways, key in choosy)
+            shape = JobShape(job.placements, key in needs_empty_host)
             number = known[key] = numbers.setdefault(shape, len(groups))
             if number == len(groups):
                 groups.append(JobGroup(shape))
@@ -110,14 +112,14 @@ def _groups(jobs: Iterable[JobView], choosy: Container[JobClass]) -> tuple[list[
 
 def _largest_first(shapes: Sequence[JobShape], supply: Supply) -> list[int]:
     """Return the order for packing. Shapes that fewest pools suit come first, or others would take their hosts."""
-    offers = [(dict(source.room.free), source.room.tags) for source in supply.sources]
+    offers = [(dict(source.capacity.free), source.capacity.tags) for source in supply.sources]
     largest: dict[str, float] = {}
     for free, _ in offers:
         largest |= {name: max(amount, largest.get(name, 0.0)) for name, amount in free.items()}
 
     def difficulty(number: int) -> tuple[object, ...]:
-        placements = shapes[number].ways
-        chunks = [chunk for placement in placements for chunk in placement.parts]
+        placements = shapes[number].placements
+        chunks = [chunk for placement in placements for chunk in placement.chunks]
         suited = sum(
             any(has_tags(tags, chunk) and not lacking(free, chunk) for chunk in chunks) for free, tags in offers
         )
@@ -164,9 +166,9 @@ def _in_turn(packing: Packing, runs: list[tuple[int, int]], placed: list[int]) -
 
 
 def _spent(packing: Packing, shape: JobShape) -> str | None:
-    if not shape.ways or any(packing.allowed(placement) > 0 for placement in shape.ways):
+    if not shape.placements or any(packing.allowed(placement) > 0 for placement in shape.placements):
         return None
-    return min(shape.ways[0].draws, key=lambda draw: packing.allowed(Placement((), draws=(draw,))))[0]
+    return min(shape.placements[0].draws, key=lambda draw: packing.allowed(Placement((), draws=(draw,))))[0]
 
 
 def _batches(lots: list[Lot]) -> list[Batch]:

@@ -21,7 +21,7 @@ class Place:
     """A host that is up, or a node whose machine is on its way."""
 
     name: str
-    room: Capacity
+    capacity: Capacity
     tier: Tier = Tier.READY
     pool: str | None = None
     """The host's pool, or None for one of the site's own hosts."""
@@ -32,7 +32,7 @@ class Source:
     """A pool, as a source of new machines."""
 
     pool: str
-    room: Capacity
+    capacity: Capacity
     price: float
     """The price of one machine. Only how prices compare matters."""
     left: int

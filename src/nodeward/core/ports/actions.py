@@ -29,10 +29,10 @@ class NodeAction(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class NodeOrder:
-    step: NodeAction
+    action: NodeAction
     nodes: tuple[str, ...]
     reason: str = ""
-    mark: ReasonTag = ReasonTag.OURS
+    tag: ReasonTag = ReasonTag.OURS
 
 
 @dataclass(frozen=True)

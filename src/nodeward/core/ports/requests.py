@@ -45,7 +45,7 @@ class Chunk:
 class Placement:
     """One way to run a job. It gets all its pieces or none."""
 
-    parts: tuple[Chunk, ...]
+    chunks: tuple[Chunk, ...]
     scatter: bool = False
     """No two pieces may share a host."""
     exclusive: bool = False
@@ -55,4 +55,4 @@ class Placement:
 
     @property
     def pieces(self) -> int:
-        return sum(part.pieces for part in self.parts)
+        return sum(chunk.pieces for chunk in self.chunks)

@@ -99,7 +99,7 @@ class NodeView:
     drained_by: DrainedBy = DrainedBy.NOBODY
     fault: SchedulerFault | None = None
     reason: str = ""
-    mark: ReasonTag = ReasonTag.OURS
+    tag: ReasonTag = ReasonTag.OURS
     """The tag on its reason, if that reason is ours."""
     drain_flag: bool = False
     """It stays out of service even if a machine joins under its name."""
@@ -154,12 +154,12 @@ class Host:
     """Who closed it, going by its note. SCHEDULER if it is not closed, and takes no job for an error of its own."""
     fault: SchedulerFault | None = None
     reason: str = ""
-    mark: ReasonTag = ReasonTag.OURS
+    tag: ReasonTag = ReasonTag.OURS
     stale_note: bool = False
     """It is open, and still bears a note of ours."""
     busy: bool = False
     """It has a job, or a reservation that keeps it from being removed."""
-    room: Capacity | None = None
+    capacity: Capacity | None = None
     """What it could take if it were open and responding. None while it is suspended or overloaded."""
     last_busy: float | None = None
 
@@ -197,7 +197,7 @@ class JobView:
     """Its id as its user writes it, if that differs."""
 
     # The rest is for a waiting job of a scheduler that does not ask for nodes.
-    ways: tuple[Placement, ...] = ()
+    placements: tuple[Placement, ...] = ()
     """Best first. With none, nothing could run it."""
     count: int = 1
     """How many tasks of an array wait and may start now."""
@@ -284,12 +284,12 @@ class Snapshot:
         return node is not None and node.up and node.responding
 
     @cached_property
-    def rooms(self) -> Mapping[Capacity, list[str]]:
+    def capacities(self) -> Mapping[Capacity, list[str]]:
         """The hosts that respond, by what they have free."""
         found: dict[Capacity, list[str]] = {}
         for name, host in self.hosts.items():
-            if host.room and host.responding:
-                found.setdefault(host.room, []).append(name)
+            if host.capacity and host.responding:
+                found.setdefault(host.capacity, []).append(name)
         return found
 
     @cached_property

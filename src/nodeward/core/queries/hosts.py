@@ -65,7 +65,7 @@ def _listed(cluster: Cluster, name: str, host: Host) -> NodeView:
     if not host.closed:
         in_error = host.drained_by is DrainedBy.SCHEDULER
         return replace(node, service=Service.DRAINED, drained_by=host.drained_by) if in_error else node
-    node = replace(node, service=Service.DRAINED, drain_flag=True, drained_by=host.drained_by, mark=host.mark)
+    node = replace(node, service=Service.DRAINED, drain_flag=True, drained_by=host.drained_by, tag=host.tag)
     if host.drained_by is DrainedBy.NOBODY and (closed := cluster.node(name).closed):
         node = _with_our_reason(node, closed)
     if node.drained_by is DrainedBy.US:
@@ -83,4 +83,4 @@ def _unlisted(cluster: Cluster, name: str) -> NodeView:
 
 
 def _with_our_reason(node: NodeView, closed: Closure) -> NodeView:
-    return replace(node, drained_by=DrainedBy.US, reason=closed.reason.text, mark=closed.tag)
+    return replace(node, drained_by=DrainedBy.US, reason=closed.reason.text, tag=closed.tag)

@@ -40,7 +40,7 @@ def deferred(cluster: Cluster) -> dict[JobClass, JobState]:
 
 def _recorded(cluster: Cluster) -> list[tuple[JobClass, JobState]]:
     found = ((cluster.snapshot.jobs.get(job_id), record) for job_id, record in cluster.jobs.items())
-    return [(job_class(job), record) for job, record in found if job and job.pending and job.ways]
+    return [(job_class(job), record) for job, record in found if job and job.pending and job.placements]
 
 
 def _supply(cluster: Cluster, ignore_switches: bool) -> Supply:
@@ -81,13 +81,13 @@ def _places(cluster: Cluster, promised: list[str]) -> Iterator[Place]:
             yield Place(name, snapshot.fresh[pool.name], Tier.BOOTING, pool.name)
     for name, host in snapshot.hosts.items():
         machines = cluster.machines_on(name)
-        if host.room is None or any(machine.phase in COMING for machine in machines):
+        if host.capacity is None or any(machine.phase in COMING for machine in machines):
             continue
         if not machines:
             if host.responding and not host.closed and host.drained_by is DrainedBy.NOBODY:
-                yield Place(name, host.room)
+                yield Place(name, host.capacity)
         elif len(machines) == 1 and name in cluster.spec.pool_of and _can_take_jobs(cluster, name, machines[0]):
-            yield Place(name, host.room, Tier.READY, machines[0].pool)
+            yield Place(name, host.capacity, Tier.READY, machines[0].pool)
 
 
 def _can_take_jobs(cluster: Cluster, name: str, machine: Machine) -> bool:

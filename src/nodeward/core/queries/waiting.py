@@ -34,7 +34,7 @@ class Wait:
 
 def waits(cluster: Cluster, plan: Plan) -> list[Wait]:
     """Return why each pending job waits, in order of priority."""
-    found = {wait.job.id: wait for line in plan.lines for wait in _of_line(cluster, line)}
+    found = {wait.job.id: wait for group in plan.groups for wait in _of_group(cluster, group)}
     for batch, name, work in plan.work():
         for job in work:
             wait = found[job.id]
@@ -54,48 +54,48 @@ def unplanned(cluster: Cluster, job: JobView, of_class: JobState | None = None) 
     return Wait(job, job.reason or Cause.JOB_HELD.because())
 
 
-def _of_line(cluster: Cluster, line: JobGroup) -> Iterator[Wait]:
-    pools = pools_for(cluster, line.kind)
+def _of_group(cluster: Cluster, group: JobGroup) -> Iterator[Wait]:
+    pools = pools_for(cluster, group.shape)
     names = frozenset(pool.name for pool in pools)
     has_room = Cause.HAS_ROOM.because()
-    rest = _no_room(cluster, line, pools) if line.placed < line.copies else has_room
-    left = line.placed
-    for job in line.jobs:
+    rest = _no_room(cluster, group, pools) if group.placed < group.copies else has_room
+    left = group.placed
+    for job in group.jobs:
         placed = min(left, job.count)
         left -= placed
         yield Wait(job, has_room if placed == job.count else rest, placed, names)
 
 
-def pools_for(cluster: Cluster, kind: JobShape) -> list[Pool]:
+def pools_for(cluster: Cluster, shape: JobShape) -> list[Pool]:
     """Return the pools that could take a piece of such a job, if it could run with every pool at its limit."""
-    pools = _suited(cluster, kind)
-    simple = all(way.pieces == 1 for way in kind.ways)
-    return pools if simple or _machines(cluster, kind, pools, limited=True) is not None else []
+    pools = _suited(cluster, shape)
+    simple = all(placement.pieces == 1 for placement in shape.placements)
+    return pools if simple or _machines(cluster, shape, pools, limited=True) is not None else []
 
 
-def _suited(cluster: Cluster, kind: JobShape) -> list[Pool]:
-    parts = [part for way in kind.ways for part in way.parts]
+def _suited(cluster: Cluster, shape: JobShape) -> list[Pool]:
+    chunks = [chunk for placement in shape.placements for chunk in placement.chunks]
     pools = (pool for pool in cluster.spec.pools.values() if pool.name in cluster.snapshot.fresh)
-    return [pool for pool in pools if any(_shortfall(cluster, pool, part) is None for part in parts)]
+    return [pool for pool in pools if any(_shortfall(cluster, pool, chunk) is None for chunk in chunks)]
 
 
-def _shortfall(cluster: Cluster, pool: Pool, part: Chunk) -> str | None:
-    room = cluster.snapshot.fresh[pool.name]
-    if part.hosts is not None and not any(cluster.spec.pool_of.get(name) is pool for name in part.hosts):
+def _shortfall(cluster: Cluster, pool: Pool, chunk: Chunk) -> str | None:
+    capacity = cluster.snapshot.fresh[pool.name]
+    if chunk.hosts is not None and not any(cluster.spec.pool_of.get(name) is pool for name in chunk.hosts):
         return "none of the hosts that it names"
-    if not has_tags(room.tags, part):
-        choice = next(choice for choice in sorted(map(sorted, part.tags)) if room.tags.isdisjoint(choice))
+    if not has_tags(capacity.tags, chunk):
+        choice = next(choice for choice in sorted(map(sorted, chunk.tags)) if capacity.tags.isdisjoint(choice))
         return f"no {' or '.join(choice[:3])}" if choice else "no queue that would take it"
-    free, needs = dict(room.free), dict(part.needs)
-    for name in lacking(free, part):
+    free, needs = dict(capacity.free), dict(chunk.needs)
+    for name in lacking(free, chunk):
         unit = " MB of" if name == MEMORY else ""
         return f"{free.get(name, 0):.10g}{unit} {name}, and it needs {needs[name]:.10g} on one host"
     return None
 
 
-def _machines(cluster: Cluster, kind: JobShape, pools: list[Pool], *, limited: bool) -> int | None:
+def _machines(cluster: Cluster, shape: JobShape, pools: list[Pool], *, limited: bool) -> int | None:
     """Return how many of our machines one such job would take if all were free, or None if it could not run."""
-    widest = max((way.pieces for way in kind.ways), default=0)
+    widest = max((placement.pieces for placement in shape.placements), default=0)
     if not limited and widest > 1_000_000:
         return widest
     sources = [
@@ -104,22 +104,24 @@ def _machines(cluster: Cluster, kind: JobShape, pools: list[Pool], *, limited: b
         else Source(pool.name, cluster.snapshot.fresh[pool.name], 1.0, widest, (*pool.nodes, *[""] * widest))
         for pool in pools
     ]
-    named = any(part.hosts for way in kind.ways for part in way.parts)
+    named = any(chunk.hosts for placement in shape.placements for chunk in placement.chunks)
     places = [
-        Place(name, room)
-        for room, names in cluster.snapshot.rooms.items()
+        Place(name, capacity)
+        for capacity, names in cluster.snapshot.capacities.items()
         for name in islice((name for name in names if name not in cluster.spec.pool_of), None if named else widest)
     ]
     left = cluster.spec.max if limited and cluster.spec.max is not None else float("inf")
-    packing = Packing([JobShape(tuple(replace(way, draws=()) for way in kind.ways))], Supply(places, sources, left))
+    packing = Packing(
+        [JobShape(tuple(replace(placement, draws=()) for placement in shape.placements))], Supply(places, sources, left)
+    )
     return packing.price()[1] if packing.place(0, 1) else None
 
 
-def _no_room(cluster: Cluster, line: JobGroup, pools: list[Pool]) -> Reason:
+def _no_room(cluster: Cluster, group: JobGroup, pools: list[Pool]) -> Reason:
     if not pools:
-        return _never(cluster, line.kind)
-    if line.spent:
-        return Cause.OVER_LIMIT.because(limit=line.spent)
+        return _never(cluster, group.shape)
+    if group.spent:
+        return Cause.OVER_LIMIT.because(limit=group.spent)
     if reason := next(filter(None, (launching.status(cluster, pool) for pool in pools)), None):
         return reason
     out = Counter(
@@ -132,13 +134,13 @@ def _no_room(cluster: Cluster, line: JobGroup, pools: list[Pool]) -> Reason:
     return Headroom(cluster).limit(pools[0])
 
 
-def _never(cluster: Cluster, kind: JobShape) -> Reason:
-    if not kind.ways:
+def _never(cluster: Cluster, shape: JobShape) -> Reason:
+    if not shape.placements:
         return Cause.IMPOSSIBLE.because(message="no queue would take it")
-    if count := _machines(cluster, kind, _suited(cluster, kind), limited=False):
+    if count := _machines(cluster, shape, _suited(cluster, shape), limited=False):
         return Cause.TOO_WIDE.because(count=count)
     pools = [pool for pool in cluster.spec.pools.values() if pool.name in cluster.snapshot.fresh]
-    parts = kind.ways[0].parts
-    worst = max(parts, key=lambda part: sum(_shortfall(cluster, pool, part) is not None for pool in pools))
+    chunks = shape.placements[0].chunks
+    worst = max(chunks, key=lambda chunk: sum(_shortfall(cluster, pool, chunk) is not None for pool in pools))
     lacks = [f"{pool.name} has {shortfall}" for pool in pools if (shortfall := _shortfall(cluster, pool, worst))]
     return Cause.IMPOSSIBLE.because(message="; ".join(lacks[:4]) or "none is set up in the scheduler")

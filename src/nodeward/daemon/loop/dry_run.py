@@ -82,8 +82,8 @@ def _intents(decision: Decision) -> Iterator[_Intent]:
             yield _would(f"end machine {machine.instance}", machine.reason.text), machine.node, None
     for order in decision.orders.nodes:
         for name in order.nodes:
-            demand = decision.state.nodes[name].demand if order.step is NodeAction.EXPECT else None
-            yield _would(_ACTIONS[order.step], demand.reason.text if demand else order.reason), name, None
+            demand = decision.state.nodes[name].demand if order.action is NodeAction.EXPECT else None
+            yield _would(_ACTIONS[order.action], demand.reason.text if demand else order.reason), name, None
     yield from ((_would("change its start time", ""), None, job) for job in decision.orders.job_starts)
     yield from ((_would("signal it", "its machine is being taken back"), None, job) for job in decision.orders.warnings)
 

@@ -67,8 +67,8 @@ def waiting_by_pool(cluster: Cluster) -> Counter[str]:
     queue = cluster.snapshot.jobs.values() if cluster.has_snapshot else ()
     unstarted = [job for job in queue if job.stage in (Stage.WAITING, Stage.STARTING)]
     counts = Counter(pool for job in unstarted for pool in job.pools)
-    for ways, jobs in Counter(job.ways for job in unstarted if job.ways).items():
-        counts.update({pool.name: jobs for pool in waiting.pools_for(cluster, JobShape(ways))})
+    for placements, jobs in Counter(job.placements for job in unstarted if job.placements).items():
+        counts.update({pool.name: jobs for pool in waiting.pools_for(cluster, JobShape(placements))})
     return counts
 
 

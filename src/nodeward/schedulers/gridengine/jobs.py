@@ -84,7 +84,7 @@ class Pending:
         placements = self.placements(row.request)
         if isinstance(placements, Reason):
             return _blocked(row, row.number, placements)
-        return JobView(row.number, Stage.WAITING, user=row.request.user, ways=placements, count=count)
+        return JobView(row.number, Stage.WAITING, user=row.request.user, placements=placements, count=count)
 
     def _obstacle(self, rows: list[Row], detail: Detail) -> Reason | None:
         if any(row.garbled or not _tasks(row) for row in rows):

@@ -91,7 +91,7 @@ class Reader:
         pending = jobs.Pending(shown, doubtful, details, placements.of, config.cell.limit("max_aj_instances"), at)
         found = {job.id: job for job in pending.jobs()} | jobs.running(shown, details, config)
         hosts = {
-            name: replace(host, room=placements.capacity(offers.live[name])) if name in offers.live else host
+            name: replace(host, capacity=placements.capacity(offers.live[name])) if name in offers.live else host
             for name, host in self._hosts(shown, reserved).items()
         }
         fresh = {pool: placements.capacity(offer) for pool, offer in offers.fresh.items()}

@@ -149,7 +149,7 @@ class Waiting:
         found = obstacle or self._closed_queue(job.get("queue", "")) or self._placements_of(job)
         if isinstance(found, Reason):
             return replace(view, stage=Stage.BLOCKED, reason=found)
-        return replace(view, ways=found, requeueable=records.is_true(job.get("Rerunable")))
+        return replace(view, placements=found, requeueable=records.is_true(job.get("Rerunable")))
 
     def _closed_queue(self, name: str) -> Reason | None:
         queue = self._queues.get(name)

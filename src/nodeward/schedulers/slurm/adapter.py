@@ -140,10 +140,10 @@ class Slurm(Scheduler):
             now = self._nodes(self._commands.show("nodes"), named).nodes
             for order in orders.nodes:
                 names = [name for name in order.nodes if name in now and _same(now[name], seen.nodes[name])]
-                if order.step is NodeAction.DOWN and self.settings.placeholder_address:
+                if order.action is NodeAction.DOWN and self.settings.placeholder_address:
                     nameless = (name for name in names if now[name].awaited and self._unaddressed(name, now[name]))
                     yield from _address_updates(dict.fromkeys(nameless, self.settings.placeholder_address))
-                if order.step is NodeAction.OPEN:
+                if order.action is NodeAction.OPEN:
                     yield from self._openings([name for name in names if now[name].power is Power.OFF])
                     names = [name for name in names if now[name].power is not Power.OFF]
                 yield from self._state_updates(order, names)
@@ -179,12 +179,12 @@ class Slurm(Scheduler):
             self._overlooked.difference_update(chunk)
 
     def _state_updates(self, order: NodeOrder, names: list[str]) -> Iterator[list[str]]:
-        reason = [f"reason={notes.signed(order.reason, order.mark)}"] if order.reason else []
+        reason = [f"reason={notes.signed(order.reason, order.tag)}"] if order.reason else []
         if reason:
             for name in names:
                 self._parser.forget(name)
         for chunk in chunks(names):
-            yield [f"nodename={','.join(chunk)}", f"state={_STATES[order.step]}", *reason]
+            yield [f"nodename={','.join(chunk)}", f"state={_STATES[order.action]}", *reason]
 
     def _nodes(self, text: str, extra: frozenset[str]) -> NodeList:
         ours = self._spec.pool_of

@@ -41,9 +41,9 @@ def find_stuck(tx: Transaction) -> None:
         idle = batch.pool if batch.pool and not tx.snapshot.busy(name) else None
         idle_in |= {job.id: idle or idle_in.get(job.id) for job in work}
     for _, _, work in tx.plan.work([Tier.BOOTING, Tier.NEW]) if idle_in else ():
-        for job in (job for job in work if any(way.pieces > 1 for way in job.ways)):
+        for job in (job for job in work if any(placement.pieces > 1 for placement in job.placements)):
             idle_in.pop(job.id, None)
-    heads = {group.jobs[0].id: group for group in tx.plan.lines if group.jobs[0].id in idle_in}
+    heads = {group.jobs[0].id: group for group in tx.plan.groups if group.jobs[0].id in idle_in}
     for job_id in [job_id for job_id, record in tx.jobs.items() if record.room_since and job_id not in heads]:
         tx.set_job(job_id, room_since=None, waiting=0)
     for job_id, group in heads.items():
@@ -84,7 +84,7 @@ def keep_nodes(tx: Transaction) -> None:
 
 def ask_for_nodes(tx: Transaction) -> None:
     """Give a demand to each new node in the plan."""
-    if not tx.plan.lines:
+    if not tx.plan.groups:
         return
     _note_sought_pools(tx)
     gangs: Counter[tuple[int, str]] = Counter()
@@ -101,13 +101,13 @@ def _note_sought_pools(tx: Transaction) -> None:
     """Note the work that a failing pool could take, so that it is probed even if another pool takes that work."""
     failing = {name for name, pool in tx.spec.pools.items() if launching.failing(tx, pool)}
     unready = {number for batch in tx.plan.batches if batch.tier is not Tier.READY for number, _ in batch.pieces}
-    for number, group in enumerate(tx.plan.lines):
+    for number, group in enumerate(tx.plan.groups):
         if failing <= tx.sought:
             return
         if number in unready or (group.placed < group.copies and group.spent is None):
-            tx.sought.update(pool.name for pool in waiting.pools_for(tx, group.kind))
+            tx.sought.update(pool.name for pool in waiting.pools_for(tx, group.shape))
 
 
 def _gang_size(job: JobView, pieces: int) -> int:
     """Return how many machines go together: all of a job's, but only one task's of an array."""
-    return math.ceil(JobShape(job.ways).unit / pieces) if job.count > 1 else 1 << 62
+    return math.ceil(JobShape(job.placements).unit / pieces) if job.count > 1 else 1 << 62

@@ -31,9 +31,9 @@ def recover_holds(tx: Transaction) -> None:
         outdated = tx.first_snapshot and record.closed and record.closed.tag is not ReasonTag.HELD
         if record.hold and not (record.hold.failed and outdated):
             continue
-        if node.mark is ReasonTag.HELD and (outdated or not record.closed):
+        if node.tag is ReasonTag.HELD and (outdated or not record.closed):
             tx.set_node(name, hold=Hold(HoldKind.OPERATOR, Reason(Cause.HELD, node.reason), until=None))
-        elif node.mark is ReasonTag.KEPT and pool and not record.closed:
+        elif node.tag is ReasonTag.KEPT and pool and not record.closed:
             hold = Hold.for_failure(pool, Reason(Cause.KEPT, node.reason), tx.now)
             tx.set_node(name, hold=hold, closed=Closure(hold.reason, ReasonTag.KEPT))
 

@@ -93,15 +93,15 @@ class _NodeUpdates:
 
     def _held(self, name: str, node: NodeView, hold: Hold, *, evict: bool) -> None:
         record = self._tx.node(name)
-        mark = ReasonTag.KEPT if hold.failed else ReasonTag.HELD
+        tag = ReasonTag.KEPT if hold.failed else ReasonTag.HELD
         if node.awaited or (node.power is Power.UP and record.dead):
-            self._close(name, _DOWN, hold.reason, mark=mark)
+            self._close(name, _DOWN, hold.reason, tag=tag)
             self._power_off(name, node)
         elif node.up and evict and node.service is not Service.DOWN:
-            self._close(name, _DOWN, hold.reason, mark=mark)
+            self._close(name, _DOWN, hold.reason, tag=tag)
         elif not (node.up and hold.failed and record.closed is None and node.faulty):
             # Otherwise the reason is that of whoever found the fault, who may also be the one to lift it.
-            self._close(name, _DRAIN, hold.reason, mark=mark)
+            self._close(name, _DRAIN, hold.reason, tag=tag)
 
     def _with_machine(self, name: str, node: NodeView, machines: list[Machine]) -> None:
         if leaving := next((machine for machine in machines if machine.drain), None):
@@ -174,7 +174,7 @@ class _NodeUpdates:
         action: NodeAction,
         reason: Reason,
         *,
-        mark: ReasonTag = ReasonTag.OURS,
+        tag: ReasonTag = ReasonTag.OURS,
         finished: bool = False,
         needs_flag: bool = False,
     ) -> None:
@@ -183,8 +183,8 @@ class _NodeUpdates:
         `finished` says that a power-down has nothing to wait for, although the node has a machine. `needs_flag` says
         that the node must stay out of service even if its machine joins.
         """
-        tx, node, closure = self._tx, self._snapshot.nodes[name], Closure(reason, mark)
-        held = mark is not ReasonTag.OURS
+        tx, node, closure = self._tx, self._snapshot.nodes[name], Closure(reason, tag)
+        held = tag is not ReasonTag.OURS
         if tx.node(name).closed != closure:
             tx.set_node(name, closed=closure)
             tx.note_node(EventKind.OUT_OF_SERVICE, reason, name)
@@ -194,9 +194,9 @@ class _NodeUpdates:
         settle = node.power is Power.STOPPING and (held or finished or not tx.machines_on(name))
         if settle and (pool := tx.spec.pool_of.get(name)) and pool.name not in self._pools_with_pending_jobs:
             tx.order(NodeAction.SETTLE, name)
-        elif closed and node.drained_by is DrainedBy.US and (node.reason, node.mark) == (reason.text, mark):
+        elif closed and node.drained_by is DrainedBy.US and (node.reason, node.tag) == (reason.text, tag):
             return
-        tx.order(action, name, reason.text, mark)
+        tx.order(action, name, reason.text, tag)
         if action is _DOWN:
             jobs.expect_requeue(tx, self._snapshot.jobs_on(name))
 

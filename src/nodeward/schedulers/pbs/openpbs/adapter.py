@@ -99,7 +99,7 @@ class OpenPbs(Pbs):
         for name, vnodes in nodes.by_host(listing.nodes).items():
             host = nodes.host(vnodes, resources, tuple(self.settings.checker_prefixes))
             if name == self.settings.placeholder_name and not host.responding:
-                host = replace(host, room=None)
+                host = replace(host, capacity=None)
             found[name] = self.checked(name, host, records.whole(vnodes[0].get("pcpus")), nodes.memory(vnodes))
         return found
 
@@ -107,7 +107,10 @@ class OpenPbs(Pbs):
         resources = self._resources()
         offers = {name: resources.capacity(self._offer(name), {}, pool.queue) for name, pool in self._pools.items()}
         fresh = {name: capacity for name, capacity in offers.items() if self._can_join(name, resources, queues)}
-        capacities: list[Capacity | None] = [*offers.values(), *(host.room for host in self.hosts(listing).values())]
+        capacities: list[Capacity | None] = [
+            *offers.values(),
+            *(host.capacity for host in self.hosts(listing).values()),
+        ]
         offered = dict.fromkeys(tag for capacity in capacities if capacity for tag in sorted(capacity.tags))
         ignored = self.settings.ignored_resources
         requests = OpenPbsRequests(resources, ignored, offered, self.names(listing))

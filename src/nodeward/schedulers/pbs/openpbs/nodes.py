@@ -55,7 +55,7 @@ def host(vnodes: Sequence[Record], resources: Resources, checkers: tuple[str, ..
     view = Host(
         responding=states(own).isdisjoint(_SILENT),
         busy=any(node["jobs"] or node.get("resv") or node.get("maintenance_jobs") for node in vnodes),
-        room=_capacity(vnodes, resources),
+        capacity=_capacity(vnodes, resources),
         last_busy=max(records.moment(node.get("last_used_time")) or 0.0 for node in vnodes) or None,
     )
     note = own.get("comment", "")
@@ -66,7 +66,7 @@ def host(vnodes: Sequence[Record], resources: Resources, checkers: tuple[str, ..
         drained_by, reason = DrainedBy.SCHEDULER, reason or "its mom took it offline"
     fault = SchedulerFault.OTHER if drained_by in (DrainedBy.CHECKER, DrainedBy.SCHEDULER) else None
     return replace(
-        view, closed=True, drained_by=drained_by, reason=one_line(reason), mark=notes.tag_of(note), fault=fault
+        view, closed=True, drained_by=drained_by, reason=one_line(reason), tag=notes.tag_of(note), fault=fault
     )
 
 

@@ -102,5 +102,5 @@ def _summed(chunks: tuple[Chunk, ...]) -> Chunk:
 
 def _within(placement: Placement, tag: str) -> Placement:
     return replace(
-        placement, parts=tuple(replace(chunk, tags=chunk.tags | {frozenset([tag])}) for chunk in placement.parts)
+        placement, chunks=tuple(replace(chunk, tags=chunk.tags | {frozenset([tag])}) for chunk in placement.chunks)
     )

@@ -121,7 +121,7 @@ class Torque(Pbs):
         for name, node in listing.nodes.items():
             host = nodes.host(name, node, usage, tuple(self.settings.checker_prefixes), fresh=ages[name] <= longest)
             if name == self.settings.placeholder_name and not host.responding:
-                host = replace(host, room=None)
+                host = replace(host, capacity=None)
             found[name] = self.checked(name, host, records.whole(nodes.reported(node, "ncpus")), nodes.memory(node))
         return found
 

@@ -60,7 +60,7 @@ def host(name: str, node: Record, usage: Usage, checkers: tuple[str, ...], *, fr
     down = not states.isdisjoint(("down", "state-unknown", _NEW, ""))
     # After a server restart an offline node is not marked down, though no mom has reported for it.
     down = down or ("offline" in states and not node.get("status"))
-    view = Host(responding=not down, busy=bool(node["jobs"]), room=_capacity(name, node, states, usage))
+    view = Host(responding=not down, busy=bool(node["jobs"]), capacity=_capacity(name, node, states, usage))
     note = node.get("note", "")
     health = _HEALTH.search(node.get("status", ""))
     if health:
@@ -76,7 +76,7 @@ def host(name: str, node: Record, usage: Usage, checkers: tuple[str, ...], *, fr
         return replace(view, stale_note=drained_by is DrainedBy.US)
     fault = SchedulerFault.OTHER if drained_by is DrainedBy.CHECKER else view.fault
     return replace(
-        view, closed=True, drained_by=drained_by, reason=one_line(reason), mark=notes.tag_of(note), fault=fault
+        view, closed=True, drained_by=drained_by, reason=one_line(reason), tag=notes.tag_of(note), fault=fault
     )
 
 

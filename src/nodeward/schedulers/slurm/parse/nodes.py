@@ -99,7 +99,7 @@ class NodeParser:
             drained_by=drained_by,
             fault=SchedulerFault.MISMATCH if "INVALID_REG" in flags and drained_by is not DrainedBy.PERSON else fault,
             reason=message,
-            mark=tag_of(reason(record)[0]) if drained_by is DrainedBy.US else ReasonTag.OURS,
+            tag=tag_of(reason(record)[0]) if drained_by is DrainedBy.US else ReasonTag.OURS,
             drain_flag="DRAIN" in flags,
             busy=not flags.isdisjoint(_WITH_JOBS),
             responding=flags.isdisjoint(("NOT_RESPONDING", "UNKNOWN", "POWERED_DOWN", "POWERING_UP")),

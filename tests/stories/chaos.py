@@ -8,12 +8,12 @@ from nodeward.core.model.instances import Labels
 from nodeward.core.model.spec import Budget
 from nodeward.core.ports.snapshot import DrainedBy, Power, SchedulerFault
 from nodeward.sim.daemon import Setup
-from nodeward.sim.fault_injector import FaultInjector
 from nodeward.sim.provider import Faults
 from nodeward.sim.record import Record
 from nodeward.sim.scheduler import Node
-from nodeward.sim.small import CallLimits, small_spec
 from nodeward.sim.world import SchedulerKind, World
+from tests.stories.fault_injector import FaultInjector
+from tests.stories.small import CallLimits, small_spec
 
 PROVIDERS = ("token", "no-token", "group", "metal")
 """Like EC2, OpenStack, an Auto Scaling group (whose machines are named afterwards), and BMCs."""

@@ -12,8 +12,8 @@ from nodeward.core.ports.inputs import Verb
 from nodeward.core.ports.snapshot import DrainedBy, Power, Reservation
 from nodeward.sim.host import Disk
 from nodeward.sim.provider import Computer
-from nodeward.sim.small import LISTING_LAG
 from nodeward.sim.world import Restore, World
+from tests.stories.small import LISTING_LAG
 
 Injection = Callable[[], str | None]
 
