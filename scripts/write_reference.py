@@ -1,18 +1,22 @@
-"""Writes the tables of docs/configuration.md from the schema. Run it with the project's Python after changing a key."""
+"""Writes the manual's tables of config keys, steps and drains. Run it with the project's Python after changing one."""
 
 import json
 import re
+from dataclasses import asdict
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from nodeward.config import policy, pools, schema
 from nodeward.config.pools import ShiftTable
+from nodeward.core.decide import STEPS
+from nodeward.core.model.machine import DrainKind
 from nodeward.core.model.reasons import span
 from nodeward.providers.local import LocalTable
 from nodeward.schedulers.slurm.settings import SlurmPoolTable, SlurmTable
 
 PAGE = Path(__file__).parents[1] / "docs/configuration.md"
+ARCHITECTURE = PAGE.with_name("architecture.md")
 SECTIONS = {
     "Top level": schema.Config,
     "`[scheduler]`": SlurmTable,
@@ -56,5 +60,24 @@ def written(page):
     return page
 
 
+def architecture(page):
+    """Return the page with its tables of steps and drains made afresh."""
+    names = {step.run: f"`{step.name}`" for step in STEPS}
+    steps = [
+        (names[step.run] + " (always)" * step.always, step.purpose, ", ".join(map(names.get, step.after)))
+        for step in STEPS
+    ]
+    kinds = {}
+    for kind in DrainKind:
+        traits = ", ".join(f"`{name}`" for name, value in asdict(kind.traits).items() if value)
+        kinds.setdefault(traits or "none", []).append(f"`{kind.name}`")
+    drains = [(traits, ", ".join(found)) for traits, found in kinds.items()]
+    for header, rows in (("| Step |", steps), ("| Traits |", drains)):
+        table = re.compile(rf"^{re.escape(header)}.*\n.*\n((?:\|.*\n)*)", re.MULTILINE).search(page)
+        page = page[: table.start(1)] + "".join(f"| {' | '.join(row)} |\n" for row in rows) + page[table.end() :]
+    return page
+
+
 if __name__ == "__main__":
+    ARCHITECTURE.write_text(architecture(ARCHITECTURE.read_text(encoding="utf-8")), encoding="utf-8")
     PAGE.write_text(written(PAGE.read_text(encoding="utf-8")), encoding="utf-8")

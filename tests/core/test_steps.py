@@ -19,6 +19,7 @@ from nodeward.core.ports.actions import NodeAction
 from nodeward.core.ports.inputs import Verb
 from nodeward.core.rules.scale import scale_down
 from nodeward.core.transaction import MachineFields
+from scripts import write_reference
 
 CORE = Path(decide.__file__).parent
 WHIM = Cause.NOT_NEEDED.because()
@@ -47,6 +48,17 @@ def test_each_rule_is_in_the_table_once():
     takes_a_pass = {function for function in public if list(inspect.signature(function).parameters) == ["tx"]}
     assert takes_a_pass == {step.run for step in STEPS}
     assert len({step.name for step in STEPS}) == len(STEPS)
+
+
+def test_the_architecture_page_shows_the_steps_the_drains_and_each_transition():
+    page = write_reference.ARCHITECTURE.read_text(encoding="utf-8")
+    assert write_reference.architecture(page) == page, "run scripts/write_reference.py"
+    functions = inspect.getmembers(transitions, inspect.isfunction)
+    moves = {name for name, f in functions if name[0] != "_" and re.search(r"\b_(move|end)\(", inspect.getsource(f))}
+    assert set(re.findall(r"^\| `(\w+)` \|", page.split("| Transition |")[1].split("\n\n")[0], re.M)) == {
+        "create",
+        *moves,
+    }
 
 
 def files_with(pattern):

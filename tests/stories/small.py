@@ -26,6 +26,7 @@ stray_hold = "100s"
 end_limit = "60s"
 reclaim_lead = "10s"
 start_limit = "20s"
+{policy}
 """
 _POOL = """
 [pools.{name}]
@@ -57,6 +58,7 @@ def small_spec(
     cpu: str = "",
     gpu: str = "",
     top: str = "",
+    policy: str = "",
     size: int = 8,
     gpus: int = 4,
     repeatable: bool = False,
@@ -79,6 +81,6 @@ def small_spec(
         fixed_hardware=metal,
         machines_arrive=not metal,
     )
-    return file.parse(_CONFIG.format(top=top) + pools).spec(
+    return file.parse(_CONFIG.format(top=top, policy=policy) + pools).spec(
         {"cloud": traits}, dict.fromkeys(("cpu", "gpu"), Shape(4, 16384))
     )
