@@ -1,10 +1,13 @@
 """The smallest telling of each failure that random stories have found."""
 
+import math
+
 import pytest
 
 from nodeward.core.model.instances import ErrorClass, Failure
 from nodeward.core.ports.inputs import Verb
 from nodeward.core.ports.snapshot import Power
+from tests.stories.small import CallLimits
 
 
 @pytest.mark.parametrize("like", ["pbs", "gridengine"])
@@ -155,3 +158,52 @@ def test_patience_runs_from_when_the_scheduler_begins_to_wait_for_a_node_that_wa
     world.freeze(False)
     world.wait(world.launched)
     assert world.daemon.state.nodes["cpu-1"].demand.since >= asked + 5
+
+
+def test_a_stray_that_vanishes_before_its_name_is_put_back_frees_that_name(story):
+    world = story(size=2)
+    world.busy(2, runtime=5)
+    world.reload(size=1)
+    world.restart_daemon(lose_state=True)
+    world.wait(lambda: world.phase("cpu-2") == "held")
+    computer = world.computer("cpu-2")
+    world.crash(computer)
+    computer.listed_from = math.inf
+    world.reload(size=2)
+    world.wait(lambda: world.phase("cpu-2") is None and world.scheduler.nodes["cpu-2"].open)
+
+
+def test_old_records_that_only_a_stale_listing_confirms_are_no_mass_failure(story):
+    world = story(like="pbs")
+    world.busy(5, runtime=20)
+    old, cached = world.copy_state(), world.provider.truth(world.now)
+    world.wait(lambda: not world.daemon.state.machines)
+    for computer in world.provider.computers.values():
+        computer.listed_from = math.inf
+    world.provider.faults.listing_frozen = cached
+    world.restore_state(old)
+    world.run(20)
+    world.provider.faults.listing_frozen = None
+    world.wait(lambda: not world.daemon.state.machines)
+
+
+def test_a_computer_whose_restart_was_refused_is_turned_off_when_its_name_leaves_the_config(story):
+    world = story(metal=True, size=2, cpu="min = 2")
+    world.wait(lambda: world.phase("cpu-2") == "ready")
+    computer = world.computer("cpu-2")
+    world.provider.faults.next_refusals = [Failure(ErrorClass.CONFIG, "refused")]
+    world.cut_off(computer)
+    world.wait(lambda: world.phase("cpu-2") is None)
+    assert computer.running
+    world.reload(metal=True, size=1)
+    world.wait(lambda: not computer.running, limit=60)
+
+
+def test_a_listing_that_works_again_is_seen_soon_while_a_machine_boots(story):
+    world = story(boot=25, queue=CallLimits(quiet_poll=4.0))
+    world.provider.faults.listing_fails = True
+    world.submit("cpu", 5)
+    world.wait(lambda: world.phase("cpu-1") == "booting")
+    world.run(16)
+    world.provider.faults.listing_fails = False
+    world.wait(lambda: not world.daemon.state.providers["cloud"].unlisted, limit=6)

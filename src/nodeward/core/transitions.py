@@ -60,7 +60,7 @@ def take_off_node(tx: Transaction, machine: Machine) -> Machine:
 def join(tx: Transaction, machine: Machine, reason: Reason) -> Machine:
     """Move a booting machine to ready, now that its node answers the scheduler."""
     tasks = _site_command(tx, machine, TaskKind.AFTER_JOIN)
-    return _move(tx, machine, Phase.READY, reason, {"joined_at": tx.now, "tasks": tasks})
+    return _move(tx, machine, Phase.READY, reason, {"joined_at": tx.now, "answered": True, "tasks": tasks})
 
 
 def start_drain(tx: Transaction, machine: Machine, kind: DrainKind, reason: Reason) -> Machine:

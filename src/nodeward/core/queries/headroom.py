@@ -36,8 +36,11 @@ class Headroom:
             self._used[machine.pool] -= 1
         self._total = sum(self._used.values())
         for name, record in cluster.nodes.items():
-            if record.restart and not cluster.machines_on(name) and name in spec.pool_of:
-                self.take(spec.pool_of[name])
+            if record.restart and not cluster.machines_on(name):
+                if name in spec.pool_of:
+                    self.take(spec.pool_of[name])
+                else:
+                    self._total += 1
         for name in promised:
             if not already_counted(cluster, name):
                 self.take(spec.pool_of[name])

@@ -178,9 +178,9 @@ class ProviderWorker:
             urgent = self._watched or await in_thread(partial(_differ, last, listing))
             self._on_listing(Unknown(result.words) if isinstance(result, Failure) else result, urgent or self._watched)
             last = listing
-            backoff = (
-                min(max(2 * backoff, traits.busy_poll), _LONGEST_BACKOFF, 4 * traits.quiet_poll) if failed else 0.0
-            )
+            # A booting machine's address may come only with a listing, and its time to join runs meanwhile.
+            longest = min(_LONGEST_BACKOFF, traits.quiet_poll * (1 if self._watched else 4))
+            backoff = min(max(2 * backoff, traits.busy_poll), longest) if failed else 0.0
             await asyncio.sleep(max(traits.busy_poll, backoff))
             if not self._watched:
                 await until(self._list_soon, traits.quiet_poll - traits.busy_poll)

@@ -63,7 +63,7 @@ def _track_health(tx: Transaction, machine: Machine) -> tuple[Machine, NodeView]
             running = tuple(job.id for job in tx.snapshot.jobs_on(name, Stage.RUNNING))
             machine = tx.update(machine, silent_since=tx.snapshot.at, silent_jobs=running)
         return machine, node
-    machine = tx.update(machine, silent_since=None, silent_jobs=())
+    machine = tx.update(machine, silent_since=None, silent_jobs=(), answered=True)
     if not _in_service(machine):
         if machine.drains_as(DrainKind.SILENT):
             transitions.cancel_eviction(tx, machine)

@@ -64,8 +64,9 @@ def _is_orphan(cluster: Cluster, provider: str, instance: Instance, launching: s
         on = instance.state is InstanceState.ALIVE or unreadable_but_up
         # A repair whose call failed is about to be tried again.
         repairing = cluster.node(name).restart and cluster.node(name).demand
-        # A computer whose node is in none of our pools is not ours, whether or not we know its BMC.
-        return on and not repairing and name in cluster.spec.pool_of and not cluster.machines_on(name)
+        # A computer whose node is in none of our pools is not ours, unless we left it on to restart it.
+        ours = name in cluster.spec.pool_of or cluster.node(name).restart is not None
+        return on and ours and not repairing and not cluster.machines_on(name)
     exists = instance.state not in (InstanceState.GONE, InstanceState.UNKNOWN)
     # With no token to go by, a launch that is under way on its offering may be about to claim it.
     claimable = not instance.labels.token and instance.labels.offering in launching

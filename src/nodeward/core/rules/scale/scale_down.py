@@ -195,7 +195,9 @@ def end_drained(tx: Transaction) -> None:
     for machine in tx.in_phase(Phase.HELD):
         node = tx.snapshot.nodes.get(machine.node or "")
         stray = machine.held_as(HoldKind.STRAY, HoldKind.UNNAMED)
-        if stray and machine.deadline and tx.due(machine.deadline) and not (node and node.up):
+        # A node that is up may have jobs. Only one of our own can be closed, and those jobs waited for.
+        in_use = node and node.up and machine.node not in tx.spec.pool_of
+        if stray and machine.deadline and tx.due(machine.deadline) and not in_use:
             transitions.start_drain(tx, machine, DrainKind.STRAY, machine.reason)
     for machine in tx.in_phase(Phase.DRAINING):
         if transitions.start_ending(tx, machine):

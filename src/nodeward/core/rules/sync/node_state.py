@@ -157,7 +157,9 @@ class _NodeUpdates:
     def _removed(self, name: str, node: NodeView) -> None:
         """Close a node that has left our pools, and then forget it. If open, it would get jobs and never start."""
         closure = Closure(Cause.REMOVED.because())
-        if node.service is Service.DOWN and self._tx.node(name).closed == closure:
+        record = self._tx.node(name)
+        left_on = record.restart and any(hardware.bound_to_node for hardware in self._tx.spec.hardware.values())
+        if node.service is Service.DOWN and record.closed == closure and not left_on:
             del self._tx.nodes[name]
         else:
             self._close(name, _DOWN, closure.reason)
