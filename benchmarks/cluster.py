@@ -17,7 +17,7 @@ from benchmarks import labs
 from nodeward.core.model.instances import Instance, Labels
 from nodeward.core.problem import Problem
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.lab.faults import Fault, FaultKind
+from nodeward.lab.faults import FaultKind, LabFault
 from nodeward.lab.lab import Lab
 from nodeward.lab.layout import INSIDE, Options
 
@@ -121,7 +121,7 @@ def _start_nodes(lab: Lab, loaded: LoadedConfig, size: Size) -> None:
     others = (line for line in rendered if not line.startswith(("NodeName=", "PrologSlurmctld=")))
     lines += [re.sub(r" Nodes=\S+", f" Nodes={names(1, size.names)}", line) for line in others]
     (lab.layout / "etc/nodeward/slurm.conf").write_text("\n".join(lines) + "\n")
-    lab.inject(Fault(FaultKind.SCHEDULER_RESTART))
+    lab.inject(LabFault(FaultKind.SCHEDULER_RESTART))
 
 
 def _start_jobs(lab: Lab, size: Size) -> None:

@@ -11,7 +11,7 @@ from statistics import median
 from benchmarks import labs, stock
 from benchmarks.figures import Table, spread
 from nodeward.core.problem import Problem
-from nodeward.lab.faults import Fault, FaultKind
+from nodeward.lab.faults import FaultKind, LabFault
 from nodeward.lab.lab import Lab
 from nodeward.lab.layout import Options
 
@@ -23,8 +23,8 @@ _PATIENCE = 600.0
 
 _CASES = (
     ("Cold start", None, 3.0),
-    ("One failed launch", Fault(FaultKind.TRANSIENT, count=1), 6.0),
-    ("No capacity on the first offering", Fault(FaultKind.CAPACITY, offering=1), 6.0),
+    ("One failed launch", LabFault(FaultKind.TRANSIENT, count=1), 6.0),
+    ("No capacity on the first offering", LabFault(FaultKind.CAPACITY, offering=1), 6.0),
 )
 _STOCK_PHASES = (0.0, 20.0, 40.0)
 """Seconds before a stock lab's one job is submitted, spread over Slurm's 60 s scheduling loop."""
@@ -64,7 +64,7 @@ def tables() -> list[Table]:
     return [table]
 
 
-def with_nodeward(fault: Fault | None) -> Starts:
+def with_nodeward(fault: LabFault | None) -> Starts:
     """Time nodeward's starts, one job at a time, so that each job meets the fault itself."""
     with labs.temporary(Options(nodes=SAMPLES, boot=BOOT)) as lab:
         waits = []
@@ -93,7 +93,7 @@ def stock_cold() -> Starts:
         return Starts([_wait(lab, job) for job in jobs], _count_down(lab))
 
 
-def stock_failing(fault: Fault, phase: float) -> Starts:
+def stock_failing(fault: LabFault, phase: float) -> Starts:
     """Time one start on stock Slurm with the fault. A second job would wake the scheduler early."""
     with labs.temporary(Options(nodes=2, boot=BOOT, daemon=False)) as lab:
         stock.convert(lab)
@@ -126,7 +126,7 @@ def started_at(lab: Lab, job: Job) -> float:
     raise Problem(f"job {job.id} did not run within {_PATIENCE:.0f} s")
 
 
-def _require_met(lab: Lab, fault: Fault, job: Job) -> None:
+def _require_met(lab: Lab, fault: LabFault, job: Job) -> None:
     events = json.loads(labs.output(lab, "nodeward", "events", "--json"))
     met = (datetime.fromisoformat(event["at"]).timestamp() for event in events if event["cause"] == fault.kind)
     if max(met, default=0.0) < job.submitted_at:

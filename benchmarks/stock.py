@@ -10,7 +10,7 @@ from nodeward.config import hostlist
 from nodeward.core.model.instances import Labels, LaunchRequest
 from nodeward.core.model.spec import Pool
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.lab.faults import Fault, FaultKind
+from nodeward.lab.faults import FaultKind, LabFault
 from nodeward.lab.lab import Lab
 from nodeward.lab.layout import INSIDE, search_path
 
@@ -27,7 +27,7 @@ def convert(lab: Lab) -> None:
     # A name that does not resolve stalls slurmctld, which would count against stock Slurm unfairly.
     with (lab.layout / "etc/hosts").open("a") as hosts:
         hosts.writelines(f"127.0.0.1 {name}\n" for name in pool.nodes)
-    lab.inject(Fault(FaultKind.SCHEDULER_RESTART))
+    lab.inject(LabFault(FaultKind.SCHEDULER_RESTART))
 
 
 def _write_slurm_conf(lab: Lab, pool: Pool) -> None:

@@ -1,6 +1,7 @@
 """The smallest telling of each failure that random stories have found."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -173,6 +174,55 @@ def test_a_stray_that_vanishes_before_its_name_is_put_back_frees_that_name(story
     world.wait(lambda: world.phase("cpu-2") is None and world.scheduler.nodes["cpu-2"].open)
 
 
+def test_a_stray_that_outlasts_its_hold_with_a_job_serves_again_when_its_name_is_put_back(story):
+    world = story(size=2)
+    world.busy(2, runtime=200)
+    world.reload(size=1)
+    world.restart_daemon(lose_state=True)
+    world.wait(lambda: world.phase("cpu-2") == "held")
+    world.run(110)
+    world.provider.faults.listing_fails = True
+    world.reload(size=2)
+    world.run(3)
+    world.provider.faults.listing_fails = False
+    world.wait(lambda: world.phase("cpu-2") == "ready", limit=20)
+
+
+@pytest.mark.parametrize("kept_by", ["hold", "silence"])
+def test_machines_that_an_empty_listing_and_an_empty_snapshot_both_hide_are_kept(story, kept_by, monkeypatch):
+    world = story(like="pbs")
+    world.busy(5, runtime=200)
+    names = tuple(f"cpu-{number}" for number in range(1, 6))
+    if kept_by == "hold":
+        world.command(Verb.HOLD, nodes=names, words="a look", duration=35.0)
+    for name in names if kept_by == "silence" else ():
+        world.cut_off(world.computer(name))
+    world.restart_daemon()
+    world.run(30)
+    world.provider.faults.listing_frozen = ()
+    world.run(3)
+    whole = world.scheduler.read
+    with monkeypatch.context() as patch:
+        patch.setattr(world.scheduler, "read", lambda focus, now: replace(whole(focus, now), hosts={}, jobs={}))
+        world.run(15)
+    assert len(world.alive()) == 5
+
+
+def test_a_force_that_is_withdrawn_is_not_given_as_the_reason_on_a_node_drained_meanwhile(story):
+    world = story()
+    world.busy(1)
+    world.command(Verb.PAUSE, launches=False)
+    world.command(Verb.STOP, force=True)
+    world.run(3)
+    world.drain("cpu-1", "mine")
+    world.run(3)
+    world.command(Verb.START)
+    world.run(3)
+    assert [(machine.reason.cause, machine.evict) for machine in world.daemon.state.machines.values()] == [
+        ("stopped", False)
+    ]
+
+
 def test_old_records_that_only_a_stale_listing_confirms_are_no_mass_failure(story):
     world = story(like="pbs")
     world.busy(5, runtime=20)
@@ -187,7 +237,8 @@ def test_old_records_that_only_a_stale_listing_confirms_are_no_mass_failure(stor
     world.wait(lambda: not world.daemon.state.machines)
 
 
-def test_a_computer_whose_restart_was_refused_is_turned_off_when_its_name_leaves_the_config(story):
+@pytest.mark.parametrize("dead_bmcs", [set(), {"cpu-2"}])
+def test_a_computer_whose_restart_was_refused_is_turned_off_when_its_name_leaves_the_config(story, dead_bmcs):
     world = story(metal=True, size=2, cpu="min = 2")
     world.wait(lambda: world.phase("cpu-2") == "ready")
     computer = world.computer("cpu-2")
@@ -195,8 +246,11 @@ def test_a_computer_whose_restart_was_refused_is_turned_off_when_its_name_leaves
     world.cut_off(computer)
     world.wait(lambda: world.phase("cpu-2") is None)
     assert computer.running
+    world.provider.faults.dead_bmcs = dead_bmcs
     world.reload(metal=True, size=1)
-    world.wait(lambda: not computer.running, limit=60)
+    world.run(10)
+    world.provider.faults.dead_bmcs = set()
+    world.wait(lambda: not computer.running, limit=100)
 
 
 def test_a_listing_that_works_again_is_seen_soon_while_a_machine_boots(story):

@@ -13,7 +13,7 @@ from nodeward.cli.client import Client
 from nodeward.config import hostlist
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.lab.aws import account
-from nodeward.lab.faults import REFUSALS, SLOW_CALL, Fault, FaultKind
+from nodeward.lab.faults import REFUSALS, SLOW_CALL, FaultKind, LabFault
 from nodeward.lab.lab import Lab
 from nodeward.sim import promises
 from nodeward.sim.record import DrainFact, MachineFact, Record, Window
@@ -124,7 +124,7 @@ class Cluster:
         nodes = hostlist.expand(node)
         self._note_harm(kind, nodes)
         self._note_blindness(kind, nodes)
-        self.lab.inject(Fault(FaultKind(kind), count, offering, nodes))
+        self.lab.inject(LabFault(FaultKind(kind), count, offering, nodes))
 
     def _note_harm(self, kind, nodes):
         """Records which machines a fault hurts or heals, since only a hurt machine may lose its jobs."""

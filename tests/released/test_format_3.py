@@ -91,11 +91,15 @@ def test_every_stored_field_keeps_its_value(name, tmp_path):
         check("machines", json.loads(body), TypeAdapter(Machine).validate_json(history[key], extra="forbid"))
 
 
-def test_a_field_that_no_migration_knows_is_an_error_and_not_a_default(tmp_path):
+@pytest.mark.parametrize("upgraded", [False, True])
+def test_a_field_that_no_migration_knows_is_an_error_and_not_a_default(upgraded, tmp_path):
     unpack(NAMES[0], tmp_path)
+    if upgraded:
+        SqliteStore(tmp_path / "state.db").close()
     query(tmp_path, "UPDATE records SET body = json_set(body, '$.switches.halted', 1) WHERE kind = 'fleet'")
-    with closing(SqliteStore(tmp_path / "state.db")) as store, pytest.raises(StoreError, match="does not know, halted"):
+    with pytest.raises(StoreError, match="does not know, halted"), closing(SqliteStore(tmp_path / "state.db")) as store:
         store.load("unused", 0.0)
+    assert query(tmp_path, "PRAGMA user_version") == [(3 if upgraded else 2,)]
 
 
 def test_a_record_that_cannot_be_converted_leaves_the_file_as_it_was(tmp_path):

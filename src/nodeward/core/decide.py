@@ -51,10 +51,14 @@ STEPS = (
     Step(startup.follow_names, "Mark the names that left the config.", [connections.fill_in_nodes], always=True),
     Step(connections.record, "Record who answers.", [connections.fill_in_nodes], always=True),
     Step(node_reasons.follow_admin_drains, "Learn which nodes an administrator drained.", [startup.follow_names]),
-    Step(node_reasons.recover_holds, "Rebuild lost holds from the nodes' reasons.", [connections.record]),
+    Step(
+        node_reasons.recover_holds,
+        "Rebuild lost holds from the nodes' reasons.",
+        [connections.record, node_reasons.follow_admin_drains],
+    ),
     Step(reconcile.compare_listings, "Find lost and unknown machines.", [node_reasons.recover_holds]),
     Step(reconcile.count_unrecorded, "Count the nodes that are up with no machine.", [reconcile.compare_listings]),
-    Step(queued_calls.withdraw_endings, "Withdraw queued endings.", [node_reasons.follow_admin_drains], always=True),
+    Step(queued_calls.withdraw_endings, "Withdraw queued endings.", [reconcile.compare_listings], always=True),
     # Health: take sick machines out of service.
     Step(repair.free_stranded_jobs, "Requeue the jobs of dead hosts.", [reconcile.compare_listings]),
     Step(boot.follow_gpu_counts, "Mark the GPU nodes that need a boot with no job."),
@@ -73,7 +77,7 @@ STEPS = (
     Step(
         scale_down.drain_unneeded,
         "Drain the machines that are not needed.",
-        [planned_jobs.keep_nodes, replacements.advance],
+        [planned_jobs.keep_nodes, replacements.advance, scale_down.force_stop],
     ),
     Step(requests.follow_scheduler, "Note the nodes that the scheduler waits for.", [scale_down.drain_unneeded]),
     # An awaited node's machine may end only if the node's demand stands.
@@ -84,7 +88,7 @@ STEPS = (
     Step(reserve.top_up, "Ask for minimums, spares, repairs and probes.", [planned_jobs.ask_for_nodes]),
     Step(reserve.tell_scheduler, "Have the scheduler expect those nodes.", [reserve.top_up, pool_tests.advance]),
     Step(admission.refuse, "Refuse what a limit or a failure blocks.", [reserve.top_up, reconcile.count_unrecorded]),
-    Step(launch.request_machines, "Launch machines for the other demands.", [admission.refuse]),
+    Step(launch.request_machines, "Launch machines for the rest.", [admission.refuse, scale_down.end_drained]),
     Step(planned_jobs.drop_unlaunched, "Drop the planned demands that got no machine.", [launch.request_machines]),
     # Sync: send out what the state now calls for.
     Step(node_state.update_nodes, "Open and close nodes.", [scale_down.end_drained, planned_jobs.drop_unlaunched]),

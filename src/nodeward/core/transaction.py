@@ -30,7 +30,7 @@ class MachineFacts(TypedDict, total=False):
     address: str | None
     named: bool
     listed: bool
-    answered: bool
+    host_seen: bool
     used: bool
     failed: bool
     failed_check: Fault | None

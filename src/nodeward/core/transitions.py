@@ -60,16 +60,16 @@ def take_off_node(tx: Transaction, machine: Machine) -> Machine:
 def join(tx: Transaction, machine: Machine, reason: Reason) -> Machine:
     """Move a booting machine to ready, now that its node answers the scheduler."""
     tasks = _site_command(tx, machine, TaskKind.AFTER_JOIN)
-    return _move(tx, machine, Phase.READY, reason, {"joined_at": tx.now, "answered": True, "tasks": tasks})
+    return _move(tx, machine, Phase.READY, reason, {"joined_at": tx.now, "tasks": tasks})
 
 
 def start_drain(tx: Transaction, machine: Machine, kind: DrainKind, reason: Reason) -> Machine:
     """Take a machine out of service, or change why it is leaving. It ends once its jobs have finished.
 
-    Nothing happens on a node that an administrator drained, unless this kind of drain only records a fact.
+    No drain begins on a node that an administrator drained, unless its kind only records a fact.
     """
     machine = tx.machines[machine.id]
-    if tx.node(machine.node).admin_drain and not kind.traits.despite_admin:
+    if machine.drain is None and tx.node(machine.node).admin_drain and not kind.traits.despite_admin:
         return machine
     drain = Drain(kind, machine.evict, machine.restart)
     if machine.drain is None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from nodeward.demo.story import POOL, ClusterView, EventSummary, Job
 from nodeward.lab import files
-from nodeward.lab.faults import Fault, FaultKind
+from nodeward.lab.faults import FaultKind, LabFault
 from nodeward.lab.lab import Lab
 
 _FINISH = "finish"
@@ -57,10 +57,10 @@ class RealCluster:
         (self._lab.layout / _FINISH).touch()
 
     def refuse_a_launch(self) -> None:
-        self._lab.inject(Fault(FaultKind.TRANSIENT, count=1))
+        self._lab.inject(LabFault(FaultKind.TRANSIENT, count=1))
 
     def roll_out(self, *, broken: bool) -> None:
-        self._lab.inject(Fault(FaultKind.NO_JOIN if broken else FaultKind.CLEAR))
+        self._lab.inject(LabFault(FaultKind.NO_JOIN if broken else FaultKind.CLEAR))
         config = self._lab.layout.config
         change = {"providers": {"lab": {"image": "broken" if broken else "fixed"}}}
         config.write_text(files.to_toml(files.merged(tomllib.loads(config.read_text()), change)))

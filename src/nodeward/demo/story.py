@@ -58,7 +58,7 @@ class EventSummary:
     text: str
 
 
-class Cluster(Protocol):
+class DemoCluster(Protocol):
     def now(self) -> float: ...
 
     def wait(self) -> None:
@@ -91,7 +91,7 @@ class Display(Protocol):
 
 
 class Story:
-    def __init__(self, cluster: Cluster, display: Display) -> None:
+    def __init__(self, cluster: DemoCluster, display: Display) -> None:
         self._cluster = cluster
         self._display = display
         self._say = display.say

@@ -61,7 +61,7 @@ SLOW_CALL = 3.0
 
 
 @dataclass
-class Fault:
+class LabFault:
     kind: FaultKind
     count: int | None = None
     offering: int | None = None
@@ -95,7 +95,7 @@ class Fault:
 
 class ActiveFaults:
     def __init__(self) -> None:
-        self.active: list[Fault] = []
+        self.active: list[LabFault] = []
 
     def has(self, kind: FaultKind) -> bool:
         return any(fault.kind is kind for fault in self.active)

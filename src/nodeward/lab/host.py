@@ -19,7 +19,7 @@ from nodeward.core.model.instances import LaunchRequest
 from nodeward.core.problem import BadInput, Problem
 from nodeward.lab import bare_metal, port_forward, stacks
 from nodeward.lab.cloud import Cloud, LostReply
-from nodeward.lab.faults import BMC_FAULTS, Fault, FaultKind
+from nodeward.lab.faults import BMC_FAULTS, FaultKind, LabFault
 from nodeward.lab.layout import CONTROLLER, INSIDE, Layout
 from nodeward.lab.processes import answers, kill, run, start
 from nodeward.lab.rack import Rack
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from nodeward.lab.aws.proxy import Proxy
 
 _REQUEST = TypeAdapter(LaunchRequest)
-_FAULT = TypeAdapter(Fault)
+_FAULT = TypeAdapter(LabFault)
 _DAEMON_SOCKET = INSIDE / "run/nodeward.sock"
 
 
@@ -91,7 +91,7 @@ class Host:
         if self._daemon and self._daemon.returncode is None:
             await kill(self._daemon, lambda: answers(_DAEMON_SOCKET))
 
-    async def _inject(self, fault: Fault) -> None:
+    async def _inject(self, fault: LabFault) -> None:
         fault.validate(self._options)
         if fault.kind is FaultKind.CLEAR:
             self._stack.signal(signal.SIGCONT)

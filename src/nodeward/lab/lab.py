@@ -19,7 +19,7 @@ from typing import Any
 from nodeward.core.model.reasons import one_line
 from nodeward.core.problem import BadInput, Problem
 from nodeward.lab import files, port_forward, stacks
-from nodeward.lab.faults import Fault
+from nodeward.lab.faults import LabFault
 from nodeward.lab.layout import Layout, Options, search_path
 from nodeward.lab.processes import NAMESPACES
 from nodeward.web import token
@@ -95,7 +95,7 @@ class Lab:
         self._require_up()
         return token.address(port_forward.LOOPBACK, port_forward.port(self.layout), token.read(self.layout / "state"))
 
-    def inject(self, fault: Fault) -> None:
+    def inject(self, fault: LabFault) -> None:
         self.ask("fault", fault=asdict(fault))
 
     def machines(self) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from nodeward.replay.cloud import Conditions
 from nodeward.replay.run import Outcome
 from nodeward.replay.scheduler import POLICY
 from nodeward.replay.trace import Trace
-from nodeward.replay.workload import Arrival, Cluster
+from nodeward.replay.workload import Arrival, ReplayCluster
 
 USUAL = 600.0
 """The default idle time of most other tools."""
@@ -58,7 +58,9 @@ def advise(outcomes: Sequence[Outcome], boot: float) -> Advice | None:
     return Advice(best, usual, rule, 1 - expense[best] / expense[usual] if expense[usual] else 0.0, added[best])
 
 
-def setting(trace: Trace, arrivals: Sequence[Arrival], cluster: Cluster, conditions: Conditions) -> dict[str, Any]:
+def setting(
+    trace: Trace, arrivals: Sequence[Arrival], cluster: ReplayCluster, conditions: Conditions
+) -> dict[str, Any]:
     return {
         "format": trace.format,
         "jobs": len(arrivals),

@@ -42,7 +42,7 @@ class Arrival(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cluster:
+class ReplayCluster:
     spec: Spec
     partitions: Mapping[str, str]
     """The partition of each pool. An assumed pool has none."""
@@ -50,7 +50,7 @@ class Cluster:
     """What was assumed about the cluster."""
 
 
-def arrivals(trace: Trace, cluster: Cluster) -> list[Arrival]:
+def arrivals(trace: Trace, cluster: ReplayCluster) -> list[Arrival]:
     """Return each job's arrival and need. The jobs that no pool can run are counted in the trace's `left_out`."""
     needs: dict[tuple[object, ...], Need | Flaw] = {}
     found, unplaced = [], 0
@@ -72,7 +72,7 @@ def arrivals(trace: Trace, cluster: Cluster) -> list[Arrival]:
     return found
 
 
-def _need(row: Row, cluster: Cluster) -> Need | Flaw:
+def _need(row: Row, cluster: ReplayCluster) -> Need | Flaw:
     spec = cluster.spec
     pools = sorted(
         spec.pools.values(), key=lambda pool: (cluster.partitions.get(pool.name) != row.partition, pool.shape.gpus > 0)
@@ -104,7 +104,7 @@ def divided(total: int, parts: int) -> int:
     return -(-total // parts)
 
 
-def configured(path: Path, config: Config, boot: float) -> Cluster:
+def configured(path: Path, config: Config, boot: float) -> ReplayCluster:
     with file.errors_in(path):
         if not config.pools:
             raise BadInput("it has no pool; add one, or leave out the config")
@@ -117,7 +117,7 @@ def configured(path: Path, config: Config, boot: float) -> Cluster:
                 limit = span(pool.boot_timeout)
                 raise BadInput(f"pools.{name}.boot_timeout is {limit}, so no machine would join; give a shorter --boot")
     partitions = {name: str(pool.scheduler.get("partition") or name) for name, pool in config.pools.items()}
-    return Cluster(_spec(config), partitions, (f"The cluster is that of {path}.", *_gaps(config, partitions)))
+    return ReplayCluster(_spec(config), partitions, (f"The cluster is that of {path}.", *_gaps(config, partitions)))
 
 
 def _gaps(config: Config, partitions: Mapping[str, str]) -> Iterator[str]:
@@ -131,7 +131,7 @@ def _gaps(config: Config, partitions: Mapping[str, str]) -> Iterator[str]:
             yield f"{count} pools share partition {partition}. Each job waits for the first that can run it."
 
 
-def derived(rows: Sequence[Row], boot: float) -> Cluster:
+def derived(rows: Sequence[Row], boot: float) -> ReplayCluster:
     kinds = {"cpu": [row for row in rows if not row.gpus], "gpu": [row for row in rows if row.gpus]}
     pools = {name: _pool(name, its, boot) for name, its in kinds.items() if its}
     tables = {"scheduler": {"kind": "slurm"}, "providers": {"cloud": {}}, "pools": pools}
@@ -140,7 +140,7 @@ def derived(rows: Sequence[Row], boot: float) -> Cluster:
         "No config was given, so the cluster is assumed: room for twice the trace's peak, ample memory and no prices. "
         "Give your own with --config."
     )
-    return Cluster(_spec(config), {}, (note,))
+    return ReplayCluster(_spec(config), {}, (note,))
 
 
 def _pool(name: str, rows: Sequence[Row], boot: float) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from nodeward.web.routes import Routes
 log = logging.getLogger("nodeward")
 _TICK = 1.0
 MOST_CONNECTIONS = 256
-"""Each takes a file descriptor, which the loop needs too, and anyone may open one and say nothing."""
+"""The most connections at once. Each takes a file descriptor, and anyone may open one and say nothing."""
 _UNHEARD = logging.Logger("nodeward.web.requests", logging.CRITICAL)
 """aiohttp logs a malformed request with its bytes, which may hold the token."""
 
@@ -53,7 +53,7 @@ def _count(state: State, spec: Spec, last_pass: LastPass | None) -> census.Count
 
 
 def _admit(runner: web.AppRunner) -> asyncio.Protocol:
-    """The oldest make room, so that idle connections cannot shut out a monitor."""
+    """Accept a connection, and close the oldest if there are too many. Idle ones must not shut out a monitor."""
     server = runner.server
     assert server is not None
     for old in server.connections[:-MOST_CONNECTIONS]:

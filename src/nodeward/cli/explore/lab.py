@@ -10,7 +10,7 @@ import typer
 from nodeward.cli.options import JsonOption, seconds, to_json
 from nodeward.config import hostlist
 from nodeward.core.problem import BadInput
-from nodeward.lab.faults import Fault, FaultKind
+from nodeward.lab.faults import FaultKind, LabFault
 from nodeward.lab.lab import Lab
 from nodeward.lab.layout import MAX_BARE_METAL_NODES, MAX_NODES, Options
 from nodeward.lab.stacks import STACKS
@@ -100,7 +100,7 @@ def fault(
         known = lab.layout.options().names
         if unknown := set(nodes) - set(hostlist.expand(known)):
             raise BadInput(f"--node: the lab has no {hostlist.fold(unknown)}; its nodes are {known}")
-    lab.inject(Fault(kind, count, offering, nodes))
+    lab.inject(LabFault(kind, count, offering, nodes))
 
 
 @app.command()

@@ -24,7 +24,7 @@ from nodeward.replay import plot, report, source, workload
 from nodeward.replay.cloud import Conditions
 from nodeward.replay.sweep import sweep
 from nodeward.replay.trace import Trace
-from nodeward.replay.workload import Cluster
+from nodeward.replay.workload import ReplayCluster
 
 _MOST_IDLE_TIMES = 32
 _LONGEST_IDLE = 7 * 86400
@@ -83,7 +83,7 @@ def replay(
     raise typer.Exit(0 if advised else 1)
 
 
-def _load(path: Path, config_path: Path | None, partition: str | None, boot: int) -> tuple[Trace, Cluster]:
+def _load(path: Path, config_path: Path | None, partition: str | None, boot: int) -> tuple[Trace, ReplayCluster]:
     cluster = None
     # The config in /etc is never taken unasked: the trace may well be another site's.
     if config_path or os.environ.get("NODEWARD_CONFIG"):

@@ -83,7 +83,7 @@ def web(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 
 
 def _web_table(path: Path, client: Client) -> WebTable | None:
-    """While the file is broken, the daemon says what its last good config had."""
+    """Return the `[web]` table. While the file is broken, it comes from the daemon's last good config."""
     try:
         return file.read(path).web
     except BadInput as error:

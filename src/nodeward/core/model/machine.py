@@ -176,8 +176,8 @@ class Machine:
     """The provider has confirmed its node name."""
     listed: bool = False
     """A listing has shown it running since the daemon started."""
-    answered: bool = False
-    """Its node has answered the scheduler since the daemon started."""
+    host_seen: bool = False
+    """A scheduler that does not track power has shown its host since the daemon started."""
     for_job: str | None = None
     probe: bool = False
     """It was launched for a demand whose `probe` was set."""

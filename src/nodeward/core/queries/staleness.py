@@ -20,10 +20,10 @@ def unconfirmed(cluster: Cluster, machine: Machine) -> bool:
 def long_gone(cluster: Cluster, machine: Machine) -> bool:
     """Whether the record looks like an old one of a machine that has gone.
 
-    The listing leaves the machine out, and it has not been both listed and heard from since the start. One listing
-    alone may have come from a cache as old as the record.
+    The listing leaves the machine out, and the provider and the scheduler have not both shown it since the start. One
+    listing alone may have come from a cache as old as the record.
     """
-    seen = made_since_start(cluster, machine) or (machine.listed and (machine.answered or not machine.joined_at))
+    seen = made_since_start(cluster, machine) or (machine.listed and (machine.host_seen or not machine.joined_at))
     return machine.missing_since is not None and not seen
 
 

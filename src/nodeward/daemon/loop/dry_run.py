@@ -76,8 +76,8 @@ def _intents(decision: Decision) -> Iterator[_Intent]:
     ending = {(call.provider, key) for call in decision.calls if isinstance(call, EndCall) for key in call.instances}
     for machine in decision.state.machines.values():
         if machine.token in launching:
-            deed = f"launch a machine on {machine.offering.partition(':')[2]}"
-            yield _would(deed, machine.reason.text), machine.node, machine.for_job
+            action = f"launch a machine on {machine.offering.partition(':')[2]}"
+            yield _would(action, machine.reason.text), machine.node, machine.for_job
         elif (machine.provider, machine.instance) in ending:
             yield _would(f"end machine {machine.instance}", machine.reason.text), machine.node, None
     for order in decision.orders.nodes:
@@ -88,5 +88,5 @@ def _intents(decision: Decision) -> Iterator[_Intent]:
     yield from ((_would("signal it", "its machine is being taken back"), None, job) for job in decision.orders.warnings)
 
 
-def _would(deed: str, why: str) -> Reason:
-    return Cause.DRY_RUN.because(action=f"{deed}: {why}" if why else deed)
+def _would(action: str, why: str) -> Reason:
+    return Cause.DRY_RUN.because(action=f"{action}: {why}" if why else action)

@@ -33,7 +33,7 @@ def _price(totals: Mapping[Heading, int]) -> float:
 
 
 def _line(totals: Mapping[Heading, int]) -> Line:
-    """Times are whole milliseconds, so that the parts add up to the whole exactly."""
+    """Return one row of the report. Times are whole milliseconds, so that the parts add up exactly."""
     parts = {use: {heading: time for heading, time in totals.items() if heading.use is use} for use in Use}
     return {
         "machine_ms": sum(totals.values()),
@@ -45,12 +45,12 @@ def _line(totals: Mapping[Heading, int]) -> Line:
 
 
 def _cost(totals: Mapping[Heading, int]) -> float | None:
-    """None, and not 0, if no machine in it has a price."""
+    """Return the cost of this machine time, or None if no machine in it has a price."""
     return None if totals and all(heading.price is None for heading in totals) else round(_price(totals), 6)
 
 
 def spending(cluster: Cluster) -> list[Line]:
-    """For the cluster, whose `pool` is None, and for each pool."""
+    """Return the present spending and budgets of the cluster, whose `pool` is None, and of each pool."""
     rates, spent = budgets.rates(cluster), cluster.spent
     limits: dict[str, Budget] = {WHOLE_CLUSTER: cluster.spec.budget}
     limits |= {name: pool.budget for name, pool in cluster.spec.pools.items()}

@@ -26,7 +26,7 @@ Samples = Mapping[tuple[str, ...], float]
 
 
 def exposition(daemon: Daemon) -> tuple[bytes, str]:
-    """The body and its content type. Safe in a thread: it reads only what the loop replaces whole."""
+    """Return the metrics and their content type. A thread may call this: it reads only what the loop replaces whole."""
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_Metrics(daemon))

@@ -9,7 +9,7 @@ from nodeward.core.problem import BadInput
 
 
 def period(month: str | None, since: str | None, until: str | None, zone: tzinfo, now: float) -> tuple[float, float]:
-    """With nothing given, this month so far."""
+    """Return the start and end of the period. With nothing given, it is this month so far."""
     if month and (since or until):
         raise BadInput("--month is a whole period; leave out --since and --until")
     if month:

@@ -73,14 +73,16 @@ def _kind(cluster: Cluster, store: Store, subject: str, asker: Asker) -> str:
 
 
 def _job(snapshot: Snapshot, subject: str, asker: Asker) -> JobView | None:
-    """By the id that its user knows, which may be that of an array's task, or lack the server's name."""
+    """Find a job by the id that its user knows, which may be an array task's, or lack the server's name."""
     visible = [job for job in snapshot.jobs.values() if asker.operator or job.user == asker.user]
     bare = _SERVER.sub("", subject)
     exact = (job for job in visible if subject == job.known_as or bare == _SERVER.sub("", job.id))
     array = _number(subject)
     # A task that is not listed by itself is one of those that still wait.
-    kin = (job for job in visible if _number(job.known_as or job.id) == array and (job.pending or subject == array))
-    return next(exact, None) or min(kin, key=lambda job: not job.pending, default=None)
+    of_array = (
+        job for job in visible if _number(job.known_as or job.id) == array and (job.pending or subject == array)
+    )
+    return next(exact, None) or min(of_array, key=lambda job: not job.pending, default=None)
 
 
 def _number(job_id: str) -> str:

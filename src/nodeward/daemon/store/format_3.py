@@ -52,6 +52,7 @@ def _machine(body: Body) -> None:
     elif phase == "held":
         body["hold"] = {"kind": _HOLDS.get(cause, "operator"), "evict": evict}
     body["found_booting"] = (phase, cause) == ("booting", "adopted")
+    body.pop("recheck_at", None)
     if message := body.pop("complaint", None):
         source, recheck_at = ("after-join", body["since"]) if message.startswith("after_join: ") else ("agent", None)
         body["failed_check"] = {"source": source, "message": message, "recheck_at": recheck_at}

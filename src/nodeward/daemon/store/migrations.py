@@ -5,7 +5,7 @@ needs a new step at the end of `STEPS`, if only an empty one. A step that has be
 """
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nodeward.daemon.store import format_3
 
@@ -45,12 +45,13 @@ def version_of(connection: sqlite3.Connection) -> int:
     return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
-def upgrade(connection: sqlite3.Connection, steps: Sequence[Step]) -> None:
-    """Run the steps that the file lacks in one transaction, so that a failure leaves the file as it was."""
+def upgrade(connection: sqlite3.Connection, steps: Sequence[Step], verify: Callable[[], object]) -> None:
+    """Run the steps that the file lacks and `verify` in one transaction, so that a failure changes nothing."""
     connection.create_function("format_3", 2, format_3.convert)
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         for step in steps[version_of(connection) :]:
             for statement in step:
                 connection.execute(statement)
+        verify()
         connection.execute(f"PRAGMA user_version = {len(steps)}")

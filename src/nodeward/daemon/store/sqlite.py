@@ -52,11 +52,7 @@ class SqliteStore:
         singles: dict[str, Any] = {}
         tables: dict[str, Any] = {name: {} for name in TABLES}
         with self._translate_errors():
-            for kind, key, body in self._records():
-                try:
-                    record = _CODECS[kind].validate_json(body, extra="forbid")
-                except (KeyError, ValidationError) as error:
-                    raise self._unreadable(f"{kind}/{key}", error) from None
+            for kind, key, record in self._records(self._connection):
                 if kind in SINGLES:
                     singles[kind] = record
                 else:
@@ -133,13 +129,20 @@ class SqliteStore:
         row = self._connection.execute("SELECT seq FROM sqlite_sequence WHERE name = 'events'").fetchone()
         return int(row[0]) if row else 0
 
-    def _records(self) -> list[tuple[str, str, bytes]]:
+    def _records(self, connection: sqlite3.Connection) -> list[tuple[str, str, Any]]:
         try:
-            return self._connection.execute("SELECT kind, key, CAST(body AS BLOB) FROM records").fetchall()
+            rows = connection.execute("SELECT kind, key, CAST(body AS BLOB) FROM records").fetchall()
         except sqlite3.OperationalError as error:
             if _code(error) in (0, sqlite3.SQLITE_ERROR):
                 raise self._damaged(one_line(str(error))) from None
             raise
+        return [(kind, key, self._decode(kind, key, body)) for kind, key, body in rows]
+
+    def _decode(self, kind: str, key: str, body: bytes) -> object:
+        try:
+            return _CODECS[kind].validate_json(body, extra="forbid")
+        except (KeyError, ValidationError) as error:
+            raise self._unreadable(f"{kind}/{key}", error) from None
 
     def _open(self) -> None:
         if not self.path.exists():
@@ -161,7 +164,7 @@ class SqliteStore:
 
     def _upgrade(self, connection: sqlite3.Connection) -> None:
         try:
-            migrations.upgrade(connection, self._steps)
+            migrations.upgrade(connection, self._steps, partial(self._records, connection))
         except sqlite3.Error as error:
             if _code(error) not in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
                 raise

@@ -29,7 +29,7 @@ _STATES = {
     NodeAction.OPEN: "resume",
     NodeAction.EXPECT: "power_up",
 }
-_OVERLOOKED = NodeView(needs_resume=True)
+_NEEDS_RESUME = NodeView(needs_resume=True)
 _NO_TIMEOUT = 65534
 _CONFIG_POLLS = 6
 """The configuration is read once in this many polls."""
@@ -50,7 +50,7 @@ class Slurm(Scheduler):
         self._config_read_at = -math.inf
         self._drifted = False
         self._reopened_at = -math.inf
-        self._overlooked: set[str] = set()
+        self._need_resume: set[str] = set()
         self._labels: Mapping[str, Collection[str]] = {}
         self._unreadable: Collection[str] = ()
 
@@ -97,10 +97,10 @@ class Slurm(Scheduler):
         # One that was unreadable only looked drained, so it has no drain to put back.
         drained, self._unreadable = focus.drained.difference(self._unreadable), listed.set_aside
         reopened = frozenset(name for name in drained if name in listed.nodes and listed.nodes[name].open)
-        self._find_overlooked(listed, queue.jobs)
+        self._find_need_resume(listed, queue.jobs)
         self._refresh_config()
         forgotten = reopened if reopened and self._nobody_updated_a_node() else frozenset()
-        nodes = listed.nodes | dict.fromkeys(self._overlooked, _OVERLOOKED) | self._maybe_busy(listed, queue, focus)
+        nodes = listed.nodes | dict.fromkeys(self._need_resume, _NEEDS_RESUME) | self._maybe_busy(listed, queue, focus)
         set_aside = (*queue.set_aside, *listed.set_aside.values(), *unread)
         return Snapshot(at, nodes, queue.jobs, reserved, forgotten, drifted=self._drifted, set_aside=set_aside)
 
@@ -176,7 +176,7 @@ class Slurm(Scheduler):
         """Yield updates that open nodes which are off. Unlike `resume`, `idle` is legal in service and sets no flag."""
         for chunk in chunks(names):
             yield [f"nodename={','.join(chunk)}", "state=idle"]
-            self._overlooked.difference_update(chunk)
+            self._need_resume.difference_update(chunk)
 
     def _state_updates(self, order: NodeOrder, names: list[str]) -> Iterator[list[str]]:
         reason = [f"reason={notes.signed(order.reason, order.tag)}"] if order.reason else []
@@ -206,18 +206,18 @@ class Slurm(Scheduler):
             return False
         return "REQUEST_NODE_INFO" in counts and "REQUEST_UPDATE_NODE" not in counts
 
-    def _find_overlooked(self, listed: NodeList, queue: Mapping[str, JobView]) -> None:
+    def _find_need_resume(self, listed: NodeList, queue: Mapping[str, JobView]) -> None:
         """Find the nodes to open again because slurmctld gives them no job.
 
         A restart or reconfigure makes it overlook every node that is off and NOT_RESPONDING. Nothing shows this or
         would ever undo it, so the pool would shrink. It matters only while a job waits for the node's pool.
         """
-        self._overlooked &= listed.unheard
+        self._need_resume &= listed.unheard
         if listed.unheard and time.monotonic() - self._reopened_at >= _REOPEN_EVERY:
             sought = {pool for job in queue.values() if job.stage is Stage.WAITING for pool in job.pools}
             pools = self._spec.pool_of
-            self._overlooked = {name for name in listed.unheard if name in pools and pools[name].name in sought}
-            self._reopened_at = time.monotonic() if self._overlooked else self._reopened_at
+            self._need_resume = {name for name in listed.unheard if name in pools and pools[name].name in sought}
+            self._reopened_at = time.monotonic() if self._need_resume else self._reopened_at
 
     def _refresh_config(self) -> None:
         if time.monotonic() - self._config_read_at < _CONFIG_POLLS * self.settings.poll:

@@ -37,6 +37,7 @@ class _Count:
 
 
 def top_up(tx: Transaction) -> None:
+    """Ask for the nodes that each pool lacks, within its headroom. A pool whose launches fail gets only a probe."""
     unserved = demands.unserved(tx)
     headroom = Headroom(tx, unserved)
     counts = _count(tx, unserved)

@@ -31,6 +31,7 @@ def follow_gpu_counts(tx: Transaction) -> None:
 
 
 def follow_boots(tx: Transaction) -> None:
+    """Make each booting machine ready if its node has joined, and drain it if it has failed or run out of time."""
     for machine in tx.in_phase(Phase.BOOTING):
         node = tx.snapshot.nodes.get(machine.node or "")
         if node is not None and machine.node is not None:

@@ -14,6 +14,7 @@ from nodeward.core.transaction import Transaction
 
 
 def drain_sick(tx: Transaction) -> None:
+    """Drain each sick machine, unless so many in its pool are sick that repair stops."""
     present = tx.in_phase(Phase.READY, Phase.DRAINING, Phase.HELD, Phase.ENDING)
     joined = [machine for machine in present if _in_service(machine) or _strands_a_job(tx.snapshot, machine)]
     sick = [pair for machine in joined if (pair := _track_health(tx, machine))]
@@ -52,6 +53,8 @@ def _track_health(tx: Transaction, machine: Machine) -> tuple[Machine, NodeView]
     node = tx.snapshot.nodes.get(name)
     if node is None:
         return None
+    if not machine.host_seen and name in tx.snapshot.hosts:
+        machine = tx.update(machine, host_seen=True)
     excused = node.rebooting or name in tx.snapshot.in_maintenance or tx.node(name).set_aside
     # After a start a loss must be reported again. If the listing has dropped the machine, only its silence is left.
     lost = machine.drain and machine.drains_as(DrainKind.LOST) and (machine.evict or machine.missing_since is None)
@@ -63,7 +66,7 @@ def _track_health(tx: Transaction, machine: Machine) -> tuple[Machine, NodeView]
             running = tuple(job.id for job in tx.snapshot.jobs_on(name, Stage.RUNNING))
             machine = tx.update(machine, silent_since=tx.snapshot.at, silent_jobs=running)
         return machine, node
-    machine = tx.update(machine, silent_since=None, silent_jobs=(), answered=True)
+    machine = tx.update(machine, silent_since=None, silent_jobs=())
     if not _in_service(machine):
         if machine.drains_as(DrainKind.SILENT):
             transitions.cancel_eviction(tx, machine)

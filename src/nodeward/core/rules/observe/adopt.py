@@ -60,13 +60,13 @@ def _is_orphan(cluster: Cluster, provider: str, instance: Instance, launching: s
     """Whether to adopt the instance. `launching` are the offerings that have a launch under way."""
     name = instance.node or ""
     if cluster.spec.hardware[provider].bound_to_node:
-        unreadable_but_up = instance.state is InstanceState.UNKNOWN and cluster.snapshot.answers(name)
+        # A computer whose node is in none of our pools is not ours, unless we left it on to restart it.
+        left_on = cluster.node(name).removed and cluster.node(name).restart is not None
+        unreadable_but_up = instance.state is InstanceState.UNKNOWN and (left_on or cluster.snapshot.answers(name))
         on = instance.state is InstanceState.ALIVE or unreadable_but_up
         # A repair whose call failed is about to be tried again.
         repairing = cluster.node(name).restart and cluster.node(name).demand
-        # A computer whose node is in none of our pools is not ours, unless we left it on to restart it.
-        ours = name in cluster.spec.pool_of or cluster.node(name).restart is not None
-        return on and ours and not repairing and not cluster.machines_on(name)
+        return on and (name in cluster.spec.pool_of or left_on) and not repairing and not cluster.machines_on(name)
     exists = instance.state not in (InstanceState.GONE, InstanceState.UNKNOWN)
     # With no token to go by, a launch that is under way on its offering may be about to claim it.
     claimable = not instance.labels.token and instance.labels.offering in launching

@@ -84,7 +84,7 @@ def _forget_evictions(tx: Transaction, start: Restarted) -> None:
         # A demand's age decides when its job is given up, and the job that waits now may be a later one.
         tx.set_node(name, dead=None, demand=record.demand and replace(record.demand, since=tx.now))
     for machine in list(tx.machines.values()):
-        tx.update(machine, listed=False, answered=False, end_sent=False)
+        tx.update(machine, listed=False, host_seen=False, end_sent=False)
         # A held machine's jobs are moved only while it is silent, which each snapshot tells afresh.
         if machine.drain:
             transitions.cancel_eviction(tx, machine)

@@ -30,6 +30,7 @@ def force_stop(tx: Transaction) -> None:
 
 
 def drain_unneeded(tx: Transaction) -> None:
+    """Decide afresh for each healthy machine whether it stays, by its own state, the limits and its idle time."""
     _resume_boots(tx)
     machines = []
     for machine in tx.in_phase(Phase.BOOTING, Phase.READY, Phase.DRAINING):
@@ -195,8 +196,8 @@ def end_drained(tx: Transaction) -> None:
     for machine in tx.in_phase(Phase.HELD):
         node = tx.snapshot.nodes.get(machine.node or "")
         stray = machine.held_as(HoldKind.STRAY, HoldKind.UNNAMED)
-        # A node that is up may have jobs. Only one of our own can be closed, and those jobs waited for.
-        in_use = node and node.up and machine.node not in tx.spec.pool_of
+        # If its name is back in a pool and its node answers, the next listing returns the machine to service.
+        in_use = node and node.up and (node.responding or machine.node not in tx.spec.pool_of)
         if stray and machine.deadline and tx.due(machine.deadline) and not in_use:
             transitions.start_drain(tx, machine, DrainKind.STRAY, machine.reason)
     for machine in tx.in_phase(Phase.DRAINING):

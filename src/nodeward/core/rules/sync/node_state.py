@@ -18,18 +18,24 @@ _DOWN, _DRAIN = NodeAction.DOWN, NodeAction.DRAIN
 
 
 def update_nodes(tx: Transaction) -> None:
+    """Order the changes that each of our nodes needs, and forget a removed node that nothing more can be done for."""
     updates = _NodeUpdates(tx)
     with_machine = (machine.node for machine in tx.machines.values() if machine.node)
     for name in dict.fromkeys([*tx.snapshot.active, *tx.nodes, *with_machine]):
         node, record = tx.snapshot.nodes.get(name), tx.node(name)
         if node is None or record.admin_drain:
-            if record.removed and not tx.machines_on(name):
+            if record.removed and not tx.machines_on(name) and (record.admin_drain or not _left_on(tx, name)):
                 del tx.nodes[name]
         elif not node.rebooting and tx.owns(name):
             updates.update(name, node)
     headroom = Headroom(tx, demands.unserved(tx))
     for pool in tx.spec.pools.values():
         updates.fit_unused(pool, headroom)
+
+
+def _left_on(tx: Transaction, name: str) -> bool:
+    """Whether a removed node's computer still waits for a restart, so that the next listing has to find it."""
+    return tx.node(name).restart is not None and any(hardware.bound_to_node for hardware in tx.spec.hardware.values())
 
 
 class _NodeUpdates:
@@ -123,8 +129,8 @@ class _NodeUpdates:
         may_go = ending.may_go(self._tx, machine)
         # An end that has been sent cannot be called back, so a job that has landed since is moved at once.
         # An old record's ending says nothing of the node, which may be up on a later machine.
-        doomed = machine.end_sent and not staleness.unconfirmed(self._tx, machine)
-        at_once = may_go and (evict or doomed) and (node.power is Power.UP or self._snapshot.busy(name))
+        end_sent = machine.end_sent and not staleness.unconfirmed(self._tx, machine)
+        at_once = may_go and (evict or end_sent) and (node.power is Power.UP or self._snapshot.busy(name))
         if node.awaited:
             self._close(name, _DOWN, machine.reason)
             self._power_off(name, node)
@@ -157,9 +163,7 @@ class _NodeUpdates:
     def _removed(self, name: str, node: NodeView) -> None:
         """Close a node that has left our pools, and then forget it. If open, it would get jobs and never start."""
         closure = Closure(Cause.REMOVED.because())
-        record = self._tx.node(name)
-        left_on = record.restart and any(hardware.bound_to_node for hardware in self._tx.spec.hardware.values())
-        if node.service is Service.DOWN and record.closed == closure and not left_on:
+        if node.service is Service.DOWN and self._tx.node(name).closed == closure and not _left_on(self._tx, name):
             del self._tx.nodes[name]
         else:
             self._close(name, _DOWN, closure.reason)
