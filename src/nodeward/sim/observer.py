@@ -65,8 +65,9 @@ class Observer:
 
     def look(self, now: float, spec: Spec, *, watched: bool) -> None:
         """Note what this tick shows. `watched` says that the daemon runs and that the scheduler answers."""
-        running = [c for c in self._provider.computers.values() if c.running and c.fact.ours]
-        for computer in running:
+        billed = [c for c in self._provider.computers.values() if c.fact.ours and (c.running or c.fact.ended > now)]
+        running = [computer for computer in billed if computer.running]
+        for computer in billed:
             self._follow(computer, now, spec, watched)
         self._find_missed_resumes()
         self._find_outbreaks(running, now)
