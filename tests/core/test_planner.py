@@ -196,7 +196,7 @@ def test_on_random_queues_no_cap_is_passed_and_every_machine_gets_work_that_it_c
         assert all(counts[source.pool] <= source.left for source in supply.sources), seed
         assert len(new) == len({name for _, name, _ in new}) <= supply.left, seed
         assert all(work for _, _, work in new), seed
-        assert sum(line.placed for line in made.groups if line.kind.placements[0].draws) <= 3, seed
+        assert sum(line.placed for line in made.groups if line.shape.placements[0].draws) <= 3, seed
         assert_whole_and_within_room(made, supply, seed)
     assert launched > 300
 
@@ -205,7 +205,7 @@ def assert_whole_and_within_room(made, supply, seed):
     rooms = {p.name: p.capacity for p in supply.places} | {name: s.capacity for s in supply.sources for name in s.names}
     pieces = Counter()
     for batch in made.batches:
-        ways = [(made.groups[kind].kind.placements[0], count) for kind, count in batch.pieces]
+        ways = [(made.groups[kind].shape.placements[0], count) for kind, count in batch.pieces]
         for kind, count in batch.pieces:
             pieces[kind] += count * len(batch.names)
         has = rooms[batch.names[0]]
@@ -216,7 +216,7 @@ def assert_whole_and_within_room(made, supply, seed):
         if any(way.exclusive for way, _ in ways):
             assert has.empty and len({kind for kind, _ in batch.pieces}) == 1, seed
     assert pieces == +Counter(
-        {n: line.placed * line.kind.placements[0].pieces for n, line in enumerate(made.groups)}
+        {n: line.placed * line.shape.placements[0].pieces for n, line in enumerate(made.groups)}
     ), seed
 
 

@@ -54,11 +54,11 @@ def test_calls_are_slow_and_a_running_machine_is_unlisted_until_the_faults_are_c
 @pytest.mark.parametrize("provider", ["redfish", "ipmi"])
 def test_bare_metal_refuses_them(kind, provider):
     with pytest.raises(BadInput, match=f"{kind} is a cloud's fault, and this lab is bare metal"):
-        LabFault(kind).require_sense(Options(provider=provider))
+        LabFault(kind).validate(Options(provider=provider))
 
 
 @both_kinds
 @pytest.mark.parametrize("scope", [{"count": 1}, {"offering": 1}, {"nodes": ("cpu-1",)}])
 def test_they_cannot_be_narrowed(kind, scope):
     with pytest.raises(BadInput, match="leave out --count, --offering and --node"):
-        LabFault(kind, **scope).require_sense(Options())
+        LabFault(kind, **scope).validate(Options())
