@@ -261,3 +261,19 @@ def test_a_listing_that_works_again_is_seen_soon_while_a_machine_boots(story):
     world.run(16)
     world.provider.faults.listing_fails = False
     world.wait(lambda: not world.daemon.state.providers["cloud"].unlisted, limit=6)
+
+
+def test_a_release_in_a_snapshot_of_the_host_does_not_lift_a_later_hold(story):
+    world = story()
+    world.busy(1)
+    world.command(Verb.HOLD, nodes=("cpu-1",), words="a look")
+    world.wait(world.closed)
+    world.command(Verb.RELEASE, nodes=("cpu-1",))
+    world.wait(lambda: world.events("released"))
+    old = world.copy_state()
+    world.wait(lambda: not world.closed())
+    world.command(Verb.HOLD, nodes=("cpu-1",), words="a look")
+    world.wait(world.closed)
+    world.restore_state(old, "snapshot")
+    world.run(20)
+    assert world.phase("cpu-1") == "held" and "cpu-1" in world.closed()

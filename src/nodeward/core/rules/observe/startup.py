@@ -9,6 +9,7 @@ from dataclasses import replace
 from nodeward.core import transitions
 from nodeward.core.model.events import EventKind
 from nodeward.core.model.machine import Phase
+from nodeward.core.model.node import ReasonTag
 from nodeward.core.model.reasons import Cause, span
 from nodeward.core.model.state import Roster
 from nodeward.core.ports.inputs import Restarted
@@ -71,6 +72,10 @@ def _distrust(tx: Transaction, why: str, since: float) -> None:
         tx.set_pool(name, switches=replace(pool.switches, forced=False))
     for name in tx.providers:
         tx.set_provider(name, reconciled=False)
+    # A node that was released and not yet opened may have been held again since. Its reason in the scheduler decides.
+    for name, record in list(tx.nodes.items()):
+        if record.closed and record.closed.tag is ReasonTag.HELD and not record.hold:
+            tx.set_node(name, closed=None)
 
 
 def _forget_evictions(tx: Transaction, start: Restarted) -> None:
