@@ -269,7 +269,8 @@ def test_a_release_in_a_snapshot_of_the_host_does_not_lift_a_later_hold(story):
     world.command(Verb.HOLD, nodes=("cpu-1",), words="a look")
     world.wait(world.closed)
     world.command(Verb.RELEASE, nodes=("cpu-1",))
-    world.wait(lambda: world.events("released"))
+    # Step by step, so that the copy is made before the node is opened.
+    assert any(world.tick(1) or world.events("released") for _ in range(50))
     old = world.copy_state()
     world.wait(lambda: not world.closed())
     world.command(Verb.HOLD, nodes=("cpu-1",), words="a look")
@@ -277,3 +278,17 @@ def test_a_release_in_a_snapshot_of_the_host_does_not_lift_a_later_hold(story):
     world.restore_state(old, "snapshot")
     world.run(20)
     assert world.phase("cpu-1") == "held" and "cpu-1" in world.closed()
+
+
+def test_an_old_launch_does_not_keep_a_machine_that_arrived_under_its_name_from_being_adopted(story):
+    world = story(names_at_launch=False)
+    world.provider.faults.next_refusals = [Failure(ErrorClass.THROTTLED, "slow down")] * 50
+    world.daemon.call_time = 2.0
+    job = world.submit("cpu", 100)
+    world.wait(lambda: world.daemon.state.launches)
+    old = world.copy_state()
+    world.arrive("cpu")
+    world.wait(lambda: job.started <= world.now)
+    world.provider.faults.next_refusals = []
+    world.restore_state(old)
+    world.wait(lambda: world.phase("cpu-1") == "ready", limit=60)

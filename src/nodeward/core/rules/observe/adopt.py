@@ -69,7 +69,9 @@ def _is_orphan(cluster: Cluster, provider: str, instance: Instance, launching: s
         return on and (name in cluster.spec.pool_of or left_on) and not repairing and not cluster.machines_on(name)
     exists = instance.state not in (InstanceState.GONE, InstanceState.UNKNOWN)
     # With no token to go by, a launch that is under way on its offering may be about to claim it.
-    claimable = not instance.labels.token and instance.labels.offering in launching
+    # It cannot claim one that has a name, unless this daemon has itself asked for that name.
+    asked = instance.node is None or any(staleness.made_since_start(cluster, m) for m in cluster.machines_on(name))
+    claimable = not instance.labels.token and instance.labels.offering in launching and asked
     if not exists or claimable or instance.labels.token in cluster.launches:
         return False
     # Two providers that reach one account each list the other's machines too.
