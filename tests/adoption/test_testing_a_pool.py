@@ -13,6 +13,7 @@ def test_a_pool_is_tested_and_nothing_is_left_however_that_ends(lab, program, tm
     _a_job_that_lands_there_is_not_harmed(cluster, pause)
     _a_machine_that_fails_is_explained_and_not_held(cluster)
     _an_interrupt_takes_the_job_and_the_machine_away(cluster, tmp_path / "pid")
+    _a_job_that_would_be_refused_costs_no_machine(cluster)
     _a_stop_is_obeyed(cluster)
     assert len(cluster.machines()) == 3
 
@@ -70,6 +71,13 @@ def _an_interrupt_takes_the_job_and_the_machine_away(cluster, pid):
     result = _result(client, 1)
     assert (result["failure"]["step"], result["failure"]["cause"], result["left"]) == ("job", "interrupted", [])
     assert _nothing_left(cluster)
+
+
+def _a_job_that_would_be_refused_costs_no_machine(cluster):
+    cluster.run("scontrol", "update", "partitionname=gpu", "state=inactive")
+    done = cluster.lab.run("nodeward", "test", "gpu")
+    assert done.returncode == 1
+    assert "would not take the test's job in partition gpu" in done.stderr
 
 
 def _a_stop_is_obeyed(cluster):

@@ -1,6 +1,7 @@
 """Submits and watches the job of `nodeward test`."""
 
 import math
+import re
 import secrets
 
 from nodeward.core.model.reasons import one_line
@@ -13,6 +14,10 @@ _MEMORY_MB = 128
 _RUN_MINUTES = 2
 _FAILED = ("BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT")
 _HELD = ("JobHeld", "launch failed", "PartitionConfig", "BadConstraints")
+_NOT_NOW = re.compile(
+    r"node configuration is not available|not available now|nodes are busy|node not available|DOWN st"
+)
+"""Refusals that are about the state of the nodes or the partition. The test's own steps explain those better."""
 
 
 class SlurmTrialJob(TrialJob):
@@ -23,21 +28,32 @@ class SlurmTrialJob(TrialJob):
         self._needs = [f"--partition={partition}", f"--mem={min(_MEMORY_MB, shape.memory_mb)}M"]
         self._needs += ["--gres=gpu:1"] if shape.gpus else []
         self._name = f"nodeward-test-{secrets.token_hex(6)}"
+        self._require_permission(partition)
 
-    def submit(self, node: str, limit: float) -> str:
-        printed = self._commands.run(
-            "sbatch",
-            "--parsable",
+    def _require_permission(self, partition: str) -> None:
+        """Ask Slurm whether it would take the job from this user, without making one."""
+        reply = self._commands.attempt("sbatch", "--test-only", *self._arguments())
+        if reply.code and not _NOT_NOW.search(reply.errors):
+            raise SchedulerError(
+                f"Slurm would not take the test's job in partition {partition}, so no machine was launched "
+                f"({one_line(reply.errors.strip()[-300:])}). Run this as a user who may submit there, or set "
+                "SBATCH_ACCOUNT or SBATCH_QOS"
+            )
+
+    def _arguments(self) -> list[str]:
+        return [
             f"--job-name={self._name}",
-            f"--nodelist={node}",
             *self._needs,
             *("--nodes=1", "--ntasks=1", f"--time={_RUN_MINUTES}"),
-            # If nobody is left to cancel it, it must not have another machine launched.
-            *("--no-requeue", f"--deadline=now+{math.ceil(limit) + 60 * _RUN_MINUTES}"),
             # The node need not share our folders, and must not see the operator's variables.
             *("--chdir=/", "--output=/dev/null", "--export=NIL"),
             "--wrap=exit 0",
-        )
+        ]
+
+    def submit(self, node: str, limit: float) -> str:
+        # If nobody is left to cancel it, it must not have another machine launched.
+        bounds = ("--no-requeue", f"--deadline=now+{math.ceil(limit) + 60 * _RUN_MINUTES}")
+        printed = self._commands.run("sbatch", "--parsable", f"--nodelist={node}", *bounds, *self._arguments())
         return one_line(printed).partition(";")[0]
 
     def poll(self) -> JobProgress:
