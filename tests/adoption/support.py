@@ -1,7 +1,12 @@
 """What an administrator does with the output of `init` and `check`."""
 
 import re
+from dataclasses import asdict
 from pathlib import Path
+
+from nodeward.daemon.loaded_config import LoadedConfig
+
+POWER = 'site_resume = "/bin/true"\nsite_suspend = "/bin/true"'
 
 
 def uncommented(text):
@@ -19,6 +24,26 @@ def make_edits(findings):
         assert rows[start : start + len(old)] == old
         rows[start : start + len(old)] = [edit["new"]] if edit["new"] else []
         path.write_text("\n".join(rows) + "\n")
+
+
+def check(cluster, conf=None):
+    if conf is not None:
+        cluster.conf.write_text(conf)
+    return LoadedConfig.load(cluster.folder.config).scheduler.check()
+
+
+def about(findings, words):
+    return [finding for finding in findings if words in finding.summary]
+
+
+def mended(cluster, findings, *, advice=False):
+    make_edits(asdict(finding) for finding in findings if finding.problem != advice)
+    return cluster.conf.read_text().replace(f"Include {cluster.ours}/slurm.conf", "OURS").splitlines()
+
+
+def timers(cluster):
+    rows = LoadedConfig.load(cluster.folder.config).scheduler.timers()
+    return {row.nodes: tuple(row.seconds.values()) for row in rows}
 
 
 class Cluster:

@@ -2,35 +2,12 @@
 
 import json
 import os
-from dataclasses import asdict
 
 import pytest
 
 from nodeward.daemon.loaded_config import LoadedConfig
-from tests.adoption.support import make_edits, node
+from tests.adoption.support import POWER, about, check, mended, node, timers
 from tests.cli.support import pool
-
-POWER = 'site_resume = "/bin/true"\nsite_suspend = "/bin/true"'
-
-
-def check(cluster, conf=None):
-    if conf is not None:
-        cluster.conf.write_text(conf)
-    return LoadedConfig.load(cluster.folder.config).scheduler.check()
-
-
-def about(findings, words):
-    return [finding for finding in findings if words in finding.summary]
-
-
-def mended(cluster, findings, *, advice=False):
-    make_edits(asdict(finding) for finding in findings if finding.problem != advice)
-    return cluster.conf.read_text().replace(f"Include {cluster.ours}/slurm.conf", "OURS").splitlines()
-
-
-def timers(cluster):
-    rows = LoadedConfig.load(cluster.folder.config).scheduler.timers()
-    return {row.nodes: tuple(row.seconds.values()) for row in rows}
 
 
 def test_new_lines_keep_the_sites_values_spelling_and_comments(cluster):
@@ -40,13 +17,6 @@ def test_new_lines_keep_the_sites_values_spelling_and_comments(cluster):
     assert (
         cluster.folder.path / "genomics.conf"
     ).read_text() == "privatedata=jobs,usage,cloud  MaxJobCount=9 # secret\n"
-
-
-def test_a_configless_site_is_warned_until_it_has_included_our_file(cluster):
-    findings = check(cluster, "SlurmctldParameters=Enable_Configless\n")
-    assert [finding.problem for finding in about(findings, "configless")] == [False]
-    mended(cluster, findings)
-    assert not about(check(cluster), "configless")
 
 
 def test_advice_on_one_line_adds_up_and_includes_what_is_needed(cluster):

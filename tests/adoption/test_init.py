@@ -106,3 +106,26 @@ def test_another_scheduler_gets_a_starter_with_no_reading(cluster, written, kind
     text = written(scheduler=kind).read_text()
     assert (file.parse(text).scheduler, file.parse(text).pools) == ({"kind": kind}, {})
     assert list(file.parse(uncommented(text)).pools) == ["cloud-cpu"]
+
+
+def test_a_suggested_pool_keeps_the_layout_the_features_and_the_partitions_options(cluster, written):
+    cluster.conf.write_text("PartitionName=main Nodes=n[1-2] Default=YES MaxTime=1-0 SuspendTime=9 DefMemPerCPU=99\n")
+    layout = "Sockets=2 Boards=1 CoresPerSocket=4 ThreadsPerCore=2 AvailableFeatures=avx512,ib"
+    nodes = node("n1", cpus=16, more=layout) + node("n2", "", 16, more="Sockets=16 CoresPerSocket=1 ThreadsPerCore=1")
+    cluster.runs(nodes, "PartitionName=main AllowAccounts=bio AllowQos=ALL MaxTime=1-00:00:00 Nodes=n1\n")
+    path = written()
+    pools_of(path)
+    lines = LoadedConfig.load(path).scheduler.render()[0].text.splitlines()[-4:]
+    assert lines[0].endswith(" RealMemory=16384 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 Feature=avx512,ib")
+    assert lines[1].endswith(" CPUs=16 RealMemory=16384")
+    assert lines[2].endswith(" SuspendTimeout=30 MaxTime=1-0 DefMemPerCPU=99 AllowAccounts=bio")
+
+
+def test_it_notices_a_backup_controller_configless_nodes_and_a_power_action(cluster, written, capsys):
+    cluster.conf.write_text(
+        "SlurmctldParameters=enable_configless\nPowerAction=on Location=slurmctld Program=/s/wake\n"
+    )
+    cluster.runs(ResumeProgram="on", **{"SlurmctldHost[0]": "ctl1", "SlurmctldHost[1]": "ctl2(10.0.0.2)"})
+    table = LoadedConfig.load(written()).config.scheduler
+    assert (table["configless"], table["site_resume"]) == (True, "/s/wake")
+    assert "The controller ctl2 needs the hooks" in capsys.readouterr().err

@@ -1,7 +1,12 @@
 import contextlib
+import json
 import os
+import shutil
 import socket
 import subprocess
+import sys
+from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -17,9 +22,9 @@ class Hooks:
         self.folder = folder
         self.record = folder.path / "record"
 
-    def render(self, script=None, pools=None):
+    def render(self, script=None, pools=None, scheduler=""):
         """With a script, each hook has a site program that records its call and then runs the script."""
-        keys = []
+        keys = [scheduler]
         for hook in (*POWER_HOOKS, "prolog") if script is not None else ():
             program = self.folder.program(f"site/{hook}", f'echo {hook} "$@" >> {self.record}\n{script}')
             keys.append(f'site_{hook.replace("-", "_")} = "{program}"')
@@ -130,3 +135,51 @@ def test_the_gate_names_its_job_and_outlives_a_daemon_that_fails_while_it_waits(
             connection.close()
         assert gate.wait(60) == 0
     assert hooks.calls() == ["prolog"]
+
+
+@pytest.fixture(params=["missing", "broken"])
+def no_python(request, hooks, monkeypatch):
+    """Renders hooks for a host on which the configured Python does not work, and no other is on PATH."""
+    python = hooks.folder.path / "tools/python"
+    hooks.folder.program("tools/python" if request.param == "broken" else "tools/other", "exit 1")
+    (hooks.folder.path / "tools/awk").symlink_to(shutil.which("awk"))
+    monkeypatch.setitem(SLURMS_VARIABLES, "PATH", str(python.parent))
+    return partial(hooks.render, scheduler=f'python = "{python}"')
+
+
+def test_with_no_python_each_hook_succeeds_quietly(hooks, no_python, capfd):
+    no_python()
+    assert [hooks.run(hook, "cpu-1,old1") for hook in (*POWER_HOOKS, "prolog")] == [0] * 4
+    assert capfd.readouterr() == ("", "")
+
+
+def test_with_no_python_the_sites_programs_still_run_for_the_sites_names_alone(hooks, no_python, monkeypatch):
+    monkeypatch.setitem(SLURMS_VARIABLES, "SLURM_RESUME_FILE", "/names/ours/too")
+    pools = pool(nodes="cpu-[1-4,7]") + pool("rack", "r[1-2]n[08-10]-ib,z[09-10]")
+    no_python('[ "$SLURM_RESUME_FILE" ] && exit 3; exit 7', pools)
+    assert hooks.run("prolog") == 3
+    assert hooks.run("resume", "cpu-[3-8,10-11],r1n09-ib,r3n09-ib,z[08-11],z9", "a b") == 7
+    assert hooks.run("suspend", "cpu-[1-2],z10") == 0
+    assert hooks.calls() == ["prolog", "resume cpu-[5-6],cpu-8,cpu-[10-11],r3n09-ib,z08,z11,z9 a b"]
+
+
+def test_another_python_stands_in_for_a_missing_one(hooks, listener, monkeypatch):
+    monkeypatch.setitem(SLURMS_VARIABLES, "PATH", str(Path(sys.executable).parent))
+    hooks.render("", scheduler='python = "/no/python"')
+    assert hooks.run("resume", "cpu-1") == 0
+    with listener.accept()[0] as connection:
+        assert connection.recv(4096).startswith(b"POST /v1/wake ")
+
+
+@pytest.mark.parametrize(("every", "own"), [("all_nodes", "nodes"), ("all_nodes_resume", "nodes_resume")])
+def test_the_resume_file_that_the_sites_program_reads_has_none_of_our_names(hooks, monkeypatch, every, own):
+    listed, seen = hooks.folder.path / "listed", hooks.folder.path / "seen"
+    jobs = [{"job_id": 1, own: "cpu-1"}, {"job_id": 2, own: "cpu-2,old1", "nodes_alloc": "cpu-[2-3],old[1-2]"}]
+    listed.write_text(json.dumps({every: "cpu-[1-2],old1", "jobs": jobs}))
+    monkeypatch.setitem(SLURMS_VARIABLES, "SLURM_RESUME_FILE", str(listed))
+    hooks.render(f'cat "${{SLURM_RESUME_FILE-/dev/null}}" > {seen}')
+    assert hooks.run("resume", "cpu-[1-2],old1") == 0
+    left = {"job_id": 2, own: "old1", "nodes_alloc": "old[1-2]"}
+    assert json.loads(seen.read_text()) == {every: "old1", "jobs": [left]}
+    listed.write_text('["cpu-1"')
+    assert (hooks.run("resume", "cpu-1,old1"), seen.read_text()) == (0, "")

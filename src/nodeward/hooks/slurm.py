@@ -13,6 +13,10 @@ _HINT_WAIT = 0.03
 _FIRST_WORD_WAIT = 0.5
 _HEARTBEAT_WAIT = 3.0
 """The daemon writes to a waiting gate every second. Longer silence means that it is stuck."""
+_NODE_LISTS = ("all_nodes", "nodes", "all_nodes_resume", "nodes_resume", "nodes_alloc")
+"""The host lists in SLURM_RESUME_FILE. The first two are those of Slurm 22.05."""
+_SPARE_DESCRIPTOR = 100
+"""Above those that a shell script uses."""
 
 
 def power(socket_path: str, ours: str, site_program: str) -> None:
@@ -22,7 +26,36 @@ def power(socket_path: str, ours: str, site_program: str) -> None:
         mine = set(expand(ours))
         theirs = [name for name in names if name not in mine]
         if theirs:
+            if "SLURM_RESUME_FILE" in os.environ:
+                _rewrite_resume_file(mine)
             _become(site_program, [sys.argv[1] if theirs == names else fold(theirs), *sys.argv[2:]])
+
+
+def _rewrite_resume_file(mine: set[str]) -> None:
+    """Take our names out of the JSON file in which Slurm lists this round's nodes and jobs."""
+    import json
+    import tempfile
+
+    def without_ours(record: dict[str, object]) -> dict[str, object]:
+        lists = {key: expand(text) for key, text in record.items() if key in _NODE_LISTS and isinstance(text, str)}
+        mixed = {key: names for key, names in lists.items() if not mine.isdisjoint(names)}
+        return record | {key: fold([name for name in names if name not in mine]) for key, names in mixed.items()}
+
+    # If it cannot be rewritten, no file is safer than one that would have our nodes started twice.
+    path = os.environ.pop("SLURM_RESUME_FILE")
+    try:
+        with os.fdopen(os.open(path, os.O_RDONLY), "rb") as original:
+            listed = json.load(original)
+        jobs = map(without_ours, listed["jobs"])
+        kept = without_ours(listed) | {"jobs": [job for job in jobs if job.get("nodes_resume", job.get("nodes"))]}
+        if kept != listed:
+            with tempfile.TemporaryFile("w") as copy:
+                json.dump(kept, copy)
+                # The site's program inherits this process's id and this descriptor, and the file ends with it.
+                path = f"/proc/{os.getpid()}/fd/{os.dup2(copy.fileno(), _SPARE_DESCRIPTOR)}"
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return
+    os.environ["SLURM_RESUME_FILE"] = path
 
 
 def gate(socket_path: str, site_program: str) -> None:

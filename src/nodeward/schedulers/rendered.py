@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -32,7 +32,7 @@ def is_current(file: RenderedFile, cluster_id: str) -> bool:
     return found in (file.text.encode(), file.text.replace(f"{id_line(cluster_id)}\n", "", 1).encode())
 
 
-def obstacle(files: Iterable[RenderedFile], cluster_id: str, site_conf: Path | None = None) -> Finding | None:
+def obstacle(files: Sequence[RenderedFile], cluster_id: str, site_conf: Path | None = None) -> Finding | None:
     """Say why the files may not be written. The scheduler's main file is the site's, whatever its header says."""
     ours = partial(_is_ours, cluster_id)
     main = _target(site_conf) if site_conf else None
@@ -40,7 +40,8 @@ def obstacle(files: Iterable[RenderedFile], cluster_id: str, site_conf: Path | N
     if not taken:
         return None
     summary = f"nodeward did not write {', '.join(taken)} for this cluster, and never replaces such a file"
-    return Finding(summary, _FIX)
+    in_folder = any(Path(path).parent == files[0].path.parent for path in taken)
+    return Finding(summary, _FIX if in_folder else "give that file another name")
 
 
 def write(files: Sequence[RenderedFile], cluster_id: str) -> None:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
@@ -108,6 +108,8 @@ class Scheduler(ABC):
     max_gates = 0
     gate_limit: float = float("inf")
     """The longest that a gate may wait without the scheduler failing its job."""
+    hosts_file: Path | None = None
+    """A file in which the daemon is to keep the machines' names. None if the adapter does that by itself."""
 
     @abstractmethod
     def succeed(self, earlier: "Scheduler") -> None:
@@ -161,7 +163,7 @@ class Setting:
     """A key of the `[scheduler]` table."""
 
     key: str
-    value: str
+    value: str | bool
     why: str
 
 
@@ -175,6 +177,8 @@ class NodeGroup:
     """The nodes' queues or partitions."""
     lines: Sequence[str] = ()
     """Where the site defines them, for a person who hands them over."""
+    options: Mapping[str, str] = field(default_factory=dict)
+    """Keys of a pool's `scheduler` table that make its nodes like these."""
 
 
 @dataclass(frozen=True)

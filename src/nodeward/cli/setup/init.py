@@ -106,8 +106,8 @@ def _comment(text: str) -> list[str]:
     return [f"# {line}" for line in textwrap.wrap(one_line(text), 110, break_on_hyphens=False, break_long_words=False)]
 
 
-def _quoted(value: str) -> str:
-    """Return a TOML string. For printable text, a JSON string is a TOML string."""
+def _quoted(value: str | bool) -> str:
+    """Return a TOML value. For a boolean or printable text, JSON is TOML."""
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -164,7 +164,7 @@ def _pools(kind: str, survey: Survey) -> Iterator[str]:
     for group in groups[:_MOST_GROUPS] or [_EXAMPLE]:
         name = _unused(group, taken)
         taken.add(name.lower())
-        yield from ["", *_about(group), *(f"#{line}" for line in _pool(name, group.shape))]
+        yield from ["", *_about(group), *(f"#{line}" for line in _pool(name, group))]
     if len(groups) > _MOST_GROUPS:
         yield from ["", *_comment(f"{len(groups) - _MOST_GROUPS} smaller groups are left out.")]
 
@@ -187,7 +187,8 @@ def _about(group: NodeGroup) -> Iterator[str]:
         yield from _comment(f"Those are defined at {', '.join(group.lines[:_MOST_LINES])}{more}.")
 
 
-def _pool(name: str, shape: Shape) -> Iterator[str]:
+def _pool(name: str, group: NodeGroup) -> Iterator[str]:
+    shape = group.shape
     yield from (f"[pools.{name}]", f'nodes = "{name}-[1-{_NAMES}]"', f"cpus = {shape.cpus}")
     if shape.memory_mb < _LEAST_MEMORY:
         yield f'memory = "{_EXAMPLE.shape.memory_mb}MB"  # an example: your own nodes do not say what they have'
@@ -198,3 +199,4 @@ def _pool(name: str, shape: Shape) -> Iterator[str]:
     if is_name(shape.gpu_type):
         yield f'gpu_type = "{shape.gpu_type}"'
     yield from (f"max = {_FIRST_MAX}", 'idle = "2m"', 'offerings = [{ provider = "cloud" }]')
+    yield from (f"scheduler.{key} = {_quoted(value)}" for key, value in group.options.items())

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from pathlib import Path
 
 from nodeward.core.model.machine import Machine, Phase
 from nodeward.core.problem import Problem
@@ -23,7 +24,7 @@ class Agents:
         self._agent_requests = AgentRequests(daemon)
         self._listener: AgentListener | None = None
         self._bound: object = None
-        self._published: dict[str, object] = {}
+        self._published: dict[Path, object] = {}
 
     async def listen(self) -> None:
         """Listen where the config says, or raise a Problem."""
@@ -44,11 +45,14 @@ class Agents:
                 with catching("agent-keys"):
                     if self._listener:
                         await in_thread(Keys.of(self._daemon.loaded.config).keep)
+                loaded = self._daemon.loaded
+                agent = loaded.config.agent
                 with catching("hosts"):
-                    await self._publish("hosts_file", _hosts_lines, blocks.name_in_hosts)
+                    for path in (agent.hosts_file if agent else None, loaded.scheduler.hosts_file):
+                        await self._publish(path, _hosts_lines, blocks.name_in_hosts)
                 with catching("known-hosts"):
                     lines_of = partial(_known_hosts_lines, newer=self._agent_requests.host_keys)
-                    await self._publish("known_hosts_file", lines_of, _name_in_known_hosts)
+                    await self._publish(agent.known_hosts_file if agent else None, lines_of, _name_in_known_hosts)
                 if self._listener:
                     self._agent_requests.addresses.follow(self._daemon.state.machines, self._daemon.loaded.spec)
                     self._agent_requests.addresses.refresh()
@@ -71,14 +75,16 @@ class Agents:
         self._published.clear()
         await in_thread(partial(self._agent_requests.logs.prune, self._daemon.state.machines, time.monotonic()))
 
-    async def _publish(self, key: str, lines_of: Callable[..., blocks.Lines], name_in: Callable[[str], str]) -> None:
+    async def _publish(
+        self, path: Path | None, lines_of: Callable[..., blocks.Lines], name_in: Callable[[str], str]
+    ) -> None:
         loaded, state = self._daemon.loaded, self._daemon.state
-        if path := getattr(loaded.config.agent, key, None):
+        if path:
             lines = lines_of(state.machines.values())
             complete = all(name in state.providers and state.providers[name].reconciled for name in loaded.providers)
-            if self._published.get(key) != (path, lines, complete):
+            if self._published.get(path) != (lines, complete):
                 await in_thread(partial(blocks.update, path, loaded.config.id, lines, name_in, complete=complete))
-                self._published[key] = (path, lines, complete)
+                self._published[path] = (lines, complete)
 
 
 def _hosts_lines(machines: Iterable[Machine]) -> blocks.Lines:

@@ -44,6 +44,7 @@ class Slurm(Scheduler):
         self._all = SlurmSettings.of(config)
         self.settings = self._all.table
         self.max_gates = self.settings.max_gates
+        self.hosts_file = self.settings.hosts_file
         self._spec = spec
         self._commands = SlurmCommands(self.settings)
         self._parser = NodeParser(tuple(self.settings.checker_prefixes))

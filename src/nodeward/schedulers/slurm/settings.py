@@ -46,8 +46,13 @@ class SlurmTable(SchedulerTable):
     """The path of slurm.conf, if Slurm's commands do not find it by themselves."""
     include_dir: PlainPath = Path("/etc/slurm/nodeward")
     """Where `render --write` puts the include files and the hooks."""
+    configless: bool = False
+    """Also write the include files beside `conf`, as `nodeward.conf` and `nodeward-gres.conf`, from where Slurm sends
+    them to configless nodes."""
     python: PlainPath | None = None
     """The Python that runs the hooks. Unset, it is the one that nodeward's environment was made from."""
+    hosts_file: FullPath | None = None
+    """A hosts file in which the daemon keeps the name of each machine whose provider gives its address."""
     site_resume: FullPath | None = None
     """The site's own ResumeProgram. It gets the names outside our pools, even with the daemon down."""
     site_suspend: FullPath | None = None
@@ -73,6 +78,14 @@ class SlurmTable(SchedulerTable):
                 raise ValueError(f"{key} is one of nodeward's own hooks; name the site's program, or remove the key")
         return self
 
+    @model_validator(mode="after")
+    def _configless_has_a_folder(self) -> Self:
+        if self.configless and not self.conf:
+            raise ValueError(
+                "configless needs `conf`, since the files go beside slurm.conf; set it to that file's path"
+            )
+        return self
+
 
 class SlurmPoolTable(Table):
     partition: Name | None = None
@@ -91,6 +104,8 @@ class SlurmSettings:
     table: SlurmTable
     pools: Mapping[str, SlurmPoolTable]
     socket: Path
+    hosts_file: Path | None = None
+    """A file in which the daemon keeps the machines' names: the scheduler's, or else the agent's."""
 
     @staticmethod
     def of(config: Config) -> "SlurmSettings":
@@ -104,7 +119,9 @@ class SlurmSettings:
                     f"pools.{name}: Slurm takes a partition called `default` for the defaults of the others; "
                     f"set pools.{name}.scheduler.partition to another name"
                 )
-        return SlurmSettings(scheduler_table(SlurmTable, config), pools, config.socket_path)
+        table = scheduler_table(SlurmTable, config)
+        hosts_file = table.hosts_file or (config.agent.hosts_file if config.agent else None)
+        return SlurmSettings(table, pools, config.socket_path, hosts_file)
 
     def partition(self, pool: str) -> str:
         return self.pools[pool].partition or pool

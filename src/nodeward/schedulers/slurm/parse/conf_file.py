@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
-from nodeward.config import hostlist
+from nodeward.config import hostlist, own_files
 from nodeward.core.problem import BadInput
 from nodeward.schedulers.scheduler import Edit
 
@@ -212,10 +212,17 @@ class ConfFile:
 
 
 def read(path: Path, ours: Path | None = None) -> ConfFile:
-    """Read a site's file as Slurm would, but pass over the file `ours`. Errors are listed and not raised."""
+    """Read a site's file as Slurm would, but pass over the file `ours` and its copies. Errors are only listed."""
     reader = _SiteReader(ConfFile(path), ours)
     reader.read(path)
     return reader.found
+
+
+def _is_rendered(path: Path) -> bool:
+    try:
+        return path.is_file() and own_files.head(path).startswith(b"# Written by `nodeward render`.")
+    except OSError:
+        return False
 
 
 class _SiteReader(ConfReader):
@@ -252,7 +259,7 @@ class _SiteReader(ConfReader):
 
     def _include(self, line: ConfLine, written: str, parent: Path, above: tuple[Path, ...]) -> None:
         for path in included_paths(written, self._cluster, self.found.path.parent):
-            if os.path.realpath(path) == self._ours:
+            if self._ours and (os.path.realpath(path) == self._ours or _is_rendered(path)):
                 self.found.ours_at.append((len(self.found.lines), line))
             elif self._files_left >= 0:
                 self.read(path, above)

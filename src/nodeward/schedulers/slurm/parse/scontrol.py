@@ -27,7 +27,10 @@ _PASTED = re.compile(rf" Reason=(.*?)(?: \[\S+(?:@| at )(\d[^\]]{{0,30}})\]|{_EN
 _FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra)=")
 _LABEL = " MCS_label="
 _PAIR = re.compile(r" (\w++)=(\S*+)")
-_NODE_PAIR = re.compile(r" (NodeName|State|CPUTot|RealMemory|Gres|Partitions|AvailableFeatures)=(\S*)")
+_NODE_PAIR = re.compile(
+    r" (NodeName|NodeAddr|State|CPUTot|Boards|Sockets|CoresPerSocket|ThreadsPerCore|RealMemory|Gres|Partitions"
+    r"|AvailableFeatures|SuspendTime)=(\S*)"
+)
 """The keys that `check` and `init` use. All keys, for 50,000 nodes, take seconds and hundreds of megabytes."""
 _NOTHING = ("(null)", "none")
 _RESERVATION_KEY = "ReservationName="

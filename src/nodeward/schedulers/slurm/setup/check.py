@@ -2,17 +2,30 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from nodeward.config import hostlist
 from nodeward.core.model.spec import Spec
 from nodeward.schedulers import rendered
-from nodeward.schedulers.scheduler import Edit, Finding, Reload, SchedulerError, Timers
+from nodeward.schedulers.scheduler import Finding, SchedulerError, Timers
 from nodeward.schedulers.slurm.commands import SlurmCommands
 from nodeward.schedulers.slurm.parse import conf_file
 from nodeward.schedulers.slurm.parse.scontrol import Running, conf_path
 from nodeward.schedulers.slurm.settings import SlurmSettings
-from nodeward.schedulers.slurm.setup import changes, needs, overlap, render, timers
-from nodeward.schedulers.slurm.setup.changes import Defect, KeyChange
+from nodeward.schedulers.slurm.setup import (
+    backups,
+    changes,
+    includes,
+    limits,
+    name_resolution,
+    needs,
+    overlap,
+    programs,
+    render,
+    timers,
+    topology,
+)
+from nodeward.schedulers.slurm.setup.changes import Defect
 
 _OLDEST = (22, 5)
 
@@ -34,7 +47,8 @@ class SetupCheck:
         self._ours = settings.table.include_dir / "slurm.conf"
         self._reload = changes.reload_for_nodes(running.version if running else ())
         path = conf_path(settings.table.conf, running)
-        self._obstacle = rendered.obstacle(render.files(settings, spec), spec.cluster_id, path)
+        self._files = render.files(settings, spec)
+        self._obstacle = rendered.obstacle(self._files, spec.cluster_id, path)
         self._conf = conf_file.read(path, self._ours) if path else None
         self._written = timers.as_written(settings, spec, self._conf, running) if self._conf else None
         self._live = timers.as_running(settings, spec, running) if running else None
@@ -58,7 +72,9 @@ class SetupCheck:
         if self._obstacle:
             # Most other advice would be to write or include the file that is in the way.
             return [self._obstacle]
-        defects = [*self._own_files(), *self._site_files(), *self._programs(), *self._timers(), *self._slurmctld()]
+        defects = [*self._own_files(), *self._backups(), *self._site_files(), *self._programs()]
+        defects += [*self._timers(), *self._slurmctld()]
+        defects += limits.defects(self._settings, self._spec, self._layout) if self._layout else ()
         once: dict[str, Defect] = {}
         for defect in defects:
             once.setdefault(defect.summary, defect)
@@ -68,57 +84,55 @@ class SetupCheck:
         return timers.table(self._spec, self._layout) if self._layout and not self._obstacle else []
 
     def _own_files(self) -> Iterator[Defect]:
-        table, stale = self._settings.table, []
-        for file in render.files(self._settings, self._spec):
-            current = rendered.is_current(file, self._spec.cluster_id)
-            if not current or (file.program and not os.access(file.path, os.X_OK)):
-                stale.append(file.path.name)
+        stale: list[Path] = []
+        earlier: list[Path] = []
+        for file in self._files:
+            if file.program and not os.access(file.path, os.X_OK):
+                stale.append(file.path)
+            elif not rendered.is_current(file, self._spec.cluster_id):
+                (earlier if file.program and render.is_earlier_hook(file) else stale).append(file.path)
         if stale:
-            summary = f"missing or out of date in {table.include_dir}: {', '.join(stale)}"
-            reload = self._reload if any(name.endswith(".conf") for name in stale) else None
+            folder = self._settings.table.include_dir
+            names = (path.name if path.parent == folder else str(path) for path in stale)
+            reload = self._reload if any(path.suffix == ".conf" for path in stale) else None
+            summary = f"missing or out of date in {folder}: {', '.join(names)}"
             yield Defect(summary, "run `nodeward render --write`", needs=reload)
-        for _, key in render.HOOKS.values():
-            program = getattr(table, key)
-            if program and not (program.is_file() and os.access(program, os.X_OK)):
-                yield Defect(f"{program} cannot be run", f"correct scheduler.{key}, or make that file executable")
+        elif earlier:
+            summary = "the hooks are an earlier release's, which fail every job on a controller that lacks their Python"
+            yield Defect(summary, "run `nodeward render --write`; Slurm needs no restart for new hooks", problem=False)
 
     def _site_files(self) -> Iterator[Defect]:
-        settings, spec, conf = self._settings, self._spec, self._conf
+        settings, spec, conf, running = self._settings, self._spec, self._conf, self._running
         if conf is None or self._written is None:
             yield Defect("slurm.conf was not found, so its lines were not checked", "set scheduler.conf", problem=False)
             return
+        our_slurm_conf, our_gres_conf = self._files[:2]
         yield from overlap.unread(conf)
-        yield from overlap.include(conf, self._ours, self._reload)
-        if not conf.ours_at and "enable_configless" in conf.value("SlurmctldParameters").lower():
-            summary = "configless nodes are not sent our files, and their slurmd will not start without them"
-            fix = f"copy the .conf files of {self._ours.parent} to every node and login host before you include them"
-            yield Defect(summary, fix, problem=False)
+        yield from includes.defects(settings, conf, our_slurm_conf, self._reload)
+        yield from includes.configless(settings, conf, running.version if running else ())
         yield from overlap.nodes(spec, conf, self._reload)
         yield from overlap.partitions(settings, spec, self._written, self._reload)
         yield from overlap.defaults(settings, spec, conf)
-        yield from overlap.gres(settings, spec, conf.path.with_name("gres.conf"), self._reload)
+        yield from overlap.gres(settings, spec, our_gres_conf, conf.path.with_name("gres.conf"), self._reload)
+        yield from topology.defects(settings, spec, conf, running, self._reload)
+        if running:
+            # Only a host that has slurm.conf is taken to look names up as the cluster does.
+            yield from name_resolution.defects(settings, spec, running)
 
     def _programs(self) -> Iterator[Defect]:
-        for key, (_, site_key) in render.HOOKS.items():
-            kept = str(getattr(self._settings.table, site_key) or "")
-            lines = self._conf.settings(key) if self._conf else []
-            if self._running and self._running.allows_several(key):
-                # Slurm runs the site's other prologs beside ours. Only the one that ours runs would run twice.
-                lines = [line for line in lines if line.values[key.lower()] == kept]
-            elif (theirs := self._theirs(key)) and theirs != kept:
-                fix = f'set scheduler.{site_key} = "{theirs}" to keep it, and run `nodeward render --write`'
-                fix += f"; if no node needs it any more, take {key} out of slurm.conf"
-                yield Defect(f"{key} is the site's own, {theirs}, and ours would replace it", fix)
-                continue
-            if lines:
-                removals = [KeyChange(line, key, lambda _: None) for line in lines]
-                fix = f"remove it; our hook runs {kept}" if kept else "remove it"
-                yield Defect(f"slurm.conf sets {key}, and so do we", fix, True, removals, Reload.RECONFIGURE)
+        settings, conf, running = self._settings, self._conf, self._running
+        yield from programs.defects(settings, conf, running)
+        if running and any(name not in self._spec.pool_of for name in running.nodes):
+            yield from programs.reboots(settings, conf, running)
+
+    def _backups(self) -> Iterator[Defect]:
+        conf, running = self._conf, self._running
+        hook = str(self._settings.table.include_dir / "resume")
+        in_use = bool(conf and conf.ours_at) or bool(running and hook in running.programs("ResumeProgram"))
+        yield from backups.defects(self._settings, self._files, backups.controllers(running, conf), in_use=in_use)
 
     def _theirs(self, key: str) -> str:
-        hook = str(self._settings.table.include_dir / render.HOOKS[key][0])
-        found = [self._conf.value(key) if self._conf else "", *(self._running.programs(key) if self._running else ())]
-        return next((program for program in found if program not in ("", hook)), "")
+        return programs.theirs(self._settings, key, self._conf, self._running)
 
     def _timers(self) -> Iterator[Defect]:
         # Until slurmctld forgets our former nodes, they would pass for the site's.
@@ -150,9 +164,10 @@ class SetupCheck:
     def _not_loaded(self, running: Running, *, included: bool) -> Iterator[Defect]:
         """Yield what slurmctld has not taken from our include file."""
         folder = self._settings.table.include_dir
-        fix = "correct any other problem" if included else f"add `Include {self._ours}` as the last line of slurm.conf"
+        line = render.include_line(self._settings, "slurm.conf")
+        fix = "correct any other problem" if included else f"add `{line}` to slurm.conf"
         if wrong := [key for key, (name, _) in render.HOOKS.items() if str(folder / name) not in running.programs(key)]:
-            edits = [] if included or not self._conf else [Edit(self._conf.path, None, None, f"Include {self._ours}")]
+            edits = [] if included or not self._conf else [includes.addition(self._settings, self._conf, "slurm.conf")]
             yield Defect(f"slurmctld does not use our {', '.join(wrong)}", fix, True, edits, self._reload)
         for pool in self._spec.pools.values():
             if missing := [name for name in pool.nodes if name not in running.nodes]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from nodeward.core.model.reasons import span
 from nodeward.core.model.spec import Spec
 from nodeward.schedulers.scheduler import Reload
-from nodeward.schedulers.slurm.parse.conf_file import ConfFile
+from nodeward.schedulers.slurm.parse.conf_file import INTEGER, ConfFile
 from nodeward.schedulers.slurm.parse.scontrol import Running
 from nodeward.schedulers.slurm.setup.changes import Correction, Defect, KeyChange, reload_for_nodes
 
@@ -55,6 +55,18 @@ def _without(word: str) -> Correction:
     return lambda old: ",".join(part for part in old.split(",") if _name(part) != word) or None
 
 
+def _at_most(option: str, most: int) -> Correction:
+    """Return a correction that lowers an option's number, if the option is set and is higher."""
+
+    def lowered(word: str) -> str:
+        number = word.partition("=")[2]
+        return (
+            f"{option}={most}" if _name(word) == option and INTEGER.fullmatch(number) and int(number) > most else word
+        )
+
+    return lambda old: ",".join(map(lowered, old.split(",")))
+
+
 CLOUD_NODES_SHOWN = Need(
     "PrivateData", _with("cloud"), "this Slurm hides nodes that are off", "add `cloud` to PrivateData", before=(23, 2)
 )
@@ -67,7 +79,7 @@ DRAINS_KEPT = Need(
 
 
 def defects(spec: Spec, running: Running, conf: ConfFile | None) -> Iterator[Defect]:
-    for need in (CLOUD_NODES_SHOWN, DRAINS_KEPT, *_for_gpus(spec, running.version), *_advised()):
+    for need in (CLOUD_NODES_SHOWN, DRAINS_KEPT, *_for_gpus(spec, running.version), *_advised(), *_slow_starts()):
         yield from _unmet(need, running, conf)
     yield from _limits(spec, running)
 
@@ -111,6 +123,22 @@ def _advised() -> Iterator[Need]:
         yield Need("SlurmctldParameters", _with(option), summary, fix, problem=False, before=before)
     summary = "nodes that pass on messages do not know each other's addresses"
     yield Need("TreeWidth", _widest, summary, f"set TreeWidth={_WIDEST_TREE}", problem=False, before=(23, 11))
+
+
+def _slow_starts() -> Iterator[Need]:
+    """Yield advice on settings that a site has raised above Slurm's defaults, and that delay each new machine."""
+    for key, option, most, what in (
+        ("SlurmctldParameters", "power_save_min_interval", 0, "before it asks for a job's nodes"),
+        ("SlurmctldParameters", "power_save_interval", 10, "before it notices a finished power-down"),
+        ("SchedulerParameters", "batch_sched_delay", 3, "before it gives a new batch job its nodes"),
+        ("SchedulerParameters", "sched_min_interval", 2_000_000, "between two scheduling passes"),
+    ):
+        summary = f"{option} slows the start of jobs, since Slurm may wait that long {what}"
+        yield Need(key, _at_most(option, most), summary, f"lower it to {most} or less in {key}", problem=False)
+    for option in ("defer", "defer_batch"):
+        summary = f"{option} slows the start of jobs, since a new job gets its nodes only at the next scheduling pass"
+        fix = "unless it protects a busy slurmctld, remove it from SchedulerParameters"
+        yield Need("SchedulerParameters", _without(option), summary, fix, problem=False)
 
 
 def _limits(spec: Spec, running: Running) -> Iterator[Defect]:

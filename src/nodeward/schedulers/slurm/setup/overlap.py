@@ -1,32 +1,22 @@
-"""Checks where a site's own lines and our include files meet: includes, names defined twice, and DEFAULT lines."""
+"""Checks where a site's own lines and our include files meet: names defined twice, and DEFAULT lines."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from nodeward.config import hostlist
 from nodeward.core.model.spec import Pool, Spec
 from nodeward.hooks.slurm import expand, fold
-from nodeward.schedulers.scheduler import Edit, Reload
+from nodeward.schedulers.scheduler import Edit, Reload, RenderedFile
 from nodeward.schedulers.slurm.parse import conf_file
-from nodeward.schedulers.slurm.parse.conf_file import TOPOLOGY, ConfFile, ConfLine, names
+from nodeward.schedulers.slurm.parse.conf_file import INTEGER, TOPOLOGY, ConfFile, ConfLine, names
 from nodeward.schedulers.slurm.settings import SlurmSettings
-from nodeward.schedulers.slurm.setup import render
+from nodeward.schedulers.slurm.setup import includes, render
 from nodeward.schedulers.slurm.setup.changes import Defect
 from nodeward.schedulers.slurm.setup.timers import TimerLayout
 
 _PER_NODE = ("nodeaddr", "nodehostname", "bcastaddr", "port")
 """The keys whose lists pair up with the names of a node line."""
 _NOT_CARRIED = ("partitionname", "nodes", "suspendtime", "resumetimeout", "suspendtimeout")
-
-
-def include(conf: ConfFile, ours: Path, needs: Reload) -> Iterator[Defect]:
-    line = f"Include {ours}"
-    if not conf.ours_at and not conf.errors:
-        fix = f"add `{line}` as the last line of {conf.path}"
-        yield Defect(f"{conf.path.name} does not include ours", fix, True, [Edit(conf.path, None, None, line)], needs)
-    if extra := [at.replaced_by(None) for _, at in conf.ours_at[:-1]]:
-        yield Defect(f"{conf.path.name} includes ours more than once", "keep only the last", True, extra, needs)
 
 
 def nodes(spec: Spec, conf: ConfFile, needs: Reload) -> Iterator[Defect]:
@@ -68,46 +58,63 @@ def partitions(settings: SlurmSettings, spec: Spec, layout: TimerLayout, needs: 
         if not partition.nodes or not partition.nodes <= spec.pool_of.keys():
             yield Defect(summary, f"it is for the site's own nodes, so set {key}.partition to another name")
             continue
-        options = " ".join((line.rewritten(dict.fromkeys(_NOT_CARRIED)).new or "").partition("#")[0].split())
+        options = carried_options(line)
         carry = f", and keep its options with {key}.partition_options = '{options}'" if options else ""
         yield Defect(summary, f"remove that line{carry}", True, [line.replaced_by(None)], needs)
 
 
+def carried_options(partition: ConfLine, but: Iterable[str] = ()) -> str:
+    """Return the options of a site's partition line that a pool's `partition_options` can hold."""
+    return " ".join((partition.rewritten(dict.fromkeys((*_NOT_CARRIED, *but))).new or "").partition("#")[0].split())
+
+
 def defaults(settings: SlurmSettings, spec: Spec, conf: ConfFile) -> Iterator[Defect]:
-    """Yield a defect for each pool that a site's NodeName=DEFAULT line would change. It reaches into our file."""
+    """Yield a defect for each pool whose shape its own layout, or a site's NodeName=DEFAULT line, would change."""
     above = conf.lines[: conf.ours_at[0][0]] if conf.ours_at else conf.lines
     lines = [line for line in above if line.kind == "nodename" and line.is_default]
     given = {key: value for line in lines for key, value in line.values.items()}
-    for pool in (pool for pool in spec.pools.values() if pool.nodes and lines):
+    for pool in (pool for pool in spec.pools.values() if pool.nodes):
         options = settings.pools[pool.name].node_options
         own = ConfLine.parse(options).values
-        if words := _undoing(pool, {**given, **own}, own):
+        if not _fits(pool.shape.cpus, own):
+            key = f"pools.{pool.name}.scheduler.node_options"
+            summary = f"the sockets, cores and threads in {key} do not make {pool.shape.cpus} CPUs"
+            yield Defect(summary, "correct them or `cpus`, since Slurm would give the nodes another count of CPUs")
+        elif words := _undoing(pool, {**given, **own}, own):
             summary = f"pool {pool.name} would take a wrong shape from NodeName=DEFAULT at {lines[-1].place}"
             fix = f"add `{words}` to pools.{pool.name}.scheduler.node_options, and run `nodeward render --write`"
             yield Defect(summary, fix)
 
 
+def layout(values: Mapping[str, str]) -> tuple[int | None, int, int]:
+    """Return the sockets of a node line, if it gives them, then its cores per socket and its threads per core."""
+    counts = {key: int(values[key]) for key in TOPOLOGY if INTEGER.fullmatch(values.get(key, "")) and int(values[key])}
+    by_board = counts.get("boards", 1) * counts.get("socketsperboard", 0)
+    return by_board or counts.get("sockets"), counts.get("corespersocket", 1), counts.get("threadspercore", 1)
+
+
+def _fits(cpus: int, values: Mapping[str, str]) -> bool:
+    sockets, cores, threads = layout(values)
+    if sockets:
+        return cpus in (sockets, sockets * cores, sockets * cores * threads)
+    return cpus % (cores * threads) == 0 or cpus == cores
+
+
 def _undoing(pool: Pool, values: Mapping[str, str], own: Mapping[str, str]) -> str:
-    counts = {key: int(values[key]) for key in TOPOLOGY if values.get(key, "").isdecimal() and int(values[key])}
-    cpus, threads = pool.shape.cpus, math.prod(counts.values())
-    if counts.keys() & {"sockets", "socketsperboard"}:
-        fits = cpus in (threads, threads // counts.get("threadspercore", 1))
-    else:
-        fits = cpus % threads == 0
-    sockets = "Boards=1 SocketsPerBoard" if counts.keys() & {"boards", "socketsperboard"} else "Sockets"
-    words = [] if fits else [f"{sockets}=1 CoresPerSocket={cpus} ThreadsPerCore=1"]
+    cpus = pool.shape.cpus
+    sockets = "Boards=1 SocketsPerBoard" if values.keys() & {"boards", "socketsperboard"} else "Sockets"
+    words = [] if _fits(cpus, values) else [f"{sockets}=1 CoresPerSocket={cpus} ThreadsPerCore=1"]
     if values.get("gres") and "gres" not in own and not pool.shape.gpus:
         words.append('Gres=""')
     return " ".join(words)
 
 
-def gres(settings: SlurmSettings, spec: Spec, path: Path, needs: Reload) -> Iterator[Defect]:
+def gres(settings: SlurmSettings, spec: Spec, ours: RenderedFile, path: Path, needs: Reload) -> Iterator[Defect]:
     if not any(pool.nodes and pool.shape.gpus for pool in spec.pools.values()):
         return
-    ours = settings.table.include_dir / "gres.conf"
-    conf = conf_file.read(path, ours) if path.exists() else ConfFile(path)
+    conf = conf_file.read(path, ours.path) if path.exists() else ConfFile(path)
     yield from unread(conf)
-    yield from include(conf, ours, needs)
+    yield from includes.defects(settings, conf, ours, needs)
     for line in (line for line in conf.lines if line.values.get("name", "").lower() == "gpu"):
         listed = names(line.values.get("nodename", ""))
         if twice := [name for name in listed if name in spec.pool_of]:

@@ -1,6 +1,8 @@
 """Renders the files that Slurm needs from us: two include files and four hooks."""
 
 import math
+import os
+import shlex
 import sys
 from collections.abc import Iterator
 from importlib import resources
@@ -22,17 +24,39 @@ HOOKS = {
 
 SUSPEND_TIME = 365 * 86400
 """A year, since nodeward decides what is idle. INFINITE would turn power saving off, and with it ResumeProgram."""
+CONFIGLESS_NAMES = {"slurm.conf": "nodeward.conf", "gres.conf": "nodeward-gres.conf"}
+"""The names of the include files' copies beside the site's slurm.conf."""
 _LONGEST_TIMER = 65533
 _HEADER = "# Written by `nodeward render`. Change nodeward's config and render again; edits here are lost."
 
 
 def files(settings: SlurmSettings, spec: Spec) -> list[RenderedFile]:
-    folder = settings.table.include_dir
-    return [
-        RenderedFile(folder / "slurm.conf", _slurm_conf(settings, spec)),
-        RenderedFile(folder / "gres.conf", _gres_conf(settings, spec)),
-        *(RenderedFile(folder / name, _hook(settings, spec, site), program=True) for name, site in HOOKS.values()),
-    ]
+    table, folder = settings.table, settings.table.include_dir
+    texts = {"slurm.conf": _slurm_conf(settings, spec), "gres.conf": _gres_conf(settings, spec)}
+    found = [RenderedFile(folder / name, text) for name, text in texts.items()]
+    found += [RenderedFile(folder / name, _hook(settings, spec, site), program=True) for name, site in HOOKS.values()]
+    if table.configless and table.conf:
+        found += [RenderedFile(table.conf.with_name(CONFIGLESS_NAMES[name]), text) for name, text in texts.items()]
+    return found
+
+
+def include_line(settings: SlurmSettings, name: str) -> str:
+    """Return the line with which the site's slurm.conf or gres.conf includes our file of that name."""
+    return f"Include {CONFIGLESS_NAMES[name] if settings.table.configless else settings.table.include_dir / name}"
+
+
+def python(settings: SlurmSettings) -> Path:
+    return settings.table.python or Path(sys.executable).resolve()
+
+
+def is_earlier_hook(hook: RenderedFile) -> bool:
+    """Return whether the disk has this hook in its first form, which Python ran directly, with the same settings."""
+    try:
+        first, *_, call = hook.path.read_text().splitlines()
+    except (OSError, ValueError):
+        return False
+    interpreter = first.removeprefix("#!").removesuffix(" -IS")
+    return first.endswith(" -IS") and os.access(interpreter, os.X_OK) and hook.text.endswith(f"\n{call}\n")
 
 
 def partitions(settings: SlurmSettings, spec: Spec) -> dict[str, list[Pool]]:
@@ -79,7 +103,7 @@ def _names(pool: Pool) -> str:
 
 def _slurm_conf(settings: SlurmSettings, spec: Spec) -> str:
     folder = settings.table.include_dir
-    lines = [_header(spec), f"# Add this as the last line of slurm.conf:  Include {folder}/slurm.conf"]
+    lines = [_header(spec), f"# Add this as the last line of slurm.conf:  {include_line(settings, 'slurm.conf')}"]
     lines += [f"{key}={folder / name}" for key, (name, _) in HOOKS.items()]
     lines += [_node_line(settings, pool) for pool in spec.pools.values() if pool.nodes]
     for name, pools in partitions(settings, spec).items():
@@ -100,7 +124,7 @@ def _node_line(settings: SlurmSettings, pool: Pool) -> str:
 
 
 def _gres_conf(settings: SlurmSettings, spec: Spec) -> str:
-    lines = [_header(spec), f"# Add this line to gres.conf:  Include {settings.table.include_dir}/gres.conf"]
+    lines = [_header(spec), f"# Add this line to gres.conf:  {include_line(settings, 'gres.conf')}"]
     for pool in spec.pools.values():
         count = pool.shape.gpus
         if pool.nodes and count:
@@ -112,12 +136,15 @@ def _gres_conf(settings: SlurmSettings, spec: Spec) -> str:
 
 def _hook(settings: SlurmSettings, spec: Spec, site_key: str) -> str:
     """Return a hook as a whole copy with its settings inside, so that it outlives a broken config or an upgrade."""
-    python = settings.table.python or Path(sys.executable).resolve()
+    starter = resources.files("nodeward").joinpath("share/hook.sh").read_text()
     source = resources.files("nodeward.hooks").joinpath("slurm.py").read_text()
     site_program = str(getattr(settings.table, site_key) or "")
     if site_key == "site_prolog":
+        ours = ""
         call = f"gate({str(settings.socket)!a}, {site_program!a})"
     else:
         ours = ",".join(_names(pool) for pool in spec.pools.values() if pool.nodes and site_program)
         call = f"power({str(settings.socket)!a}, {ours!a}, {site_program!a})"
-    return f"#!{python} -IS\n{_header(spec)}\n{source}\n\n{call}\n"
+    variables = {"python": str(python(settings)), "site_program": site_program, "ours": ours}
+    assigned = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
+    return f"#!/bin/sh\n{_header(spec)}\n{assigned}\n{starter}\n# The Python part.\n{source}\n\n{call}\n"

@@ -2,10 +2,10 @@
 
 import ast
 import contextlib
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from pathlib import Path
 
 from nodeward.core.model.spec import Shape
@@ -15,8 +15,8 @@ from nodeward.schedulers.slurm.commands import SlurmCommands
 from nodeward.schedulers.slurm.parse import conf_file
 from nodeward.schedulers.slurm.parse.conf_file import ConfFile, names
 from nodeward.schedulers.slurm.parse.scontrol import Records, Running, conf_path
-from nodeward.schedulers.slurm.settings import SlurmTable
-from nodeward.schedulers.slurm.setup import render
+from nodeward.schedulers.slurm.settings import SlurmPoolTable, SlurmTable
+from nodeward.schedulers.slurm.setup import backups, includes, overlap, programs, render, site_options
 
 _HOOK_CALL = re.compile(r"\n(?:power|gate)(\('.*['\"]\))\n\Z")
 _LONGEST_HOOK = 4 * 1024 * 1024
@@ -37,6 +37,7 @@ def survey() -> Survey:
             "scontrol on PATH and $SLURM_CONF set if it needs that; for another scheduler, give --scheduler"
         ) from None
     path = conf_path(None, running)
+    conf = conf_file.read(path) if path else None
     settings = [Setting("bin_dir", str(bin_dir), "Where scontrol, squeue and sbatch are.")]
     warnings = []
     if path:
@@ -50,19 +51,26 @@ def survey() -> Survey:
             "This cluster already uses nodeward. Its machines are tagged with the id in its present config: "
             "keep that id, or they are forgotten."
         )
-    usable, unusable = _validated([*settings, *_programs(running)])
-    conf = conf_file.read(path) if path else None
+    if conf and includes.is_configless(conf):
+        why = "Also write the include files beside slurm.conf, so that Slurm sends them to your configless nodes."
+        settings.append(Setting("configless", True, why))
+    if others := backups.others(backups.controllers(running, conf)):
+        warnings.append(
+            f"The controller {', '.join(others)} needs the hooks as well as the include files, or it cannot start "
+            "machines after a takeover. `nodeward check` lists what to copy there."
+        )
+    usable, unusable = _validated([*settings, *_programs(running, conf)])
     nodes = {**running.nodes, **_hidden(running, conf)}
     return Survey(
         cluster=running.value("ClusterName"),
         settings=usable,
-        groups=_groups(nodes, conf),
+        groups=_groups(nodes, running, conf),
         taken=frozenset([*nodes, *running.partitions]),
         warnings=[*warnings, *unusable],
     )
 
 
-def _programs(running: Running) -> Iterator[Setting]:
+def _programs(running: Running, conf: ConfFile | None) -> Iterator[Setting]:
     """Yield a setting for each of the site's programs. Of several prologs only the first: Slurm runs the others."""
     for key, (_, site_key) in render.HOOKS.items():
         behind = [(program, _run_by_hook(program)) for program in running.programs(key)]
@@ -71,7 +79,7 @@ def _programs(running: Running) -> Iterator[Setting]:
             does = (
                 "Our prolog runs it for every job." if site_key == "site_prolog" else "It goes on getting your nodes."
             )
-            yield Setting(site_key, theirs, f"Your own {key}. {does}")
+            yield Setting(site_key, programs.path_of(theirs, conf) or theirs, f"Your own {key}. {does}")
 
 
 def _run_by_hook(program: str) -> str | None:
@@ -101,25 +109,41 @@ def _hidden(running: Running, conf: ConfFile | None) -> Records:
     members = {name: set(names(values.get("nodes", ""))) for name, values in running.partitions.items()}
     found = {}
     for _, values in conf.records("nodename") if conf else ():
-        counts = (values.get(key, "") for key in conf_file.TOPOLOGY)
-        cpus = values.get("cpus") or str(math.prod(int(count[:6]) for count in counts if count.isdecimal()))
+        sockets, cores, threads = overlap.layout(values)
+        cpus = values.get("cpus") or str((sockets or 1) * cores * threads)
         shape = {"cputot": cpus, "realmemory": values.get("realmemory", "1"), "gres": values.get("gres", "")}
+        shape |= {"sockets": str(sockets or 1), "corespersocket": str(cores), "threadspercore": str(threads)}
+        shape["availablefeatures"] = conf_file.features_of(values)
         for name in (name for name in names(values["nodename"]) if name not in running.nodes):
             found[name] = {**shape, "partitions": ",".join(key for key in members if name in members[key])}
     return found
 
 
-def _groups(nodes: Records, conf: ConfFile | None) -> list[NodeGroup]:
-    alike: dict[tuple[Shape, str], list[str]] = {}
+def _groups(nodes: Records, running: Running, conf: ConfFile | None) -> list[NodeGroup]:
+    by_board = any("socketsperboard" in line.values for line in (conf.lines if conf else ()))
+    alike: dict[tuple[Shape, str, str], list[str]] = {}
     for name, node in nodes.items():
         if names(name) == (name,) and (shape := _shape(node)):
-            alike.setdefault((shape, node.get("partitions", "")), []).append(name)
+            key = shape, node.get("partitions", ""), site_options.for_nodes(node, by_board=by_board)
+            alike.setdefault(key, []).append(name)
     defined = {name: line for line, v in (conf.records("nodename") if conf else ()) for name in names(v["nodename"])}
+    of_partition = cache(partial(site_options.for_partition, running=running, conf=conf))
     groups = []
-    for (shape, partitions), group in alike.items():
+    for (shape, partitions, node_options), group in alike.items():
         lines = dict.fromkeys(defined[name].place for name in group if name in defined)
-        groups.append(NodeGroup(group, shape, list(filter(None, partitions.split(","))), list(lines)))
+        queues = list(filter(None, partitions.split(",")))
+        options = {"node_options": node_options, "partition_options": of_partition(queues[0]) if queues else ""}
+        usable = {key: value for key, value in options.items() if value and _is_usable(key, value)}
+        groups.append(NodeGroup(group, shape, queues, list(lines), usable))
     return groups
+
+
+def _is_usable(key: str, value: str) -> bool:
+    try:
+        SlurmPoolTable.model_validate({key: value})
+    except ValueError:
+        return False
+    return True
 
 
 def _shape(node: Mapping[str, str]) -> Shape | None:

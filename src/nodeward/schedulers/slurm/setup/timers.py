@@ -1,8 +1,8 @@
-"""Works out each node's power timers as Slurm does: the largest that any of its partitions sets, else the global."""
+"""Works out each node's power timers as Slurm does: its own, else the largest of its partitions', else the global."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from nodeward.config import hostlist
@@ -28,6 +28,12 @@ class Partition:
     """The timers that this partition sets."""
     ours: bool = False
     line: ConfLine | None = None
+    values: Mapping[str, str] = field(default_factory=dict)
+    """All its settings, by lower-case key."""
+
+
+class NodeTimer(Partition):
+    """Nodes with a SuspendTime of their own, which Slurm allows from 26.05. It beats that of every partition."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +44,11 @@ class TimerLayout:
     """The global timers."""
     exempt: frozenset[str]
     """The nodes that are never powered down for being idle."""
+    node_timers: Sequence[NodeTimer] = ()
 
     @cached_property
     def groups(self) -> list[tuple[list[str], list[Partition]]]:
-        return group(self.nodes, self.partitions)
+        return group(self.nodes, [*self.partitions, *self.node_timers])
 
     def effective(self, partitions: Collection[Partition]) -> dict[str, float]:
         """Return the timers of a node that is in these partitions."""
@@ -62,7 +69,8 @@ def group(nodes: Iterable[str], partitions: Sequence[Partition]) -> list[tuple[l
 
 def deciding(partitions: Iterable[Partition], key: str) -> Partition | None:
     """Return the partition whose timer a node in all of these gets: the one that sets the largest."""
-    return max((p for p in partitions if key in p.timers), key=lambda p: p.timers[key], default=None)
+    setting = (partition for partition in partitions if key in partition.timers)
+    return max(setting, key=lambda p: (isinstance(p, NodeTimer), p.timers[key]), default=None)
 
 
 def as_running(settings: SlurmSettings, spec: Spec, running: Running) -> TimerLayout:
@@ -70,10 +78,18 @@ def as_running(settings: SlurmSettings, spec: Spec, running: Running) -> TimerLa
     hooked = str(settings.table.include_dir / "resume") in running.programs("ResumeProgram")
     ours = render.partitions(settings, spec) if hooked else {}
     partitions = [
-        Partition(name, frozenset(names(values.get("nodes", ""))), set_in(values), name in ours)
+        Partition(name, frozenset(names(values.get("nodes", ""))), set_in(values), name in ours, values=values)
         for name, values in running.partitions.items()
     ]
-    return _layout(list(running.nodes), partitions, running.value, names(running.value("SuspendExcNodes")))
+    layout = _layout(list(running.nodes), partitions, running.value, names(running.value("SuspendExcNodes")))
+    # A node shows the value in force, so it has one of its own only where that is not its partitions'.
+    own: dict[float, list[str]] = {}
+    for nodes, its in layout.groups:
+        expected = layout.effective(its)["SuspendTime"]
+        for name in (name for name in nodes if "suspendtime" in running.nodes[name]):
+            if (shown := set_in(running.nodes[name]).get("SuspendTime", expected)) != expected:
+                own.setdefault(shown, []).append(name)
+    return replace(layout, node_timers=[NodeTimer("", frozenset(v), {"SuspendTime": k}) for k, v in own.items()])
 
 
 def as_written(settings: SlurmSettings, spec: Spec, conf: ConfFile, running: Running | None) -> TimerLayout:
@@ -90,10 +106,22 @@ def as_written(settings: SlurmSettings, spec: Spec, conf: ConfFile, running: Run
     sets = {values["nodeset"]: values for _, values in whole.records("nodeset")}
     expand = partial(conf_file.members, node_sets=sets, features=features)
     partitions = [
-        Partition(v["partitionname"], expand(v.get("nodes", "")), set_in(v), line.path == rendered.path, line)
+        Partition(v["partitionname"], expand(v.get("nodes", "")), set_in(v), line.path == rendered.path, line, v)
         for line, v in whole.records("partitionname")
     ]
-    return _layout(list(features), partitions, conf.value, expand(conf.value("SuspendExcNodes")))
+    layout = _layout(list(features), partitions, conf.value, expand(conf.value("SuspendExcNodes")))
+    return replace(layout, node_timers=list(_node_timers(whole)))
+
+
+def _node_timers(conf: ConfFile) -> Iterator[NodeTimer]:
+    """Yield each node line that has a SuspendTime, with the line that sets it, which may be a DEFAULT line."""
+    default = None
+    for line in (line for line in conf.lines if line.kind == "nodename"):
+        source = line if "suspendtime" in line.values else default
+        if line.is_default:
+            default = source
+        elif source:
+            yield NodeTimer("", frozenset(names(line.values["nodename"])), set_in(source.values), line=source)
 
 
 def _layout(
@@ -155,9 +183,12 @@ def _overruled(settings: SlurmSettings, spec: Spec, layout: TimerLayout) -> Iter
     for name, pools in render.partitions(settings, spec).items():
         least = {"SuspendTime": render.SUSPEND_TIME, "ResumeTimeout": render.resume_timeout(spec, pools)}
         mine = {node for pool in pools for node in pool.nodes}
-        for nodes, partitions in layout.groups:
-            if not (ours := [node for node in nodes if node in mine]) or not any(p.ours for p in partitions):
+        for nodes, setting in layout.groups:
+            if not (ours := [node for node in nodes if node in mine]) or not any(p.ours for p in setting):
                 continue
+            for timer in (p for p in setting if isinstance(p, NodeTimer)):
+                yield from _overruled_by_node(spec, ours, timer)
+            partitions = [p for p in setting if not isinstance(p, NodeTimer)]
             timers = layout.effective(partitions)
             for key in (key for key, value in least.items() if timers[key] < value):
                 summary = f"{_fold(ours)} of partition {name} gets {key}={_shown(timers[key])}, and needs {least[key]}"
@@ -170,6 +201,18 @@ def _overruled(settings: SlurmSettings, spec: Spec, layout: TimerLayout) -> Iter
                     summary = f"our {_fold(ours)} would take timers from the site's partition {other.name}: {words}"
                     fix = f"list only the site's nodes in {other.name}, or move its timers to a partition that does"
                     yield Defect(summary, fix, problem=False)
+
+
+def _overruled_by_node(spec: Spec, ours: list[str], timer: NodeTimer) -> Iterator[Defect]:
+    """Yield a defect for our nodes' own SuspendTime. With INFINITE on every node, Slurm turns power saving off."""
+    value = timer.timers.get("SuspendTime", render.SUSPEND_TIME)
+    if value < render.SUSPEND_TIME or math.isinf(value):
+        summary = (
+            f"{_fold(ours)} gets SuspendTime={_shown(value)} from a NodeName line, and needs {render.SUSPEND_TIME}"
+        )
+        keys = dict.fromkeys(f"pools.{spec.pool_of[name].name}.scheduler.node_options" for name in ours)
+        fix = f"put `SuspendTime={render.SUSPEND_TIME}` in {' and '.join(keys)}, and run `nodeward render --write`"
+        yield Defect(summary, fix, needs=Reload.RECONFIGURE)
 
 
 def _included_unnamed(spec: Spec, layout: TimerLayout) -> Iterator[Defect]:
@@ -196,7 +239,8 @@ def newly_suspended(spec: Spec, layout: TimerLayout, conf: ConfFile | None) -> I
         theirs = [name for name in nodes if name not in spec.pool_of and name not in layout.exempt]
         if theirs and math.isfinite(layout.effective(own)["SuspendTime"]):
             exposed += theirs
-            setting = [partition.line for partition in own if "SuspendTime" in partition.timers]
+            of_the_node = [timer for timer in own if isinstance(timer, NodeTimer)]
+            setting = [partition.line for partition in of_the_node or own if "SuspendTime" in partition.timers]
             lines += setting or (conf.settings("SuspendTime")[-1:] if conf else [])
     if exposed:
         summary = f"with our hooks in place, Slurm powers down the site's idle {_fold(exposed)}, and nothing wakes them"
