@@ -7,6 +7,7 @@ from nodeward.doctor import cases, messages
 from nodeward.doctor.advice import gpus, handshake, jobs, silence, slurm_conf, steps
 from nodeward.doctor.advice.context import Advice, Context
 from nodeward.doctor.advice.steps import say
+from nodeward.doctor.checks import controllers
 from nodeward.doctor.report import brief
 from nodeward.schedulers.notes import SUFFIXES
 
@@ -19,6 +20,7 @@ ADVICE: dict[str, Callable[[Context], Advice]] = {
     "version-mismatch": handshake.version_mismatch,
     "name-resolution": silence.name_resolution,
     "controller-unreachable": silence.controller_unreachable,
+    controllers.CAUSE: slurm_conf.program_missing,
     "power-saving-off": slurm_conf.power_saving_off,
     "quota": silence.quota,
     "no-capacity": silence.no_capacity,
@@ -60,7 +62,11 @@ ADVICE: dict[str, Callable[[Context], Advice]] = {
 def advise(context: Context) -> Advice:
     """Return the advice for a case. For nodes that nodeward took out, the fix goes through it and not scontrol."""
     advice, shown = ADVICE[context.case.cause](context), context.evidence.shown
-    closed = {node: shown[node].reason for node in context.nodes if node in shown and shown[node].closed}
+    # A node is out for this cause only if its reason says so. It may be out for being idle, and have a fault besides.
+    stated = [
+        node for node in context.nodes if any(seen.closed and not seen.logged for seen in context.case.about(node))
+    ]
+    closed = {node: shown[node].reason for node in stated if node in shown and shown[node].closed}
     held = [node for node, reason in closed.items() if SUFFIXES[ReasonTag.KEPT] in reason]
     ours = [node for node, reason in closed.items() if SUFFIXES[ReasonTag.OURS] in reason]
     if not held and not ours:

@@ -39,9 +39,22 @@ def conf_error(context: Context) -> Advice:
 def power_saving_off(context: Context) -> Advice:
     summary = context.explained() or (
         "slurmctld turned power saving off, so no node is started or stopped. ResumeProgram and SuspendProgram must "
-        "both be set, exist, and be executable by SlurmUser."
+        "both be set, exist, and be executable by SlurmUser, on a backup controller too."
     )
     return Advice(summary, [say("Correct that in slurm.conf."), RESTART, *context.resume()])
+
+
+def program_missing(context: Context) -> Advice:
+    summary = (
+        f"{context.explained()} While this controller is in charge, it starts no node that is off if a power program "
+        "is missing, and it skips the prolog or fails each job if that cannot be run."
+    )
+    fix = [
+        say("Copy the programs here from the other controller, or install what runs them."),
+        say("For nodeward's hooks, copy the whole folder, or run `nodeward render --write` here."),
+        say("slurmctld looks for the programs when it starts, so restart it if one of them was missing."),
+    ]
+    return Advice(summary, fix)
 
 
 def with_margin(reported: int) -> int:

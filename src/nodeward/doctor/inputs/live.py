@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nodeward.core.problem import BadInput
 from nodeward.doctor import cases, messages
-from nodeward.doctor.checks import gres
+from nodeward.doctor.checks import controllers, gres
 from nodeward.doctor.evidence import HOST, NOBODY, Evidence, ListedNode, Observation, Sure, Variant, quoted
 from nodeward.doctor.inputs import listings, reading
 from nodeward.doctor.inputs.origin import Origin
@@ -71,6 +71,7 @@ def read(evidence: Evidence) -> list[str]:
     else:
         done.insert(0, f"Slurm {settings.get('slurm_version', '')} with {counted(len(evidence.shown), 'node')}")
         evidence.needs_restart = evidence.version < RECONFIGURE_RESTARTS and _has_new_nodes(evidence)
+    controllers.check(evidence, settings)
     done += _this_host(evidence, commands)
     done += _logs(evidence, commands, settings)
     _drop_just_resumed(evidence, datetime.now())
