@@ -53,7 +53,7 @@ def test_no_more_gates_wait_than_the_limit_and_the_other_jobs_still_run(lab):
     cluster = lab(boot=20.0, config="scheduler.max_gates = 2")
     jobs = [cluster.submit("-c1") for _ in range(4)]
     wait_for(lambda: {job["state"] for job in cluster.jobs().values()} == {"CONFIGURING"}, "all to be starting")
-    wait_for(lambda: len(cluster.lab.run("pgrep", "-f", "nodeward/prolo[g]").stdout.split()) == 2, "two gates")
+    wait_for(lambda: len(cluster.lab.run("pgrep", "-f", "[-]ISc .*nodeward/prolog").stdout.split()) == 2, "two gates")
     cluster.wait_completed(*jobs)
 
 

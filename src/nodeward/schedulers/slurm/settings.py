@@ -38,8 +38,8 @@ PlainPath = Annotated[FullPath, AfterValidator(_plain_path)]
 
 class SlurmTable(SchedulerTable):
     max_gates: Count = 100
-    """Starting jobs that may wait in the prolog gate at once, one small process each. Further jobs start at Slurm's own
-    30 s tick."""
+    """Starting jobs that may wait in the prolog gate at once, each as a shell and a small Python. Further jobs start at
+    Slurm's own 30 s tick."""
     bin_dir: FullPath | None = None
     """The folder that holds `scontrol` and Slurm's other commands. Unset, they are looked for on `PATH`."""
     conf: FullPath | None = None
