@@ -196,7 +196,7 @@ class Node:
         if "IDLE" not in flags or not flags <= _IDLE_FLAGS:
             return f"the node's state is {state[1] if state else 'unknown'}"
         # A suspended job leaves its node looking idle.
-        if self.run([f"{programs}/squeue", "--all", "--noheader", "--format=%i", f"--nodelist={name}"]):
+        if self.run([f"{programs}/squeue", "--all", "--local", "--noheader", "--format=%i", f"--nodelist={name}"]):
             return "the scheduler has a job here"
         return ""
 

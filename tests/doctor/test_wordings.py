@@ -67,6 +67,9 @@ REASONS = {
     "SlurmdSpoolDir is full": "spool-full",
     "switch_g_job_postfini failed": "switch-cleanup-failed",
     "reboot timed out": "reboot-timeout",
+    "Job step not running (JobId=4 StepId=0)": "job-setup-failed",
+    "Cannot collect energy data.": "energy-unreadable",
+    "Invalid KNL modes": "node-description",
 }
 
 

@@ -20,7 +20,7 @@ def test_why_follows_a_job_and_a_node_and_a_changed_slurm_conf_is_noticed(lab):
     answer = json.loads(cluster.nodeward("why", job, "--json"))
     assert answer["summary"].startswith(f"job {job} waits for 2 cpu nodes; InsufficientCapacity")
     assert [reason["cause"] for reason in answer["reasons"]] == ["awaits-nodes", "capacity", "booting"]
-    assert cluster.nodeward("why", f"{held}_2").startswith(f"job {held} waits: it is held")
+    assert cluster.nodeward("why", f"{held}_2").startswith(f"job {held}_2 waits: it is held")
     assert cluster.lab.run("nodeward", "why", "9999").returncode == 2
 
     conf = cluster.folder / "etc/slurm.conf"

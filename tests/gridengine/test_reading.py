@@ -5,6 +5,8 @@ import pytest
 from nodeward.core.model.reasons import Cause
 from nodeward.core.ports.requests import CPUS, MEMORY
 from nodeward.core.ports.snapshot import DrainedBy, SchedulerFault, Stage
+from nodeward.schedulers.gridengine.commands import GridEngineCommands
+from nodeward.schedulers.gridengine.details import Details
 from nodeward.schedulers.scheduler import SchedulerError
 from tests.gridengine.replay import Replay, details, sample
 from tests.waiting import wait_for
@@ -32,6 +34,13 @@ def test_waiting_jobs_keep_their_order_and_equal_requests_are_one_object(cell):
     jobs = cell.read().jobs
     assert list(jobs)[:4] == ["50", "61", "49", "52"]
     assert jobs["35"].placements is jobs["40"].placements
+
+
+@pytest.mark.parametrize("printed", ["1893456000", "2030-01-01T00:00:00", "2030-01-01T00:00:00.000000"])
+def test_a_start_time_is_read_as_seconds_or_as_open_cluster_schedulers_date(cell, printed):
+    cell.edit("details", "1893456000", printed)
+    commands = GridEngineCommands(cell.scheduler.settings)
+    assert Details(commands).current(["38"])["38"].not_before == 1893456000
 
 
 def test_an_array_is_a_count_less_its_holes_and_within_its_limits(cell):

@@ -1,5 +1,6 @@
 """What the adapters read, on the stand-ins."""
 
+import re
 import threading
 import time
 
@@ -260,11 +261,42 @@ def test_a_report_that_is_old_when_it_is_first_seen_is_no_sign_of_life(site):
 
 
 @openpbs
-def test_a_node_that_a_hook_took_offline_is_faulty(site):
+def test_a_node_that_a_hook_or_the_server_took_offline_is_faulty_until_that_is_lifted(site):
     site.join("node1")
-    site.drain("node1", "offlined by hook 'health' due to hook error")
+    for comment in (
+        "offlined by hook 'health' due to hook error",
+        "Hook pbs_cgroups: Unable to clean up one or more cgroups",
+        "Vnode offlined since it failed provisioning",
+        "Vnode offlined since server went down during provisioning",
+    ):
+        site.drain("node1", comment)
+        host = site.read().hosts["node1"]
+        assert (host.drained_by, host.fault) == (DrainedBy.SCHEDULER, SchedulerFault.OTHER)
+    site.undrain("node1")
     host = site.read().hosts["node1"]
-    assert (host.drained_by, host.fault) == (DrainedBy.SCHEDULER, SchedulerFault.OTHER)
+    assert (host.closed, host.fault) == (False, None)
+    site.drain("node1", "Hook pbs_cgroups: Unable to clean up one or more cgroups; keep it for Ana")
+    assert site.read().hosts["node1"].drained_by is DrainedBy.PERSON
+
+
+@openpbs
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("comment = Job Array Held, too many failed attempts to run subjob 1[3].head", "job-error"),
+        ("run_count = 22", "job-error"),
+        ("comment = see ticket 7", "job-held"),
+    ],
+)
+def test_a_job_that_the_server_held_for_failed_starts_is_in_error(site, line, cause):
+    job = site.submit()
+    held = f"    job_state = H\n    Hold_Types = s\n    {line}"
+    site.relay.spoil = lambda argv, reply: (
+        reply[0],
+        re.sub(r"    (Hold_Types|run_count) = .*\n", "", reply[1]).replace("    job_state = Q", held),
+        reply[2],
+    )
+    assert site.read().jobs[job].reason.cause == cause
 
 
 @openpbs

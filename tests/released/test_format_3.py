@@ -53,7 +53,7 @@ def check_machine(old, new):
 def check_node(old, new):
     want, drain, hold, closed = (old.pop(key) for key in ("want", "drain", "hold", "closed"))
     assert plain(new.demand) == (want and want | {"kind": want["reason"]["cause"], "fragile": False})
-    assert plain(new.admin_drain) == (drain and {"message": drain.pop("words"), **drain})
+    assert plain(new.admin_drain) == (drain and {"message": drain.pop("words"), "until": None, **drain})
     assert plain(new.hold) == (hold and {"kind": "failed" if hold.pop("failed") else "operator", **hold})
     assert plain(new.closed and new.closed.reason) == closed
     assert not closed or new.closed.tag.name.lower() == (

@@ -115,3 +115,69 @@ def test_nothing_queued_and_nothing_reserved_are_no_errors():
 def test_a_partial_list_of_reservations_is_an_error(text):
     with pytest.raises(SchedulerError):
         scontrol.reservations(text)
+
+
+@pytest.mark.parametrize("flags", ["TIME_FLOAT,SPEC_NODES", "MAINT,SPEC_NODES,TIME_FLOAT"])
+def test_a_floating_reservation_never_starts_and_so_is_left_out(flags):
+    (work,), unread = scontrol.reservations(RESERVATIONS.replace("Flags=SPEC_NODES", f"Flags={flags}"))
+    assert (work.name, unread) == ("power work", [])
+
+
+@pytest.mark.parametrize(
+    ("reason", "nodes", "stage"),
+    [
+        ("None", "", Stage.WAITING),
+        ("ReqNodeNotAvail, UnavailableNodes:cpu-[1-8]", "", Stage.WAITING),
+        ("JobHeldAdmin", "", Stage.BLOCKED),
+        ("None", "cpu-3", Stage.RUNNING),
+    ],
+)
+def test_an_expedited_job_is_pending_until_it_has_nodes(reason, nodes, stage):
+    found = parse(record("EXPEDITING", reason, nodes=nodes, restarts=1))["99"]
+    assert (found.stage, ",".join(found.nodes)) == (stage, nodes)
+
+
+def test_a_job_that_is_staging_out_holds_no_node():
+    found = parse(record("STAGE_OUT", nodes="cpu-[1-2]"))["99"]
+    assert (found.stage, found.nodes) == (Stage.FINISHING, ())
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [
+        "Required nodes lack available resources",
+        "Required nodes do not fit topology",
+        "No suitable topology unit found",
+        "No suitable topology unit found for segment",
+        "Insufficient resources in topology unit",
+        "Weight-based selection could not satisfy request within topology unit",
+        "Exceeded maximum node limit during topology allocation",
+        "No available nodes in topology",
+    ],
+)
+def test_a_job_that_waits_for_room_in_a_topology_is_waiting_work(reason):
+    assert parse(record(reason=reason))["99"].stage is Stage.WAITING
+
+
+@pytest.mark.parametrize(
+    ("reason", "stage"), [("JobHeldUser,Resources", Stage.WAITING), ("JobHeldUser,BeginTime", Stage.BLOCKED)]
+)
+def test_an_array_is_waiting_work_if_a_task_that_is_folded_into_its_row_is(reason, stage):
+    assert parse([job(3, JobArrayID="3_[1-20]", Reason=reason)])["3"].stage is stage
+
+
+def components(*parts):
+    return list(parse(job(20 + n, JobArrayID=f"20+{n}", **fields) for n, fields in enumerate(parts)).values())
+
+
+def test_a_heterogeneous_job_that_touches_our_pools_is_shown_whole():
+    theirs = {"Partition": "theirs"}
+    assert {(part.label, part.part_of) for part in components(theirs, {})} == {("20+0", "20"), ("20+1", "20")}
+    assert components(theirs, theirs) == []
+
+
+def test_a_heterogeneous_job_is_blocked_or_fragile_if_any_component_is():
+    assert [part.stage for part in components({"Reason": "None"}, {"Reason": "None"})] == [Stage.WAITING] * 2
+    held = components({"Reason": "JobHeldUser"}, {"Reason": "Resources"})
+    assert [(part.stage, part.reason.cause) for part in held] == [(Stage.BLOCKED, "job-held")] * 2
+    assert [part.requeueable for part in components({"Requeue": "0"}, {})] == [False, False]

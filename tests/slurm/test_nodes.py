@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from nodeward.core.model.node import ReasonTag
@@ -90,6 +92,15 @@ def test_a_reason_inside_a_comment_is_no_reason():
         ("Low RealMemory (reported:900 < 90.00% of configured:4096), Low TmpDisk", SchedulerFault.MISMATCH),
         ("gres/gpu:a100 count too low (1 < 2)", SchedulerFault.MISMATCH),
         ("gres/gpu type (t4) reported but not configured", SchedulerFault.MISMATCH),
+        ("Job step not running", SchedulerFault.OTHER),
+        ("Job step not running (JobId=12 StepId=extern)", SchedulerFault.OTHER),
+        ("Cannot collect energy data.", SchedulerFault.OTHER),
+        ("Invalid KNL modes", SchedulerFault.OTHER),
+        ("Node not found by capmc", SchedulerFault.OTHER),
+        ("gres/gpu:a100 count too low (0 < 2)gres/shard:a100 count too low (0 < 2)", SchedulerFault.MISMATCH),
+        ("gres/gpu type (t4) reported but not configuredgres/mps:t4 count too low (0 < 2)", SchedulerFault.MISMATCH),
+        ("reboot requested : reboot issued : reboot timed out", SchedulerFault.NEVER_CAME),
+        ("Reboot ASAP : reboot issued : reboot timed out", SchedulerFault.NEVER_CAME),
         ("Bad core count", SchedulerFault.MISMATCH),
         ("Failed to set topology 'a:b'", SchedulerFault.MISMATCH),
         ("RestrictedCoresPerGPU=2 but no gpus on node c1", SchedulerFault.MISMATCH),
@@ -115,6 +126,11 @@ def test_slurms_own_reasons_are_faults(reason, fault):
         "Not responding [ana@example.org] is on it",
         "Not responding : keep for the vendor",
         "Failed to set topology, keep it up",
+        "Job step not running, keep it for Ana",
+        "saw Cannot collect energy data.",
+        "reboot requested",
+        "reboot requested : reboot issued : reboot complete",
+        "new kernel : reboot issued : reboot timed out",
     ],
 )
 def test_a_person_who_quotes_slurm_is_still_a_person(reason):
@@ -162,6 +178,11 @@ class TestAReasonLeftOverFromBeforeAResume:
 
     def test_does_not_make_a_requested_reboot_a_fault(self, parser, leftover):
         assert node("MIXED+DRAIN+REBOOT_REQUESTED", leftover, parser=parser).fault is None
+
+    def test_does_not_hide_that_a_reboot_timed_out(self, parser, leftover):
+        node("DOWN+REBOOT_ISSUED", f"{leftover} : reboot issued", "slurm@200", parser=parser)
+        view = node("DOWN", f"{leftover} : reboot issued : reboot timed out", "slurm@300", parser=parser)
+        assert (view.drained_by, view.fault) == (DrainedBy.SCHEDULER, SchedulerFault.NEVER_CAME)
 
     def test_does_not_take_a_new_drain_from_a_person_who_uses_the_same_words(self, parser, leftover):
         assert node("DOWN", "bad disk", "ana@200", parser=parser).drained_by is DrainedBy.PERSON
@@ -224,3 +245,34 @@ def test_the_adapter_names_a_fault_and_knows_a_stale_gpu_count(folder, reason, d
     )
     view = LoadedConfig.load(folder.config).scheduler.read(Focus()).nodes["cpu-7"]
     assert (view.reason, view.diagnosis, view.stale_gres_count) == (reason, diagnosis, stale)
+
+
+@pytest.mark.parametrize(
+    ("flags", "stamp", "drained_by"),
+    [
+        ("+INVALID_REG", "root@1000", DrainedBy.SCHEDULER),
+        ("+INVALID_REG", "root@999", DrainedBy.PERSON),
+        ("+INVALID_REG", "root@1010", DrainedBy.PERSON),
+        ("+INVALID_REG", "ana@1000", DrainedBy.PERSON),
+        ("", "root@1000", DrainedBy.PERSON),
+    ],
+)
+def test_any_words_that_slurm_gave_for_an_invalid_registration_are_a_mismatch(folder, flags, stamp, drained_by):
+    record = one_line("26.05", "powered-down").replace("=c1 ", "=cpu-1 ").rstrip("\n")
+    record = record.replace("IDLE+CLOUD+POWERED_DOWN", f"IDLE+CLOUD+DRAIN{flags}")
+    record = re.sub(r"SlurmdStartTime=\S+", "SlurmdStartTime=1000", record)
+    folder.write(pools=pool(nodes="cpu-1"))
+    folder.install_slurm(nodes=lambda text: f"{record} Reason=Low flux [{stamp}]\n")
+    view = LoadedConfig.load(folder.config).scheduler.read(Focus()).nodes["cpu-1"]
+    assert (view.drained_by, view.fault is SchedulerFault.MISMATCH) == (drained_by, drained_by is DrainedBy.SCHEDULER)
+
+
+def test_a_node_that_is_off_and_blocked_by_a_topology_is_at_rest():
+    assert node("IDLE+BLOCKED+POWERED_DOWN") is RESTING
+
+
+def test_a_persons_drain_shows_when_slurm_will_lift_it():
+    record = one_line("24.11", "reason-comment")
+    assert [view.resume_at for view in parse(record).values()] == [None]
+    timed = record.replace("ResumeAfterTime=None", "ResumeAfterTime=1798194101")
+    assert [view.resume_at for view in parse(timed).values()] == [1798194101]

@@ -46,6 +46,9 @@ def test_no_text_forges_hides_or_changes_a_job_even_with_an_earlier_answer_to_co
     earlier = (folder.path / "earlier").read_text()
     texts = hostile.texts(seed, 300, earlier, earlier.replace("1|", "999|"), earlier[-20:])
     theirs = [job(100 + n, Account=text, Reason=f"x{text}", MCSLabel=text) for n, text in enumerate(texts)]
+    asked = ("Feature", "tres-per-node", "tres-per-job", "tres-per-task", "ReqNodes")
+    constrained = read([job(100 + n, **dict.fromkeys(asked, text)) for n, text in enumerate(texts)])
+    assert {one.stage for one in constrained.jobs.values()} == {Stage.WAITING}
     reading = read([OTHERS[0], *theirs, OTHERS[1]])
     assert {key: reading.jobs[key] for key in plain} == plain
     assert {key: (one.stage, one.nodes) for key, one in reading.jobs.items() if key not in plain} == {
@@ -56,7 +59,7 @@ def test_no_text_forges_hides_or_changes_a_job_even_with_an_earlier_answer_to_co
 
 def test_the_separators_are_not_among_the_arguments_that_any_user_can_see(folder, read):
     read(OTHERS, then=f'; echo "$*" > {folder.path}/arguments')
-    assert (folder.path / "arguments").read_text() == "--all --noheader\n"
+    assert (folder.path / "arguments").read_text() == "--all --local --noheader\n"
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -26,6 +26,8 @@ class PolicyTable(Table):
     """How long an offering with no capacity is passed over."""
     quota_rest: Wait = 600.0
     """How long an offering over its quota is passed over, unless one of its machines ends first."""
+    shortage_limit: Wait = 900.0
+    """How long jobs may wait for a pool that has no capacity in any offering before an alert. Tries go on."""
     start_limit: Wait = 180.0
     """On Grid Engine and PBS: how long a job may leave a node that has room for it idle before that counts as
     leaving it unused."""

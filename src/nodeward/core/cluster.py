@@ -29,7 +29,7 @@ WHOLE_CLUSTER = ""
 BLANK_NODE = NodeState()
 BLANK_JOB = JobState()
 _ALERTS_OF_A_POOL = (
-    *("breaker", "offering", "mass-failure", "held", "unreachable", "stranded"),
+    *("breaker", "offering", "mass-failure", "held", "unreachable", "stranded", "shortage"),
     *("hourly-budget", "monthly-budget", "budget-warning"),
 )
 
@@ -134,6 +134,11 @@ class Cluster:
 
     def job(self, job_id: str | None) -> JobState:
         return self.jobs.get(job_id or "", BLANK_JOB)
+
+    def job_label(self, job_id: str) -> str:
+        """Return a job's id as its user writes it, if the snapshot shows the job."""
+        job = self.snapshot.jobs.get(job_id) if self.has_snapshot else None
+        return job.label if job else job_id
 
     def owns(self, name: str) -> bool:
         return name in self.spec.pool_of or self.node(name).removed

@@ -13,7 +13,7 @@ from nodeward.core.ports.inputs import PassInput
 from nodeward.core.ports.snapshot import Focus
 from nodeward.core.queries.why import LastPass
 from nodeward.core.rules import alerts
-from nodeward.core.rules.demand import planned_jobs, pool_tests, replacements, requests, reserve
+from nodeward.core.rules.demand import planned_jobs, pool_tests, replacements, requests, reserve, shortages
 from nodeward.core.rules.health import boot, holds, interruptions, repair
 from nodeward.core.rules.observe import commands, connections, node_reasons, notices, reconcile, results, startup
 from nodeward.core.rules.scale import admission, launch, queued_calls, scale_down
@@ -90,6 +90,8 @@ STEPS = (
     Step(admission.refuse, "Refuse what a limit or a failure blocks.", [reserve.top_up, reconcile.count_unrecorded]),
     Step(launch.request_machines, "Launch machines for the rest.", [admission.refuse, scale_down.end_drained]),
     Step(planned_jobs.drop_unlaunched, "Drop the planned demands that got no machine.", [launch.request_machines]),
+    Step(shortages.time_pools, "Time the wait for pools that have no capacity.", [launch.request_machines]),
+    Step(shortages.find_idle_nodes, "Find the waiting jobs that hold the site's nodes.", [admission.refuse]),
     # Sync: send out what the state now calls for.
     Step(node_state.update_nodes, "Open and close nodes.", [scale_down.end_drained, planned_jobs.drop_unlaunched]),
     Step(job_delays.set_start_times, "Defer wasteful jobs, and release requeued ones.", [node_state.update_nodes]),
@@ -158,7 +160,11 @@ def focus_of(state: State, spec: Spec) -> Focus:
         # No pass has yet marked the names that this config drops.
         extra.update(name for name in state.roster.names if name not in spec.pool_of)
     extra.update(machine.node for machine in state.machines.values() if machine.node)
-    return Focus(frozenset(extra), frozenset(name for name, node in state.nodes.items() if node.set_aside))
+    drained = frozenset(name for name, node in state.nodes.items() if node.set_aside)
+    jobs = {*state.jobs, *(job for node in state.nodes.values() if node.demand for job in node.demand.jobs)}
+    jobs.update(machine.for_job for machine in state.machines.values() if machine.for_job and not machine.used)
+    jobs.update(job for machine in state.machines.values() for job in machine.silent_jobs)
+    return Focus(frozenset(extra), drained, frozenset(jobs))
 
 
 def _watched(state: State) -> frozenset[str]:

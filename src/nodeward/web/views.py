@@ -160,12 +160,7 @@ def _explained(cluster: Cluster, last_pass: LastPass, jobs: list[JobView]) -> It
     for job in jobs:
         reasons = [waits[job.id].reason] if job.id in waits else why.of_job(cluster, last_pass, job)
         texts = (reason.text for reason in reasons if reason.cause is not Cause.POOL_SIZE)
-        yield {
-            "id": job.known_as or job.id,
-            "user": job.user,
-            "tasks": job.count,
-            "reasons": list(dict.fromkeys(texts)),
-        }
+        yield {"id": job.label, "user": job.user, "tasks": job.count, "reasons": list(dict.fromkeys(texts))}
 
 
 def _event(event: Mapping[str, Any]) -> Json:

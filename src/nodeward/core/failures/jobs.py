@@ -10,10 +10,10 @@ from nodeward.core.transaction import Transaction
 
 
 def expect_requeue(tx: Transaction, jobs: Iterable[JobView]) -> None:
-    for job in jobs:
+    for job in (part for one in jobs for part in tx.snapshot.parts(one)):
         if job.requeueable:
             on_nodes = job.stage in (Stage.STARTING, Stage.RUNNING)
-            tx.set_job(job.id, requeued_from=job.restarts if on_nodes else max(job.restarts - 1, 0))
+            tx.set_job(job.id, requeued_from=job.restarts if on_nodes else max(job.restarts - 1, 0), start_orders=0)
 
 
 def machine_ends(tx: Transaction, machine: Machine) -> None:
@@ -33,8 +33,8 @@ def left_unused(tx: Transaction, job: JobView, pool: str) -> None:
     if count >= tx.policy.unused_limit:
         doubled = tx.policy.job_wait * 2 ** min(count - tx.policy.unused_limit, 20)
         wait = min(doubled, tx.policy.max_job_wait)
-        tx.set_job(job.id, deferred_until=tx.now + wait)
-        reason = Cause.WASTEFUL_JOB.because(job=job.id, count=count, wait=span(wait))
+        tx.set_job(job.id, deferred_until=tx.now + wait, start_orders=0)
+        reason = Cause.WASTEFUL_JOB.because(job=job.label, count=count, wait=span(wait))
         tx.note(EventKind.JOB_DEFERRED, reason, pool=pool, job=job.id)
 
 

@@ -64,6 +64,8 @@ class AdminDrain:
     """The node has been off since, so a later request to start it is the administrator's own."""
     restored: bool = False
     """The scheduler forgot the drain once, and with it whether the node was on."""
+    until: Deadline | None = None
+    """When the scheduler will lift the drain by itself."""
 
     @property
     def reason(self) -> Reason:

@@ -4,11 +4,13 @@
 what matters most.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
 _LONGEST = 600
+_NAMED = 4
 
 
 class Cause(StrEnum):
@@ -101,6 +103,7 @@ class Cause(StrEnum):
     # How things stand.
     RUNNING = "running", "job {job} is on {nodes}"
     STARTING = "starting", "job {job} has its nodes, and the scheduler is starting it"
+    FINISHING = "finishing", "job {job} has left its nodes, and the scheduler is finishing it"
     JOB_GONE = "job-gone", "job {job} has left the queue"
     AWAITS_NODES = "awaits-nodes", "job {job} waits for {nodes}"
     UNPLACED = "unplaced", "it has not been given nodes ({message})"
@@ -138,6 +141,16 @@ class Cause(StrEnum):
     REQUEUED = "requeued", "requeued when its node was taken out; free to run elsewhere now"
     WASTEFUL_JOB = "wasteful-job", "job {job} left its machines unused {count} times; it waits {wait}"
     DEADLY_JOB = "deadly-job", "job {job} has lost {count} machines while running; it may be the cause"
+    SHORTAGE = (
+        "shortage",
+        "jobs have waited for over {limit}, and no offering of {pool} has capacity; tries go on, and an offering with "
+        "another zone or type may help. The last errors: {errors}",
+    )
+    IDLES_NODES = (
+        "idles-nodes",
+        "job {job} holds {nodes} idle while it waits for a machine of {pool}; cancel the job to free them before the "
+        "pool's patience runs out. No machine can be launched: {why}",
+    )
     MASS_FAILURE = "mass-failure", "many nodes of {pool} look sick at once; repair is stopped until they are fewer"
     STRANDED = "stranded", "silent, and on no machine of ours; if it is dead, requeue its jobs and it will be removed"
     BUDGET_WARNING = "budget-warning", "{whose} has reached 80% of its {period} budget of {limit}"
@@ -192,6 +205,11 @@ def one_line(text: str) -> str:
     printable = text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
     line = " ".join(printable.replace('"', "'").split())
     return line if len(line) <= _LONGEST else line[: _LONGEST - 3] + "..."
+
+
+def listed(names: Sequence[str]) -> str:
+    """Return the first few names, and a count of the rest."""
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else "")
 
 
 def span(seconds: float) -> str:

@@ -152,6 +152,7 @@ class Policy:
     max_throttle: float
     capacity_rest: float
     quota_rest: float
+    shortage_limit: float
     start_limit: float
     unused_limit: int
     job_wait: float

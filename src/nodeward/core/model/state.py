@@ -103,6 +103,10 @@ class PoolState:
     mass_changed_at: Moment = 0.0
     """When `mass_failure` last changed."""
     test: PoolTest | None = None
+    short_since: Moment | None = None
+    """Since when jobs have waited while none of its offerings has had capacity."""
+    lull_since: Moment | None = None
+    """Since when, during such a shortage, no job has been seen to wait."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +167,10 @@ class JobState:
     deferred_until: Deadline = 0.0
     start_moved: bool = False
     """The clock was stepped, so the scheduler must be told of `deferred_until` again."""
+    start_orders: int = 0
+    """How many times in a row the scheduler has been told its start time, with no effect."""
+    idles_nodes: Trouble | None = None
+    """Set while it holds the site's own nodes and waits for a machine that could not be launched."""
     lost: int = 0
     """How many machines have been lost while it ran on them."""
     room_since: Moment | None = None

@@ -106,6 +106,8 @@ class NodeView:
     busy: bool = False
     responding: bool = False
     rebooting: bool = False
+    resume_at: float | None = None
+    """When the scheduler will lift a person's drain by itself, as that person asked."""
     needs_resume: bool = False
     """It looks in service, but gets no job until it is opened again."""
     address: str | None = None
@@ -195,6 +197,8 @@ class JobView:
     """Why it is blocked, or the scheduler's own word on why it waits."""
     known_as: str = ""
     """Its id as its user writes it, if that differs."""
+    part_of: str = ""
+    """For a component of a heterogeneous job: the whole job's id. The components start and are requeued together."""
 
     # The rest is for a waiting job of a scheduler that does not ask for nodes.
     placements: tuple[Placement, ...] = ()
@@ -205,6 +209,11 @@ class JobView:
     @property
     def pending(self) -> bool:
         return self.stage in (Stage.WAITING, Stage.BLOCKED)
+
+    @property
+    def label(self) -> str:
+        """The id by which a sentence names it."""
+        return self.known_as or self.id
 
 
 @dataclass(frozen=True, slots=True)
@@ -260,6 +269,18 @@ class Snapshot:
     def jobs_on(self, name: str, *stages: Stage) -> list[JobView]:
         return [job for job in self._jobs_by_node.get(name, ()) if not stages or job.stage in stages]
 
+    @cached_property
+    def _components(self) -> Mapping[str, list[JobView]]:
+        found: dict[str, list[JobView]] = {}
+        for job in self.jobs.values():
+            if job.part_of:
+                found.setdefault(job.part_of, []).append(job)
+        return found
+
+    def parts(self, job: JobView) -> list[JobView]:
+        """Return the job, followed by its other components if it is heterogeneous."""
+        return [job, *(part for part in self._components[job.part_of] if part.id != job.id)] if job.part_of else [job]
+
     def busy(self, name: str) -> bool:
         """Whether the node has a job. Both lists are asked, since a suspended job leaves its node looking idle."""
         return self.nodes[name].busy or name in self._jobs_by_node
@@ -305,3 +326,5 @@ class Focus:
     extra: frozenset[str] = frozenset()
     drained: frozenset[str] = frozenset()
     """The nodes that an administrator drained or that are held, as far as the state remembers."""
+    jobs: frozenset[str] = frozenset()
+    """The jobs that the state refers to. Each that is still queued must be shown by itself, even an array's task."""

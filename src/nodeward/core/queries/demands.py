@@ -6,7 +6,7 @@ from nodeward.core.cluster import Cluster
 from nodeward.core.model.machine import COMING
 from nodeward.core.model.node import Demand
 from nodeward.core.model.spec import Pool
-from nodeward.core.ports.snapshot import Power
+from nodeward.core.ports.snapshot import JobView, Power, Stage
 from nodeward.core.queries import launching
 
 
@@ -21,14 +21,27 @@ def machine_coming(cluster: Cluster, name: str) -> bool:
 
 
 def gangs(cluster: Cluster, demands: Mapping[str, Demand]) -> list[list[str]]:
-    """Group the nodes that must all get a machine or none, such as those of one multi-node job."""
+    """Group the nodes that must all get a machine or none, such as those of a multi-node or heterogeneous job."""
     jobs = cluster.snapshot.jobs
     groups: dict[tuple[bool, str], list[str]] = {}
     for name, demand in demands.items():
-        wide = next((job for job in demand.jobs if job in jobs and len(jobs[job].nodes) > 1), None)
+        shown = (jobs[job] for job in demand.jobs if job in jobs)
+        wide = next((job.part_of or job.id for job in shown if job.part_of or len(job.nodes) > 1), None)
         gang = "" if demand.probe else demand.gang or wide
         groups.setdefault((not gang, gang or name), []).append(name)
     return list(groups.values())
+
+
+def has_waiting_jobs(cluster: Cluster, pool: Pool) -> bool:
+    """Whether a job that names the pool waits only for nodes, and for no more of them than the limits allow."""
+    spec = cluster.spec
+
+    def fits(job: JobView) -> bool:
+        in_pools = sum(cluster.limit(spec.pools[name]) for name in job.pools if name in spec.pools)
+        return job.width <= (in_pools if spec.max is None else min(in_pools, spec.max))
+
+    waiting = (job for job in cluster.snapshot.jobs.values() if job.stage is Stage.WAITING and pool.name in job.pools)
+    return any(fits(job) and cluster.job(job.id).deferred_until <= cluster.now for job in waiting)
 
 
 def is_free(cluster: Cluster, name: str) -> bool:

@@ -34,8 +34,12 @@ def failing(cluster: Cluster, pool: Pool) -> Reason | None:
         return breaker.reason
     if any(available(cluster, offering) for offering in pool.offerings):
         return None
+    return Cause.NO_OFFERING.because(errors=last_errors(cluster, pool))
+
+
+def last_errors(cluster: Cluster, pool: Pool) -> str:
     errors = (cluster.offerings[offering.key].error for offering in pool.offerings)
-    return Cause.NO_OFFERING.because(errors="; ".join(error.text for error in errors if error))
+    return "; ".join(error.text for error in errors if error)
 
 
 def reconciled(cluster: Cluster, pool: Pool) -> bool:

@@ -50,7 +50,7 @@ def unplanned(cluster: Cluster, job: JobView, of_class: JobState | None = None) 
     record = of_class or cluster.job(job.id)
     if record.deferred_until > cluster.now:
         left = span(record.deferred_until - cluster.now)
-        return Wait(job, Cause.WASTEFUL_JOB.because(job=job.id, count=record.unused, wait=left))
+        return Wait(job, Cause.WASTEFUL_JOB.because(job=job.label, count=record.unused, wait=left))
     return Wait(job, job.reason or Cause.JOB_HELD.because())
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nodeward.core.cluster import Cluster
 from nodeward.core.model.machine import COMING, Phase
-from nodeward.core.model.reasons import Cause, Reason, span
+from nodeward.core.model.reasons import Cause, Reason, listed, span
 from nodeward.core.model.spec import Pool, Spec
 from nodeward.core.planner.plan import Plan
 from nodeward.core.planner.supply import Tier
@@ -28,11 +28,19 @@ class LastPass:
 
 
 def of_job(cluster: Cluster, last_pass: LastPass, job: JobView) -> Iterator[Reason]:
+    """Explain the job, and then its other components, since a heterogeneous job waits for all of them."""
+    for part in cluster.snapshot.parts(job):
+        yield from _of_part(cluster, last_pass, part)
+
+
+def _of_part(cluster: Cluster, last_pass: LastPass, job: JobView) -> Iterator[Reason]:
     if job.stage is Stage.STARTING:
         absent = [name for name in job.nodes if name in cluster.spec.pool_of and not cluster.snapshot.nodes[name].up]
-        yield from _awaiting(cluster, last_pass, job, absent) if absent else [Cause.STARTING.because(job=job.id)]
+        yield from _awaiting(cluster, last_pass, job, absent) if absent else [Cause.STARTING.because(job=job.label)]
+    elif job.stage is Stage.FINISHING and not job.nodes:
+        yield Cause.FINISHING.because(job=job.label)
     elif not job.pending:
-        yield Cause.RUNNING.because(job=job.id, nodes=_listed(job.nodes))
+        yield Cause.RUNNING.because(job=job.label, nodes=listed(job.nodes))
         for name in job.nodes:
             yield from (_about(name, m.reason) for m in cluster.machines_on(name) if m.phase is not Phase.READY)
     elif not cluster.snapshot.traits.asks_for_nodes:
@@ -45,7 +53,7 @@ def of_job(cluster: Cluster, last_pass: LastPass, job: JobView) -> Iterator[Reas
 
 def _of(job: JobView, reason: Reason) -> Reason:
     named = reason.cause is Cause.WASTEFUL_JOB
-    return reason if named else Reason(reason.cause, f"job {job.id} waits: {reason.text}")
+    return reason if named else Reason(reason.cause, f"job {job.label} waits: {reason.text}")
 
 
 def _about(subject: str, reason: Reason) -> Reason:
@@ -67,7 +75,7 @@ def _planned(cluster: Cluster, last_pass: LastPass, job: JobView) -> Iterator[Re
 def _awaiting(cluster: Cluster, last_pass: LastPass, job: JobView, names: Sequence[str]) -> Iterator[Reason]:
     pools = Counter(cluster.spec.pool_of[name].name for name in names)
     nodes = " and ".join(f"{count} {pool} node{'s' * (count > 1)}" for pool, count in pools.items())
-    yield Cause.AWAITS_NODES.because(job=job.id, nodes=nodes)
+    yield Cause.AWAITS_NODES.because(job=job.label, nodes=nodes)
     for pool in pools:
         yield from _troubles(cluster, cluster.spec.pools[pool])
     yield from _coming(cluster, names)
@@ -123,7 +131,7 @@ def of_node(cluster: Cluster, last_pass: LastPass, name: str) -> Iterator[Reason
         elif pool and machine.phase is Phase.READY and machine.idle_since and not cluster.snapshot.jobs_on(name):
             yield from _idling(cluster, name, pool, machine.idle_since)
     if jobs := cluster.snapshot.jobs_on(name):
-        yield Cause.HAS_JOBS.because(jobs=_listed([job.id for job in jobs]))
+        yield Cause.HAS_JOBS.because(jobs=listed([job.label for job in jobs]))
 
 
 def _idling(cluster: Cluster, name: str, pool: Pool, since: float) -> Iterator[Reason]:
@@ -148,7 +156,7 @@ def _closed(cluster: Cluster, pool: Pool) -> Iterator[Reason]:
         if reason and cluster.spec.pool_of.get(name) is pool:
             groups.setdefault(reason, []).append(name)
     for reason, names in sorted(groups.items(), key=lambda group: -len(group[1]))[:_NAMED]:
-        yield _about(f"{_listed(names)} out of service", reason)
+        yield _about(f"{listed(names)} out of service", reason)
 
 
 def _troubles(cluster: Cluster, pool: Pool) -> Iterator[Reason]:
@@ -175,7 +183,3 @@ def _coming(cluster: Cluster, names: Iterable[str]) -> Iterator[Reason]:
         usual = f", usually {span(pool.boot_time)}" if pool and pool.boot_time else ""
         so_far = span(max(0.0, cluster.now - max(machine.requested_at for machine in alike)))
         yield Cause.BOOTING.because(count=len(alike), offering=key.partition(":")[2], so_far=so_far, usual=usual)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else "")

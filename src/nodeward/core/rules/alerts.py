@@ -9,7 +9,7 @@ from nodeward.core.cluster import Cluster
 from nodeward.core.model.events import EventKind
 from nodeward.core.model.instances import ErrorClass
 from nodeward.core.model.machine import HoldKind, Phase
-from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.reasons import Cause, Reason, span
 from nodeward.core.model.state import Trouble
 from nodeward.core.queries import budgets, launching
 from nodeward.core.transaction import Transaction
@@ -30,6 +30,7 @@ def update(tx: Transaction) -> None:
     found = dict(
         [*_connections(tx), *_pools(tx), *_machines(tx), *_nodes(tx), *_jobs(tx), *_budgets(tx), *_listings(tx)]
     )
+    found.update(_shortages(tx))
     if tx.has_snapshot:
         found.update(_scheduler(tx))
     else:
@@ -106,9 +107,22 @@ def _jobs(cluster: Cluster) -> Found:
     """Yield one alert for all the jobs that lose machines, since a bad array job is a thousand jobs."""
     if deadly := {job: record.lost for job, record in cluster.jobs.items() if record.lost >= cluster.policy.lost_limit}:
         worst = max(deadly, key=deadly.__getitem__)
-        reason = Cause.DEADLY_JOB.because(job=worst, count=deadly[worst])
+        reason = Cause.DEADLY_JOB.because(job=cluster.job_label(worst), count=deadly[worst])
         more = f" (and {len(deadly) - 1} more jobs)" if len(deadly) > 1 else ""
         yield "jobs:deadly", replace(reason, text=reason.text + more)
+
+
+def _shortages(cluster: Cluster) -> Found:
+    """Yield an alert for each pool whose jobs have long had no capacity, and one for the jobs that hold nodes idle."""
+    limit = cluster.policy.shortage_limit
+    for name, pool in cluster.spec.pools.items():
+        if (since := cluster.pools[name].short_since) and cluster.due(since + limit):
+            errors = launching.last_errors(cluster, pool)
+            yield f"shortage:{name}", Cause.SHORTAGE.because(limit=span(limit), pool=name, errors=errors)
+    marks = (record.idles_nodes for record in cluster.jobs.values() if record.idles_nodes)
+    if lasting := sorted((mark for mark in marks if cluster.due(mark.since + _FLICKER)), key=lambda mark: mark.since):
+        more = f" (and {len(lasting) - 1} more jobs)" if lasting[1:] else ""
+        yield "jobs:idle-nodes", replace(lasting[0].reason, text=lasting[0].reason.text + more)
 
 
 def _budgets(cluster: Cluster) -> Found:

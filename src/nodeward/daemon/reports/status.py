@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,7 +13,7 @@ from nodeward.core.model.reasons import Reason
 from nodeward.core.model.spec import Offering, Pool
 from nodeward.core.model.state import State
 from nodeward.core.planner.packing import JobShape
-from nodeward.core.ports.snapshot import Snapshot, Stage
+from nodeward.core.ports.snapshot import JobView, Snapshot, Stage
 from nodeward.core.queries import launching, waiting
 from nodeward.daemon.loaded_config import LoadedConfig
 
@@ -66,10 +66,16 @@ def waiting_by_pool(cluster: Cluster) -> Counter[str]:
     """Count the waiting jobs that each pool could run."""
     queue = cluster.snapshot.jobs.values() if cluster.has_snapshot else ()
     unstarted = [job for job in queue if job.stage in (Stage.WAITING, Stage.STARTING)]
-    counts = Counter(pool for job in unstarted for pool in job.pools)
+    counts = Counter(pool for job in unstarted for pool in _pools_awaited(cluster, job))
     for placements, jobs in Counter(job.placements for job in unstarted if job.placements).items():
         counts.update({pool.name: jobs for pool in waiting.pools_for(cluster, JobShape(placements))})
     return counts
+
+
+def _pools_awaited(cluster: Cluster, job: JobView) -> Collection[str]:
+    """Return the pools that could run the job, or, once it has been given nodes, the pools of those."""
+    pool_of = cluster.spec.pool_of
+    return {pool_of[name].name for name in job.nodes if name in pool_of} if job.nodes else job.pools
 
 
 def _pool(cluster: Cluster, pool: Pool, waiting_jobs: int) -> Json:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodeward.core.cluster import Cluster
 from nodeward.core.model.reasons import Cause, Reason, one_line
@@ -16,6 +16,9 @@ from nodeward.daemon.store.protocol import Store
 _HISTORY = {"node": 200, "job": 50, "pool": 10}
 _SERVER = re.compile(r"(?<=[\d\]])\.[A-Za-z].*")
 """PBS ends an id with its server's name, which qstat cuts short and qsub may print in full."""
+_TASK = re.compile(r"\d+_(\d{1,10})")
+_TASKS = re.compile(r"\d+_\[([\d,:-]+)(?:%\d+)?\]")
+"""How Slurm lists an array's waiting tasks, unless it has cut the list short."""
 _DRY = Reason(Cause.DRY_RUN, "this daemon is a dry run, so nothing is really launched, closed or ended")
 
 
@@ -37,7 +40,10 @@ def answer(
         raise Problem(f"{asker.user} is not an operator, and may ask only about pools and their own jobs")
     job = _job(last_pass.snapshot, subject, asker) if last_pass and kind == "job" else None
     name = job.id if job else subject
-    events = store.events(limit=_HISTORY[kind], about={kind: name}) if asker.operator or job else []
+    # Events are stored by the scheduler's own id for each job or component.
+    ids = [part.id for part in last_pass.snapshot.parts(job)] if job and last_pass else [name]
+    found = (store.events(limit=_HISTORY[kind], about={kind: one}) for one in ids if asker.operator or job)
+    events = sorted((event for some in found for event in some), key=lambda event: event["id"])[-_HISTORY[kind] :]
     blind = cluster.fleet.blind
     if blind or last_pass is None:
         reasons: Iterable[Reason] = [blind.reason if blind else Cause.BLIND.because(message="it has not been read yet")]
@@ -58,7 +64,7 @@ def answer(
     reasons = [*dict.fromkeys(reasons), *([_DRY] if dry else [])]
     return {
         "kind": kind,
-        "name": name,
+        "name": subject if job and job.known_as else name,
         "summary": "; ".join(reason.text for reason in reasons),
         "reasons": [reason_of(reason) for reason in reasons],
         "events": [{**event, "at": stamp(event["at"])} for event in events],
@@ -79,10 +85,23 @@ def _job(snapshot: Snapshot, subject: str, asker: Asker) -> JobView | None:
     exact = (job for job in visible if subject == job.known_as or bare == _SERVER.sub("", job.id))
     array = _number(subject)
     # A task that is not listed by itself is one of those that still wait.
-    of_array = (
-        job for job in visible if _number(job.known_as or job.id) == array and (job.pending or subject == array)
+    of_array = (job for job in visible if _number(job.label) == array)
+    of_array = (job for job in of_array if subject == array or _may_be_among(subject, job))
+    job = next(exact, None) or min(of_array, key=lambda job: not job.pending, default=None)
+    # An array's waiting tasks share one entry, which answers under the id that was asked for.
+    shared = job and "[" in job.known_as and (subject == array or _TASK.fullmatch(subject))
+    return replace(job, known_as=subject) if job and shared else job
+
+
+def _may_be_among(subject: str, job: JobView) -> bool:
+    """Whether the task may be one of those that wait in this entry of an array."""
+    task, tasks = _TASK.fullmatch(subject), _TASKS.fullmatch(job.known_as)
+    if not (task and tasks):
+        return job.pending and not _TASK.fullmatch(job.known_as)
+    ranges = re.findall(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?", tasks[1])
+    return any(
+        int(task[1]) in range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in ranges
     )
-    return next(exact, None) or min(of_array, key=lambda job: not job.pending, default=None)
 
 
 def _number(job_id: str) -> str:

@@ -35,6 +35,7 @@ ADVICE: dict[str, Callable[[Context], Advice]] = {
     "low-cpus": slurm_conf.low_cpus,
     "low-tmp-disk": slurm_conf.low_tmp_disk,
     "node-description": slurm_conf.node_description,
+    "energy-unreadable": slurm_conf.energy_unreadable,
     "spool-full": jobs.spool_full,
     "controller-prolog-failed": jobs.controller_prolog_failed,
     "prolog-failed": jobs.prolog_failed,

@@ -159,3 +159,15 @@ def invalid_registration(context: Context) -> Advice:
     )
     fix = ["sinfo -R -o '%N %E'", *steps.look(context.nodes, "slurmd -C", "slurmd -G")]
     return Advice(summary, [*fix, say("Give that output and slurm.conf to `nodeward doctor`.")])
+
+
+def energy_unreadable(context: Context) -> Advice:
+    summary = (
+        "AcctGatherEnergyType=acct_gather_energy/rapl reads the CPU's energy counters, and drains a node on which it "
+        "cannot open them. Most virtual machines have none."
+    )
+    fix = [
+        *steps.on(context.nodes, "modprobe msr; ls -l /dev/cpu/0/msr"),
+        say("If the nodes cannot have that device, remove AcctGatherEnergyType from slurm.conf and restart slurmd."),
+    ]
+    return Advice(summary, [*fix, *context.resume("that is mended")])

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from xml.etree.ElementTree import Element
 
 from nodeward.schedulers.gridengine.commands import GridEngineCommands, parse_xml
@@ -74,10 +75,17 @@ def _detail(job: Element) -> Detail:
         return int(job.findtext(tag) or 0)
 
     return Detail(
-        # A time after 2038 is printed as a negative number.
-        not_before=count("JB_execution_time") % 2**32,
+        not_before=_moment(job.findtext("JB_execution_time") or "0"),
         task_limit=count("JB_ja_task_concurrency"),
         reservation=count("JB_ar"),
         rerun={1: True, 2: False}.get(count("JB_restart"), True if job.findtext("JB_checkpoint_name") else None),
         interactive=bool(count("JB_type") & _INTERACTIVE),
     )
+
+
+def _moment(text: str) -> float:
+    """Return a time as an epoch. Open Cluster Scheduler 9 prints a date, in the client's zone, which we set to UTC."""
+    if "T" in text:
+        return datetime.fromisoformat(text.strip()).replace(tzinfo=UTC).timestamp()
+    # A time after 2038 is printed as a negative number.
+    return int(text) % 2**32

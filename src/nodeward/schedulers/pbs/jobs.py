@@ -17,8 +17,10 @@ _FINISHED = frozenset("CFMX")
 _PENDING = frozenset("QHWB")
 _TASK = re.compile(r"\[\d+\]")
 _HOST = re.compile(r"(?:^|\+)\(?([^+/:()\[]+)")
-_FAILED_TO_START = "21"
+_FAILED_TO_START = 21
 """OpenPBS holds a job that has been started this many times."""
+_TASK_FAILED_TO_START = "Job Array Held, too many failed attempts to run subjob "
+"""It then holds the task's whole array too. Only this comment says why, since the count is the task's."""
 
 
 class Requests(Protocol):
@@ -189,7 +191,8 @@ def _obstacle(job: Record) -> Reason | None:
         return Cause.QUEUE_STOPPED.because(message="it is on its way to another queue")
     if state != "H":
         return Cause.UNREADABLE.because(message=f"its state is {state or 'not given'}")
-    if holds == "s" and job.get("run_count") == _FAILED_TO_START:
+    starts = records.whole(job.get("run_count")) or 0
+    if holds == "s" and (starts >= _FAILED_TO_START or job.get("comment", "").startswith(_TASK_FAILED_TO_START)):
         return Cause.JOB_ERROR.because()
     return (Cause.DEPENDENT if holds == "s" and "depend" in job else Cause.JOB_HELD).because()
 

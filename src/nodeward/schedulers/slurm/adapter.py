@@ -13,8 +13,9 @@ from nodeward.core.ports.snapshot import Focus, JobView, NodeView, Power, Snapsh
 from nodeward.schedulers import notes, rendered
 from nodeward.schedulers.commands import chunks
 from nodeward.schedulers.scheduler import Finding, RenderedFile, Scheduler, SchedulerError, Timers, TrialJob
-from nodeward.schedulers.slurm.commands import SlurmCommands, describe
+from nodeward.schedulers.slurm.commands import SlurmCommands, describe, selecting
 from nodeward.schedulers.slurm.parse import jobs, scontrol
+from nodeward.schedulers.slurm.parse.constraints import PoolNodes
 from nodeward.schedulers.slurm.parse.nodes import UNREADABLE, NodeList, NodeParser
 from nodeward.schedulers.slurm.settings import SlurmSettings, SlurmTable
 from nodeward.schedulers.slurm.setup import check, render
@@ -34,6 +35,7 @@ _NO_TIMEOUT = 65534
 _CONFIG_POLLS = 6
 """The configuration is read once in this many polls."""
 _REOPEN_EVERY = 15.0
+_SHOWS_CRON_JOBS = (25, 5)
 _LONGEST_ADDRESS = 46
 
 
@@ -54,6 +56,10 @@ class Slurm(Scheduler):
         self._need_resume: set[str] = set()
         self._labels: Mapping[str, Collection[str]] = {}
         self._unreadable: Collection[str] = ()
+        self._job_fields: tuple[str, ...] = jobs.OLDER_FIELDS
+        self._pool_nodes: PoolNodes | None = None
+        """Read as seldom as the configuration."""
+        self._gone_jobs: frozenset[str] = frozenset()
 
     def succeed(self, earlier: Scheduler) -> None:
         if isinstance(earlier, Slurm):
@@ -85,25 +91,38 @@ class Slurm(Scheduler):
         return describe(self._commands, nodes)
 
     def read(self, focus: Focus) -> Snapshot:
+        self._refresh_config()
         at = time.time()
         # Nodes first: then a node that shows a job has that job in the list, unless it has since left.
-        shown, rows = self._commands.show("nodes"), self._commands.queue(jobs.FIELDS)
+        shown, rows = self._commands.show("nodes"), self._job_rows(focus.jobs)
         # A job may have ended between the two commands, so the labels of the last reading count too.
         labels = jobs.labels(rows)
         self._labels = {name: {*labels.get(name, ()), *self._labels.get(name, ())} for name in {*labels, *self._labels}}
         listed = self._nodes(shown, focus.extra)
+        self._pool_nodes = self._pool_nodes or PoolNodes(shown, self._labels, self._spec.pool_of)
         self._labels = labels
-        queue = jobs.parse(rows, self._pools_in(listed), at)
+        queue = jobs.parse(rows, self._pools_in(listed), at, self._pool_nodes.suited)
         reserved, unread = scontrol.reservations(self._commands.run("scontrol", "-o", "show", "reservations"))
         # One that was unreadable only looked drained, so it has no drain to put back.
         drained, self._unreadable = focus.drained.difference(self._unreadable), listed.set_aside
         reopened = frozenset(name for name in drained if name in listed.nodes and listed.nodes[name].open)
         self._find_need_resume(listed, queue.jobs)
-        self._refresh_config()
         forgotten = reopened if reopened and self._nobody_updated_a_node() else frozenset()
         nodes = listed.nodes | dict.fromkeys(self._need_resume, _NEEDS_RESUME) | self._maybe_busy(listed, queue, focus)
         set_aside = (*queue.set_aside, *listed.set_aside.values(), *unread)
         return Snapshot(at, nodes, queue.jobs, reserved, forgotten, drifted=self._drifted, set_aside=set_aside)
+
+    def _job_rows(self, tracked: frozenset[str]) -> list[list[str]]:
+        """Return the queue's rows, with one for each tracked task that squeue has folded into its array's row."""
+        rows = self._commands.queue(self._job_fields)
+        missing = tracked.difference(row[0].strip() for row in rows)
+        self._gone_jobs &= missing
+        if (sought := missing - self._gone_jobs) and jobs.may_hide_tasks(rows):
+            more = (row for option in selecting(sought) for row in self._commands.queue(self._job_fields, option))
+            tasks = {row[0].strip(): row for row in more if row[0].strip() in sought}
+            self._gone_jobs |= sought.difference(tasks)
+            rows += tasks.values()
+        return rows
 
     def _maybe_busy(self, listed: NodeList, queue: jobs.JobList, focus: Focus) -> dict[str, NodeView]:
         """Return the nodes that an unreadable job may hold, as busy. A suspended job leaves its node looking idle."""
@@ -157,9 +176,15 @@ class Slurm(Scheduler):
 
     def _command_ids(self, ids: Collection[str]) -> dict[str, str]:
         """Return each job's id as commands need it. One task of an array has the array's id, which reaches them all."""
-        listed = self._commands.run("squeue", "--all", "--noheader", "--Format=JobID:|,JobArrayID:")
-        names = dict(line.strip().split("|", 1) for line in listed.split("\n") if "|" in line)
+        names = self._spellings()
+        if any("[" in name for name in names.values()):
+            for option in selecting([job for job in ids if job not in names]):
+                names |= self._spellings(option)
         return {job: names[job] for job in ids if job in names and "[" not in names[job]}
+
+    def _spellings(self, *options: str) -> dict[str, str]:
+        listed = self._commands.squeue("--Format=JobID:|,JobArrayID:", *options)
+        return dict(line.strip().split("|", 1) for line in listed.split("\n") if "|" in line)
 
     def _job_updates(self, starts: Mapping[str, float]) -> Iterator[list[str]]:
         if not starts:
@@ -226,6 +251,13 @@ class Slurm(Scheduler):
         config = self._commands.configuration()
         self._config_read_at = time.monotonic()
         self._drifted = scontrol.has_drifted(config)
+        self._pool_nodes = None
+        self._parser.slurm_user = config.get("slurmuser", "").partition("(")[0]
+        if self._job_fields is not jobs.FIELDS and scontrol.version(config) >= _SHOWS_CRON_JOBS:
+            # The commands may be older than slurmctld.
+            release = self._commands.run("squeue", "--version").strip().rpartition(" ")[2]
+            if scontrol.version({"slurm_version": release}) >= _SHOWS_CRON_JOBS:
+                self._job_fields = jobs.FIELDS
         values = (config.get(key, "").partition(" ")[0] for key in ("prologtimeout", "prologepilogtimeout"))
         limits = [int(value) for value in values if value.isdigit() and 0 < int(value) < _NO_TIMEOUT]
         # Half is left for the site's own prolog, which shares the limit.

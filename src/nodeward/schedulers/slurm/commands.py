@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from nodeward.core.model.reasons import one_line
 from nodeward.schedulers.commands import Commands, chunks
@@ -39,8 +39,12 @@ class SlurmCommands(Commands):
         package = "Slurm's client commands (the slurm-client package)"
         super().__init__(table.bin_dir, environment, table.timeout, package)
 
-    def queue(self, fields: Sequence[str]) -> list[list[str]]:
-        """Return these fields of every job.
+    def squeue(self, *options: str, variables: Mapping[str, str] | None = None) -> str:
+        """List this cluster's jobs, hidden partitions included. A federation's default view has other clusters' too."""
+        return self.run("squeue", "--all", "--local", "--noheader", *options, variables=variables)
+
+    def queue(self, fields: Sequence[str], *options: str) -> list[list[str]]:
+        """Return these fields of every job that the options select.
 
         squeue prints users' text raw, line breaks and all, so the fields are divided by a secret that is new for
         each call. It travels in the environment, since any user can read a command's arguments with `ps`.
@@ -48,7 +52,7 @@ class SlurmCommands(Commands):
         secret = secrets.token_hex(8)
         between, end = f"|{secret}|", f"|{secret}."
         layout = f":{between},".join(fields) + f":{end}"
-        text = self.run("squeue", "--all", "--noheader", variables={"SQUEUE_FORMAT2": layout})
+        text = self.squeue(*options, variables={"SQUEUE_FORMAT2": layout})
         *records, rest = text.split(end + "\n")
         if rest.strip():
             raise SchedulerError(f"squeue's list of jobs is cut short or unreadable: {rest[:120]!r}")
@@ -63,6 +67,16 @@ class SlurmCommands(Commands):
 
     def running(self) -> scontrol.Running:
         return scontrol.Running.parse(self.configuration(), self.show("nodes"), self.show("partitions"))
+
+
+def selecting(ids: Collection[str]) -> Iterator[str]:
+    """Yield the options of squeue that select these jobs, one option for each call.
+
+    squeue folds an array's pending tasks into the row of its unstarted ones, unless a filter has left that row out.
+    """
+    for chunk in chunks(sorted(ids)):
+        # Asked for just one id, squeue fails if that job is gone. So the first id is given twice.
+        yield f"--jobs={','.join([chunk[0], *chunk])}"
 
 
 def describe(commands: SlurmCommands, nodes: Collection[str]) -> dict[str, str]:

@@ -58,7 +58,7 @@ class SlurmTrialJob(TrialJob):
 
     def poll(self) -> JobProgress:
         fields = "--Format=State:|,exit_code:|,Reason:"
-        row = self._commands.run("squeue", "--all", "--noheader", "--states=all", f"--name={self._name}", fields)
+        row = self._commands.squeue("--states=all", f"--name={self._name}", fields)
         if row.count("|") < 2:
             return JobProgress("Slurm no longer lists it", failed=True)
         state, status, reason = (one_line(part) for part in row.split("|", 2))

@@ -49,7 +49,7 @@ def _while_awaited(cluster: Cluster, name: str, node: NodeView, old: Demand | No
     if leaving and (any(machine.evict for machine in leaving) or not fragile):
         return None
     if starting := tuple(job.id for job in cluster.snapshot.jobs_on(name, Stage.STARTING)):
-        reason = Cause.JOB.because(job=starting[0])
+        reason = Cause.JOB.because(job=cluster.job_label(starting[0]))
         return replace(old or _by_hand(cluster), kind=DemandKind.JOB, reason=reason, jobs=starting, fragile=fragile)
     coming = machine_coming(cluster, name)
     if old is None:

@@ -13,7 +13,7 @@ from nodeward.core.model.node import Demand, DemandKind
 from nodeward.core.model.reasons import Cause, Reason
 from nodeward.core.model.spec import Pool
 from nodeward.core.ports.actions import NodeAction
-from nodeward.core.ports.snapshot import JobView, Power, Stage
+from nodeward.core.ports.snapshot import Power
 from nodeward.core.queries import demands, launching
 from nodeward.core.queries.headroom import Headroom
 from nodeward.core.transaction import Transaction
@@ -55,7 +55,7 @@ def top_up(tx: Transaction) -> None:
                 headroom.take(pool)
         elif _probe_due(tx, pool):
             waiting = [name for name in unserved if tx.spec.pool_of[name] is pool]
-            if needs or waiting or _has_waiting_jobs(tx, pool):
+            if needs or waiting or pool.name in tx.sought or demands.has_waiting_jobs(tx, pool):
                 _probe(tx, pool, waiting, headroom)
 
 
@@ -153,15 +153,6 @@ def _probe_due(cluster: Cluster, pool: Pool) -> bool:
         return False
     asked = (record.demand for name, record in cluster.nodes.items() if cluster.spec.pool_of.get(name) is pool)
     return launching.probe_possible(cluster, pool) and not any(demand and demand.probe for demand in asked)
-
-
-def _has_waiting_jobs(tx: Transaction, pool: Pool) -> bool:
-    def fits(job: JobView) -> bool:
-        in_pools = sum(tx.limit(tx.spec.pools[name]) for name in job.pools if name in tx.spec.pools)
-        return job.width <= (in_pools if tx.spec.max is None else min(in_pools, tx.spec.max))
-
-    waiting = (job for job in tx.snapshot.jobs.values() if job.stage is Stage.WAITING and pool.name in job.pools)
-    return pool.name in tx.sought or any(fits(job) and tx.job(job.id).deferred_until <= tx.now for job in waiting)
 
 
 def _probe(tx: Transaction, pool: Pool, waiting: list[str], headroom: Headroom) -> None:

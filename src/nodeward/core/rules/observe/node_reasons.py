@@ -51,17 +51,18 @@ def _follow(tx: Transaction, name: str, node: NodeView) -> None:
         probe = node.service is Service.DOWN and node.drain_flag and node.awaited
         if node.drained_by is DrainedBy.NOBODY and tx.node(name).closed is None and not probe:
             _remember(tx, name, node)
-    elif _resumed(tx.snapshot, name, node):
+    elif _resumed(tx.snapshot, name, node, drain):
         tx.set_node(name, admin_drain=None)
         tx.note_node(EventKind.IN_SERVICE, Cause.LIFTED.because(was=drain.reason.text), name)
-    elif drain.message or node.open:
+    elif node.open or (drain.message and not (node.faulty and node.reason == drain.message)):
+        # Words that we put back just after a registration can pass for the scheduler's own.
         _restore(tx, name, drain)
 
 
-def _resumed(snapshot: Snapshot, name: str, node: NodeView) -> bool:
+def _resumed(snapshot: Snapshot, name: str, node: NodeView, drain: AdminDrain) -> bool:
     """Whether a person has lifted the drain of a node that no longer bears that person's reason."""
     if node.open:
-        return name not in snapshot.forgotten
+        return name not in snapshot.forgotten or (drain.until is not None and drain.until <= snapshot.at)
     if node.drained_by is DrainedBy.US:
         return True  # We close no drained node, so the drain is from an old state file.
     # Slurm blames silence only on a node that is in service. The others show a fault apart from a person's closing.
@@ -72,7 +73,7 @@ def _remember(tx: Transaction, name: str, node: NodeView) -> None:
     old = tx.node(name).admin_drain
     down = node.service is Service.DOWN and not node.drain_flag
     off = node.power is Power.OFF or (old is not None and old.seen_off and node.awaited)
-    drain = AdminDrain(node.reason, down, seen_off=off, restored=old is not None and old.restored)
+    drain = AdminDrain(node.reason, down, seen_off=off, restored=old is not None and old.restored, until=node.resume_at)
     if old is None or old.message != drain.message:
         tx.note_node(EventKind.OUT_OF_SERVICE, drain.reason, name)
     tx.set_node(name, admin_drain=drain, closed=None)

@@ -66,7 +66,9 @@ def _refuse(tx: Transaction, name: str, demand: Demand, reason: Reason) -> None:
         tx.refused.add(name)
         return
     tx.set_node(name, demand=None)
-    for job in demand.jobs:
+    # A heterogeneous job gives back the machines of its other components too.
+    shown = filter(None, map(tx.snapshot.jobs.get, demand.jobs))
+    for job in [*demand.jobs, *(part.id for one in shown for part in tx.snapshot.parts(one))]:
         if tx.job(job).refused_at != tx.now:
             tx.set_job(job, refused_at=tx.now)
             tx.note(EventKind.JOB_REFUSED, reason, pool=pool.name, job=job)

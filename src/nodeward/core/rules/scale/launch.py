@@ -70,7 +70,8 @@ def _obstacle(cluster: Cluster, demand: Demand, names: list[str]) -> Cause | Non
         node = snapshot.nodes[names[0]]
         return None if demand.jobs or (node.drain_flag and node.drained_by is DrainedBy.US) else Cause.UNEXPECTED
     # Jobs are read after nodes, so a job can be newer than the state shown for its other nodes.
-    others = (name for job in demand.jobs for name in snapshot.jobs[job].nodes if name in cluster.spec.pool_of)
+    parts = (part for job in demand.jobs for part in snapshot.parts(snapshot.jobs[job]))
+    others = (name for part in parts for name in part.nodes if name in cluster.spec.pool_of)
     return None if all(_starting_or_up(snapshot, name) for name in others) else Cause.UNEXPECTED
 
 

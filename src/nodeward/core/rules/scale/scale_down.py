@@ -121,7 +121,7 @@ def _own_verdict(cluster: Cluster, machine: Machine, stop: _Verdict | None) -> _
         return DrainKind.RETIRED, Cause.TESTED.because()
     refused_at = cluster.job(machine.for_job).refused_at
     if refused_at and refused_at >= machine.requested_at and not machine.used and not snapshot.busy(name):
-        return DrainKind.GIVEN_BACK, Cause.GIVEN_BACK.because(job=machine.for_job)
+        return DrainKind.GIVEN_BACK, Cause.GIVEN_BACK.because(job=cluster.job_label(machine.for_job or ""))
     return None
 
 

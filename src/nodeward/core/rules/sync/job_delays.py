@@ -7,6 +7,8 @@ from nodeward.core.transaction import Transaction
 
 _CLOCK_SLACK = 2.0
 """Schedulers keep whole seconds."""
+_TRIES = 5
+"""Orders for one start time before it is given up. Slurm refuses every change to a scrontab job, for one."""
 
 
 def set_start_times(tx: Transaction) -> None:
@@ -16,8 +18,10 @@ def set_start_times(tx: Transaction) -> None:
             del tx.jobs[job_id]
         elif not tx.due(record.deferred_until):
             if job.pending and (record.start_moved or job.not_before < record.deferred_until - _CLOCK_SLACK):
-                tx.job_starts[job_id] = record.deferred_until - tx.now
+                _order_start(tx, job, record.deferred_until - tx.now)
                 tx.set_job(job_id, start_moved=False)
+            else:
+                tx.set_job(job_id, start_orders=0)
         elif record.requeued_from is not None and job.restarts > record.requeued_from:
             _release(tx, job)
         elif job.stage is Stage.RUNNING and all(_keeps_its_jobs(tx, name) for name in job.nodes):
@@ -26,7 +30,16 @@ def set_start_times(tx: Transaction) -> None:
         # A requeued job may start again at once, and one that is deferred is only left out of the plan.
         tx.job_starts.clear()
         for job_id in list(tx.jobs):
-            tx.set_job(job_id, requeued_from=None)
+            tx.set_job(job_id, requeued_from=None, start_orders=0)
+
+
+def _order_start(tx: Transaction, job: JobView, delay: float) -> bool:
+    """Order the job's start time, unless earlier orders have had no effect. Return whether it was ordered."""
+    tries = tx.job(job.id).start_orders
+    if tries < _TRIES:
+        tx.job_starts[job.id] = delay
+        tx.set_job(job.id, start_orders=tries + 1)
+    return tries < _TRIES
 
 
 def _keeps_its_jobs(tx: Transaction, name: str) -> bool:
@@ -37,7 +50,8 @@ def _release(tx: Transaction, job: JobView) -> None:
     """Lift the scheduler's delay from a job that we requeued. Any other job's later start may be its user's wish."""
     # Whatever its reason for waiting: just after a requeue, the scheduler has yet to work that out.
     if job.pending and job.not_before > tx.now + _CLOCK_SLACK:
-        tx.job_starts[job.id] = 0.0
+        if not _order_start(tx, job, 0.0):
+            tx.set_job(job.id, requeued_from=None, start_orders=0)
     elif job.stage is not Stage.FINISHING:
-        tx.set_job(job.id, requeued_from=None)
+        tx.set_job(job.id, requeued_from=None, start_orders=0)
         tx.note(EventKind.JOB_RELEASED, Cause.REQUEUED.because(), job=job.id)

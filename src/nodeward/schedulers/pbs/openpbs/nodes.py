@@ -17,8 +17,12 @@ _SILENT = {"down", "state-unknown", "Stale", "stale", "unresolvable", "initializ
 _FULL = {"job-exclusive", "resv-exclusive"}
 _AWAY = {"busy", "maintenance", "provisioning", "wait-provisioning"}
 _SERVERS_COMMENT = "node down: "
-_HOOKS_COMMENT = "offlined by hook "
-"""The only sign of `offline_by_mom`, which the server prints as plain `offline`."""
+_OFFLINED_BY_PBS = re.compile(
+    r"offlined by hook .*|Hook \S+: Unable to clean up one or more cgroups"
+    r"|Vnode offlined since (it failed|server went down during) provisioning",
+    re.DOTALL,
+)
+"""The comments with which OpenPBS and its stock hooks take a node offline. Nothing else tells that from a person's."""
 
 
 def parse(text: str) -> dict[str, Record]:
@@ -62,7 +66,7 @@ def host(vnodes: Sequence[Record], resources: Resources, checkers: tuple[str, ..
     drained_by, reason = notes.author("" if note.startswith(_SERVERS_COMMENT) else note, checkers)
     if states(own).isdisjoint(("offline", "offline_by_mom")):
         return replace(view, stale_note=drained_by is DrainedBy.US)
-    if note.startswith(_HOOKS_COMMENT) or "offline" not in states(own):
+    if _OFFLINED_BY_PBS.fullmatch(note) or "offline" not in states(own):
         drained_by, reason = DrainedBy.SCHEDULER, reason or "its mom took it offline"
     fault = SchedulerFault.OTHER if drained_by in (DrainedBy.CHECKER, DrainedBy.SCHEDULER) else None
     return replace(

@@ -1,12 +1,13 @@
 """Reads `squeue`."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from nodeward.core.model.reasons import Cause, Reason, one_line
 from nodeward.core.ports.snapshot import JobView, Stage
 from nodeward.schedulers.slurm.parse.conf_file import expand, names
+from nodeward.schedulers.slurm.parse.constraints import Constraints
 
 FIELDS = (
     "JobID",
@@ -23,10 +24,29 @@ FIELDS = (
     "EligibleTime",
     "Account",
     "Reason",
+    "CronJob",
+    *("Feature", "tres-per-node", "tres-per-job", "tres-per-task", "MinCPUs", "MinMemory", "ReqNodes"),
     "MCSLabel",
 )
+OLDER_FIELDS = tuple("BatchFlag" if name == "CronJob" else name for name in FIELDS)
+"""The fields before 25.05, which has no CronJob. One that never says "Yes" keeps its place."""
+_SPELLED = FIELDS.index("JobArrayID")
 
-_WANTS_NODES = ("Resources", "Priority", "NodeDown", "ReqNodeNotAvail", "Nodes required for job are DOWN")
+Suited = Callable[[frozenset[str], Constraints, int], frozenset[str]]
+"""Narrows the pools of a job's partitions to those that meet its constraints, given its least number of nodes."""
+
+_WANTS_NODES = (
+    *("Resources", "Priority", "NodeDown", "ReqNodeNotAvail", "Nodes required for job are DOWN"),
+    # From 26.05, a topology plugin's words take the place of "Resources".
+    "Required nodes lack available resources",
+    "Required nodes do not fit topology",
+    "No suitable topology unit found",
+    "Insufficient resources in topology unit",
+    "Weight-based selection could not satisfy request within topology unit",
+    "Exceeded maximum node limit during topology allocation",
+    "No available nodes in topology",
+)
+_NO_REASON = "None"
 _BLOCKS = {"JobHeld": Cause.JOB_HELD, "Dependency": Cause.DEPENDENT, "BeginTime": Cause.DEFERRED}
 _REQUEUE_DELAY = 600.0
 """Slurm delays a requeued job by about two minutes. A start further off than this is someone's wish."""
@@ -35,6 +55,7 @@ _STAGES = {
     "POWER_UP_NODE": Stage.STARTING,
     "COMPLETING": Stage.FINISHING,
     "REQUEUED": Stage.FINISHING,
+    "STAGE_OUT": Stage.FINISHING,
     "REQUEUE_HOLD": Stage.BLOCKED,
     "REQUEUE_FED": Stage.BLOCKED,
     "RESV_DEL_HOLD": Stage.BLOCKED,
@@ -50,18 +71,48 @@ class JobList:
     """The pools in which a job that cannot be read may be running, on nodes that are not known."""
 
 
-def parse(rows: Iterable[Sequence[str]], pools_in: Mapping[str, frozenset[str]], now: float) -> JobList:
+def parse(
+    rows: Iterable[Sequence[str]], pools_in: Mapping[str, frozenset[str]], now: float, suited: Suited | None = None
+) -> JobList:
     """Turn rows of FIELDS into jobs. `pools_in` gives our pools for each partition."""
     queue = JobList()
+    heterogeneous: dict[str, list[JobView]] = {}
     for row in rows:
         try:
-            job = _job(row, pools_in, now)
+            job = _job(row, pools_in, now, suited)
         except ValueError:
             _set_aside(queue, row, pools_in)
         else:
-            if job.pools or job.nodes or not job.pending:
+            if job.part_of:
+                heterogeneous.setdefault(job.part_of, []).append(job)
+            if _concerns_us(job):
                 queue.jobs[job.id] = job
+    for parts in heterogeneous.values():
+        if any(map(_concerns_us, parts)):
+            queue.jobs.update((part.id, part) for part in _as_one(parts))
     return queue
+
+
+def _concerns_us(job: JobView) -> bool:
+    return bool(job.pools or job.nodes or not job.pending)
+
+
+def _as_one(parts: Sequence[JobView]) -> list[JobView]:
+    """Return a heterogeneous job's components, which start together and so can be requeued or helped only together."""
+    requeueable = all(part.requeueable for part in parts)
+    parts = [replace(part, requeueable=requeueable) for part in parts]
+    # Only the backfill scheduler looks at such a job, and it gives no reason for a component that could start.
+    unexplained = _reason(_NO_REASON, Stage.BLOCKED)
+    obstacle = next((part.reason for part in parts if part.stage is Stage.BLOCKED and part.reason != unexplained), None)
+    if obstacle is None:
+        return [replace(part, stage=Stage.WAITING) if part.pending else part for part in parts]
+    free = {part.id for part in parts if part.stage is Stage.WAITING or part.reason == unexplained}
+    return [replace(part, stage=Stage.BLOCKED, reason=obstacle) if part.id in free else part for part in parts]
+
+
+def may_hide_tasks(rows: Iterable[Sequence[str]]) -> bool:
+    """Return whether an array has unstarted tasks. Its other pending tasks then have no rows of their own."""
+    return any(len(row) > _SPELLED and "[" in row[_SPELLED] for row in rows)
 
 
 def labels(rows: Iterable[Sequence[str]]) -> dict[str, set[str]]:
@@ -97,24 +148,39 @@ def _pools(partitions: str, pools_in: Mapping[str, frozenset[str]]) -> frozenset
     return frozenset(pool for name in partitions.split(",") for pool in pools_in.get(name, ()))
 
 
-def _job(row: Sequence[str], pools_in: Mapping[str, frozenset[str]], now: float) -> JobView:
+def _job(row: Sequence[str], pools_in: Mapping[str, frozenset[str]], now: float, suited: Suited | None) -> JobView:
+    if len(row) != len(FIELDS):
+        raise ValueError(row)
     job_id, user, state, partitions, nodes, spelled, *rest = map(str.strip, row)
-    cpus, batch, requeue, restarts, width, eligible, account, reason, _ = rest
+    cpus, batch, requeue, restarts, width, eligible, account, reason, cron, *asked, _ = rest
     not_before = float(eligible) if eligible.isdigit() else 0.0
-    if state == "PENDING":
+    # A job that is staging out has left its nodes, although squeue still shows them.
+    nodes = "" if state == "STAGE_OUT" or nodes.startswith("(") else nodes
+    # From 25.11, a job that was requeued with `--requeue=expedite` shows as EXPEDITING until it is launched again.
+    expedited = state == "EXPEDITING" and not nodes
+    if state == "PENDING" or expedited:
         requeued = reason.startswith("BeginTime") and int(restarts) > 0 and not_before < now + _REQUEUE_DELAY
-        stage = Stage.WAITING if requeued or reason.startswith(_WANTS_NODES) else Stage.BLOCKED
+        # The row of an array's unstarted tasks also has the reasons of the tasks that are folded into it.
+        wants = any(part.startswith(_WANTS_NODES) for part in (reason.split(",") if "[" in spelled else [reason]))
+        stage = Stage.WAITING if requeued or wants or (expedited and reason == _NO_REASON) else Stage.BLOCKED
     else:
         # A state that we do not know keeps its nodes.
         stage = _STAGES.get(state, Stage.RUNNING)
     pending = stage in (Stage.WAITING, Stage.BLOCKED)
+    pools = _pools(partitions, pools_in)
+    if pending and pools and suited:
+        constraints = Constraints(*asked)
+        # Each partition has its own defaults for these two, and squeue shows those of the last that Slurm tried.
+        constraints = constraints._replace(cpus="", memory="") if "," in partitions else constraints
+        pools = suited(pools, constraints, _width(width))
     return JobView(
         id=str(int(job_id)),
         stage=stage,
-        nodes=() if pending or not nodes or nodes.startswith("(") else expand(nodes),
-        pools=_pools(partitions, pools_in),
+        nodes=() if pending or not nodes else expand(nodes),
+        pools=pools,
         width=_width(width),
-        requeueable=batch != "0" and requeue == "1",
+        # Requeueing a scrontab job moves it to its next time, so this run would be lost.
+        requeueable=batch != "0" and requeue == "1" and cron != "Yes",
         restarts=int(restarts),
         not_before=not_before,
         user=user,
@@ -122,6 +188,7 @@ def _job(row: Sequence[str], pools_in: Mapping[str, frozenset[str]], now: float)
         cpus=_width(cpus),
         reason=_reason(reason, stage) if pending else None,
         known_as=spelled if spelled != job_id else "",
+        part_of=spelled.partition("+")[0] if "+" in spelled else "",
     )
 
 

@@ -10,12 +10,17 @@ from nodeward.core.ports.snapshot import RESTING, DrainedBy, NodeView, Power, Sc
 from nodeward.schedulers.notes import tag_of
 from nodeward.schedulers.scheduler import SchedulerError
 from nodeward.schedulers.slurm.parse.reasons import classify, diagnose
-from nodeward.schedulers.slurm.parse.scontrol import NODE_KEY, field, reason, records
+from nodeward.schedulers.slurm.parse.scontrol import NODE_KEY, field, fields, reason, records
 
-_AT_REST = frozenset({"IDLE", "CLOUD", "POWERED_DOWN", "NOT_RESPONDING", "PLANNED", "RESERVED", "MAINTENANCE"})
+_AT_REST = frozenset(
+    {"IDLE", "CLOUD", "POWERED_DOWN", "NOT_RESPONDING", "PLANNED", "BLOCKED", "RESERVED", "MAINTENANCE"}
+)
+_REBOOTING = frozenset({"REBOOT_REQUESTED", "REBOOT_ISSUED"})
 _WITH_JOBS = frozenset({"ALLOCATED", "MIXED", "COMPLETING"})
-_BY_REQUEST = frozenset({"POWER_DOWN", "REBOOT_REQUESTED", "REBOOT_ISSUED"})
+_BY_REQUEST = _REBOOTING | {"POWER_DOWN"}
 """The flags of a person's request that can drain a node without giving it a reason."""
+_AT_REGISTRATION = 2
+"""The most seconds between a slurmd's first registration, by its own clock, and a reason that Slurm gives for it."""
 UNREADABLE = NodeView(
     Power.UP,
     Service.DRAINED,
@@ -49,6 +54,8 @@ class NodeParser:
 
     def __init__(self, checkers: tuple[str, ...] = ()) -> None:
         self.checkers = checkers
+        self.slurm_user = ""
+        """The name with which Slurm stamps its own reasons."""
         self._leftovers: dict[str, tuple[str, str]] = {}
 
     def forget(self, name: str) -> None:
@@ -93,6 +100,7 @@ class NodeParser:
         last_busy, address = field(record, " LastBusyTime="), field(record, " NodeAddr=")
         power = _power(flags)
         allocated = field(record, " CPUAlloc=") if power in (Power.ASKED, Power.STARTING) else ""
+        resume_at = fields(record).get("resumeaftertime", "") if drained_by is DrainedBy.PERSON else ""
         return NodeView(
             power=power,
             service=service,
@@ -103,7 +111,8 @@ class NodeParser:
             drain_flag="DRAIN" in flags,
             busy=not flags.isdisjoint(_WITH_JOBS),
             responding=flags.isdisjoint(("NOT_RESPONDING", "UNKNOWN", "POWERED_DOWN", "POWERING_UP")),
-            rebooting=not flags.isdisjoint(("REBOOT_REQUESTED", "REBOOT_ISSUED")),
+            rebooting=not flags.isdisjoint(_REBOOTING),
+            resume_at=float(resume_at) if resume_at.isdigit() else None,
             address=None if address == name else address or None,
             last_busy=float(last_busy) if last_busy.isdigit() else None,
             allocated=int(allocated) if allocated.isdigit() else 0,
@@ -119,11 +128,21 @@ class NodeParser:
             return DrainedBy.NOBODY, None, ""
         if name in self._leftovers and (slurms := _fault_under_leftover(self._leftovers[name], shown, flags)):
             return DrainedBy.SCHEDULER, *slurms
-        self.forget(name)
+        if flags.isdisjoint(_REBOOTING):
+            self.forget(name)
         drained_by, fault, message = classify(shown[0], down="DOWN" in flags, checkers=self.checkers)
         if "INVALID_REG" in flags and drained_by is DrainedBy.NOBODY:
             return DrainedBy.SCHEDULER, SchedulerFault.MISMATCH, "invalid registration"
+        if "INVALID_REG" in flags and drained_by is DrainedBy.PERSON and self._set_at_registration(record, shown[1]):
+            return DrainedBy.SCHEDULER, SchedulerFault.MISMATCH, message
         return drained_by, fault, message
+
+    def _set_at_registration(self, record: str, stamp: str) -> bool:
+        """Return whether SlurmUser set the reason just as the node registered. Its words may then be a new Slurm's."""
+        user, _, moment = stamp.rpartition("@")
+        started = field(record, " SlurmdStartTime=")
+        timed = moment.isdigit() and started.isdigit()
+        return user == self.slurm_user and timed and 0 <= int(moment) - int(started) <= _AT_REGISTRATION
 
 
 def _diagnosed(node: NodeView, pool: Pool | None) -> NodeView:

@@ -31,6 +31,7 @@ class Diagnosis(NamedTuple):
 _LIST = r"\([^()\s]*\)"
 _COUNTS = r"\((reported:)?\d+ (<|!=) ([\d.]+% of configured:)?\d+\)"
 _GRES, _SIZE, _SOCKETS = f"( {_COUNTS})?", f"( ?{_COUNTS})?", r" .* match socket boundaries\..*"
+_STEP = r"( \((JobId|StepId)=[^()]*\))?"
 _FEATURES = f" {_LIST} are not a superset of currently active changeable features {_LIST}"
 _MISMATCH, _OTHER, _NEVER_CAME = SchedulerFault.MISMATCH, SchedulerFault.OTHER, SchedulerFault.NEVER_CAME
 # A reason that holds several wordings is named for the first row, so what a node reported stands before the silence or
@@ -59,14 +60,18 @@ WORDINGS = (
     Wording("node-description", "Failed to parse dynamic_conf nodeline", _MISMATCH),
     Wording("node-description", "Failed to set topology", _MISMATCH, "( '[^']*')?"),
     Wording("node-description", "Failed to set node feature", _OTHER, r"\(s\): '[^']*'"),
+    Wording("node-description", "Invalid KNL modes", _OTHER),
+    Wording("node-description", "Node not found by capmc", _OTHER),
+    Wording("energy-unreadable", "Cannot collect energy data", _OTHER, r"\."),
     Wording("spool-full", "SlurmdSpoolDir is full", _OTHER),
-    Wording("unkillable-step", "Kill task failed", _OTHER, r"( \((JobId|StepId)=[^()]*\))?"),
+    Wording("unkillable-step", "Kill task failed", _OTHER, _STEP),
     Wording("prolog-failed", "Prolog error", _OTHER),
     Wording("prolog-failed", "Prolog/Epilog failure", _OTHER),
     Wording("prolog-failed", "Prolog failure", None),  # Only in Slurm's messages. Sites' prologs drain with it.
     Wording("epilog-failed", "Epilog error", _OTHER),
     Wording("job-setup-failed", "Job env setup error", _OTHER),
     Wording("job-setup-failed", "batch job complete failure", _OTHER),
+    Wording("job-setup-failed", "Job step not running", _OTHER, _STEP),
     Wording("duplicate-job", "Duplicate jobid", _OTHER),
     Wording("switch-cleanup-failed", "switch_g_job_postfini failed", _OTHER),
     Wording("name-resolution", "NO NETWORK ADDRESS FOUND", _NEVER_CAME),
@@ -80,6 +85,10 @@ _DOWN_ONLY = (SchedulerFault.SILENT, _NEVER_CAME)
 """Slurm sets a node down for these faults, and never drains it."""
 _SAID_BY_PEOPLE = ("not-responding", "low-memory", "low-cpus", "unkillable-step", "prolog-failed", "epilog-failed")
 """Slurm writes no further words after these causes, so any that follow are a person's."""
+_REBOOT_STAGES = ("reboot requested", "Reboot ASAP", "reboot issued")
+"""What Slurm writes while it carries out `scontrol reboot`. They name no fault, and it appends one that follows."""
+_BETWEEN_PARTS = re.compile(r" : |, (?![^()]*\))|(?<=\S)(?=gres/\S{1,80} count too low)")
+"""Slurm appends the complaint about a GRES type's count with no separator."""
 _SHORTEST_CUT = 12
 """A reason cut off sooner than this could be anybody's words."""
 _LONGEST = 2000
@@ -116,10 +125,10 @@ def classify(
     drained_by, text = notes.author(reason, checkers)
     if drained_by is not DrainedBy.PERSON:
         return drained_by, SchedulerFault.OTHER if drained_by is DrainedBy.CHECKER else None, text
-    faults = [_fault(part, down) for part in re.split(r" : |, (?![^()]*\))", reason)]
-    if all(faults):
+    faults = [_fault(part, down) for part in _BETWEEN_PARTS.split(reason) if part not in _REBOOT_STAGES]
+    if faults and all(faults):
         return DrainedBy.SCHEDULER, faults[0], reason
-    appended = faults[-1] if " : " in reason and faults[-1] in _DOWN_ONLY else None
+    appended = faults[-1] if faults and " : " in reason and faults[-1] in _DOWN_ONLY else None
     return DrainedBy.PERSON, appended, reason
 
 

@@ -170,7 +170,7 @@ def _by_name(text: str, key: str, pair: re.Pattern[str]) -> Records:
 
 
 def reservations(text: str) -> tuple[tuple[Reservation, ...], list[str]]:
-    """Return the reservations in a listing, and a sentence for each one that cannot be read."""
+    """Return the reservations in a listing that will start, and a sentence for each one that cannot be read."""
     if not text or text.startswith("No reservations in the system"):
         return (), []
     shown = list(records(text, _RESERVATION_KEY))
@@ -184,14 +184,16 @@ def reservations(text: str) -> tuple[tuple[Reservation, ...], list[str]]:
         except ValueError:
             name = line.partition(" StartTime=")[0]
             set_aside.append(f"scontrol's record of reservation {name[:80]!r} cannot be read, so it gets no machines")
-    return tuple(found), set_aside
+    return tuple(filter(None, found)), set_aside
 
 
-def _reservation(line: str) -> Reservation:
+def _reservation(line: str) -> Reservation | None:
     found = _RESERVATION.match(line)
     if found is None:
         raise ValueError(line)
     name, start, end, nodes, flags = found.groups()
+    if "TIME_FLOAT" in flags.split(","):
+        return None  # Its start stays the same time ahead for ever. It only keeps long jobs off its nodes.
     return Reservation(
         name=name.rstrip(),
         nodes=frozenset() if nodes in ("", "(null)") else frozenset(expand(nodes)),
