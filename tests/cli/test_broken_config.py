@@ -139,7 +139,7 @@ def test_reload_says_whether_the_config_was_accepted(running):
     assert status(running)["pools"][0]["max"] == 2
     running.edit("cpu-[1-4]", "cpu-[1-5]")
     done = running.run("reload")
-    assert done.returncode == 0 and "render --write" in done.stdout
+    assert done.returncode == 0 and "run `nodeward apply`" in done.stdout
 
 
 def test_a_reload_does_not_advise_a_write_over_a_sites_file(running):

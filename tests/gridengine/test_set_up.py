@@ -10,6 +10,7 @@ import pytest
 from nodeward.core.problem import BadInput
 from nodeward.daemon.loaded_config import LoadedConfig
 from tests.gridengine.replay import Replay
+from tests.waiting import wait_for
 
 PAGE = Path(__file__).parents[2] / "docs/gridengine.md"
 
@@ -50,6 +51,22 @@ def test_check_finds_what_a_cell_lacks_and_the_script_adds_only_that(lab):
 
     (cluster.folder / "etc/gridengine/default/common/sge_qstat").write_text("-u * -q new.q\n")
     assert "hides hosts or jobs" in findings(cluster)[0]["summary"]
+
+
+def test_apply_closes_a_host_of_the_old_shape_before_its_script_changes_the_slots(lab):
+    cluster = lab()
+    (job,) = cluster.submit("-q all.q@@cpu", until="changed")
+    cluster.wait_running(job)
+    config = cluster.lab.layout.config
+    config.write_text(config.read_text().replace("cpus = 4", "cpus = 2", 1))
+    printed = cluster.run("nodeward", "apply")
+    assert f"take no new job, and end after job {job}." in printed
+    assert cluster.starts(job)[0][1] in cluster.reasons()
+    cluster.run(*re.search(r"1\. .*run `(.*)`", printed)[1].split())
+    assert "@cpu=2" in cluster.run("qconf", "-sq", "all.q")
+    cluster.finish("changed")
+    cluster.wait_completed(job)
+    wait_for(lambda: not cluster.running(), "the old machine to end")
 
 
 @pytest.mark.parametrize(

@@ -188,7 +188,9 @@ def test_names_that_leave_a_pool_are_closed_and_jobs_complete_on_the_others(lab)
 
     cluster.nodeward("render", "--write")
     (problem,) = [found for found in json.loads(cluster.nodeward("check", "--json"))["findings"] if found["problem"]]
-    assert problem["summary"].startswith("slurmctld still has cpu-[3-4]") and "shows no job" in problem["fix"]
+    assert problem["summary"].startswith("slurmctld still has cpu-[3-4]") and problem["fix"].startswith(
+        "do this, in order"
+    )
     assert problem["needs"] == ("restart" if " 22.05" in cluster.run("scontrol", "--version") else "reconfigure")
 
     cluster.reload("cpu-[1-2]", "cpu-[1-4]")

@@ -122,8 +122,8 @@ def test_a_reload_that_changes_a_pools_size_asks_for_a_restart_until_slurm_has_i
     cluster = lab()
     cluster.reload('memory = "16GB"', 'memory = "15GB"')
     (problem,) = wait_for(lambda: cluster.status()["problems"], "the notice")
-    assert "render --write`, then restart" in problem["text"]
-    cluster.run("nodeward", "render", "--write")
+    assert "run `nodeward apply --wait`" in problem["text"]
+    cluster.run("nodeward", "apply")
     cluster.fault("scheduler-restart")
     wait_for(lambda: not cluster.status()["problems"], "the notice to go")
     assert "RealMemory=15360" in cluster.run("scontrol", "show", "node", "cpu-1")

@@ -1,7 +1,9 @@
 """What the adapters change, and the set-up, on the stand-ins."""
 
+import json
 import socket
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -158,6 +160,17 @@ def test_check_finds_what_the_set_up_then_puts_right(bare):
     bare.set_up()
     assert (bare.pbs.server, (bare.folder / "sched_priv/sched_config").read_text()) == done
     assert bare.adapter.check() == []
+
+
+def test_apply_writes_the_script_and_says_to_run_it_until_the_server_has_it(bare):
+    command = [sys.executable, "-m", "nodeward", "apply", "--json", "--config", bare.config]
+    report = json.loads(subprocess.check_output(command, timeout=120))
+    (script,) = bare.adapter.render()
+    assert (report["done"], report["needs"], script.path.read_text()) == (True, None, script.text)
+    assert [step["command"] for step in report["steps"]] == [f"sh {script.path}"]
+    assert bare.adapter.pool_change().pending
+    bare.set_up()
+    assert not bare.adapter.pool_change().pending
 
 
 def test_the_set_up_leaves_a_server_alone_whose_own_host_runs_jobs(bare):

@@ -14,6 +14,8 @@ from nodeward.config.schema import DaemonPaths
 from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.api.access import Caller
 
+RELOAD_TIMEOUT = 280.0
+"""How long to wait for a reload, which waits for the providers and for a reading. systemd gives up after 300 s."""
 _TIMEOUT = 20.0
 _LOCATOR_TIMEOUT = 2.0
 _LONGEST_ANSWER = 65536

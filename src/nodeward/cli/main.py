@@ -15,6 +15,7 @@ _MODULES = {
     "reload": "operate.daemon",
     "init": "setup.init",
     "check": "setup.check",
+    "apply": "setup.apply",
     "render": "setup.render",
     "test": "setup.pool_test",
     "status": "report.status",

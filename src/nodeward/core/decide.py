@@ -15,7 +15,16 @@ from nodeward.core.queries.why import LastPass
 from nodeward.core.rules import alerts
 from nodeward.core.rules.demand import planned_jobs, pool_tests, replacements, requests, reserve, shortages
 from nodeward.core.rules.health import boot, holds, interruptions, repair
-from nodeward.core.rules.observe import commands, connections, node_reasons, notices, reconcile, results, startup
+from nodeward.core.rules.observe import (
+    commands,
+    connections,
+    node_reasons,
+    notices,
+    pool_changes,
+    reconcile,
+    results,
+    startup,
+)
 from nodeward.core.rules.scale import admission, launch, queued_calls, scale_down
 from nodeward.core.rules.sync import calls, host_list, job_delays, node_state
 from nodeward.core.transaction import Transaction
@@ -49,6 +58,7 @@ STEPS = (
     Step(connections.fill_in_nodes, "Fill in what the scheduler does not track.", [planned_jobs.drop_failed]),
     # The step above still needs the names of the last config.
     Step(startup.follow_names, "Mark the names that left the config.", [connections.fill_in_nodes], always=True),
+    Step(pool_changes.record, "Mark the nodes that a pool change needs empty.", [startup.follow_names], always=True),
     Step(connections.record, "Record who answers.", [connections.fill_in_nodes], always=True),
     Step(node_reasons.follow_admin_drains, "Learn which nodes an administrator drained.", [startup.follow_names]),
     Step(

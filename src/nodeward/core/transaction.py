@@ -12,7 +12,7 @@ from nodeward.core.model.instances import Notice
 from nodeward.core.model.machine import Drain, Fault, Machine, MachineHold, Phase
 from nodeward.core.model.node import NodeState, ReasonTag
 from nodeward.core.model.reasons import Cause, Reason
-from nodeward.core.model.spec import TaskKind
+from nodeward.core.model.spec import Shape, TaskKind
 from nodeward.core.model.state import JobState, Launch, OfferingState, PoolState, ProviderState, State, Trouble
 from nodeward.core.planner.plan import Plan
 from nodeward.core.ports.actions import Call, NodeAction, NodeOrder, Orders, Task
@@ -27,6 +27,7 @@ class MachineFacts(TypedDict, total=False):
     """The fields of a machine that any rule may update."""
 
     price: float | None
+    shape: Shape | None
     address: str | None
     named: bool
     listed: bool

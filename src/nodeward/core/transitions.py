@@ -22,8 +22,9 @@ Grounds = Literal[DrainKind.FORCED, DrainKind.SILENT, DrainKind.RECLAIMED, Drain
 
 def create(tx: Transaction, machine: Machine) -> Machine:
     """Record a machine that is about to be launched, or that was found at its provider."""
-    offering = tx.spec.offerings.get(machine.offering)
-    return tx.update(tx.write_machine(machine), price=offering.price if offering else None)
+    offering, pool = tx.spec.offerings.get(machine.offering), tx.spec.pools.get(machine.pool)
+    price, shape = offering.price if offering else None, pool.shape if pool else None
+    return tx.update(tx.write_machine(machine), price=price, shape=shape)
 
 
 def start_boot(tx: Transaction, machine: Machine, instance: Instance, reason: Reason) -> None:

@@ -1,6 +1,7 @@
 """A config file, with the adapters that it names and the shape of each pool's machines."""
 
 import contextlib
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -84,6 +85,13 @@ class LoadedConfig:
             return ""
         keys = Keys.of(self.config)
         return boot.user_data(table, keys, keys.token(request.labels.token))
+
+    def pools_digest(self) -> str:
+        """Return a digest of the pools' names, shapes and scheduler tables, to tell whether two readers agree."""
+        pools = [
+            (name, pool.nodes, pool.shape, self.config.pools[name].scheduler) for name, pool in self.spec.pools.items()
+        ]
+        return hashlib.sha256(ascii((self.config.id, pools)).encode()).hexdigest()
 
     def require_fit(self, state: State) -> None:
         """Refuse a config under which live machines would be forgotten."""

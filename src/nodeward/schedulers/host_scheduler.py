@@ -1,6 +1,7 @@
 """What Grid Engine, Torque and OpenPBS share: they know nothing of power, so hosts are added and removed."""
 
 import contextlib
+import shlex
 import socket
 import time
 from abc import abstractmethod
@@ -16,7 +17,7 @@ from nodeward.core.ports.actions import NodeAction, NodeOrder, Orders
 from nodeward.core.ports.snapshot import Host, JobView, SchedulerFault, Snapshot
 from nodeward.core.problem import Problem
 from nodeward.schedulers import blocks, notes, rendered
-from nodeward.schedulers.scheduler import Finding, Scheduler, SchedulerError, SchedulerTable
+from nodeward.schedulers.scheduler import Finding, Instruction, PoolChange, Scheduler, SchedulerError, SchedulerTable
 
 _TRIES = 3
 
@@ -39,12 +40,28 @@ class HostScheduler(Scheduler):
     """A scheduler whose hosts come and go. It exits 0 on many failures, so only a fresh look proves a change."""
 
     settings: HostSchedulerTable
+    script_runner = "As root on the server"
+    """Who runs the set-up script, and where."""
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
 
     def render_obstacle(self) -> Finding | None:
         return rendered.obstacle(self.render(), self.spec.cluster_id)
+
+    def pool_change(self) -> PoolChange:
+        """Return whether the set-up script is to be written or run. It kills no job, and nothing needs a restart."""
+        if obstacle := self.render_obstacle():
+            return rendered.blocked(obstacle)
+        files = self.render()
+        stale = tuple(file.path for file in files if rendered.is_stale(file, self.spec.cluster_id))
+        commands = (shlex.join(["sh", str(file.path)]) for file in files)
+        steps = tuple(Instruction(f"{self.script_runner}, run `{command}`", command=command) for command in commands)
+        lacking: tuple[str, ...] = ()
+        # The script can be written on a host that lacks the scheduler's commands.
+        with contextlib.suppress(SchedulerError):
+            lacking = tuple(finding.summary for finding in self.check() if finding.problem and finding.scripted)
+        return PoolChange(lacking, stale, of_pools=any(path.exists() for path in stale), steps=steps)
 
     @abstractmethod
     def look(self) -> Snapshot:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nodeward.config import own_files
 from nodeward.core.problem import Problem
-from nodeward.schedulers.scheduler import Finding, RenderedFile
+from nodeward.schedulers.scheduler import Finding, PoolChange, RenderedFile
 
 _HEADER = re.compile(
     rb"(?:#!.*\n)?# (?:Written by `nodeward render`\.|The set-up that nodeward needs of ).*\n"
@@ -32,6 +32,10 @@ def is_current(file: RenderedFile, cluster_id: str) -> bool:
     return found in (file.text.encode(), file.text.replace(f"{id_line(cluster_id)}\n", "", 1).encode())
 
 
+def is_stale(file: RenderedFile, cluster_id: str) -> bool:
+    return not is_current(file, cluster_id) or (file.program and not os.access(file.path, os.X_OK))
+
+
 def obstacle(files: Sequence[RenderedFile], cluster_id: str, site_conf: Path | None = None) -> Finding | None:
     """Say why the files may not be written. The scheduler's main file is the site's, whatever its header says."""
     ours = partial(_is_ours, cluster_id)
@@ -42,6 +46,11 @@ def obstacle(files: Sequence[RenderedFile], cluster_id: str, site_conf: Path | N
     summary = f"nodeward did not write {', '.join(taken)} for this cluster, and never replaces such a file"
     in_folder = any(Path(path).parent == files[0].path.parent for path in taken)
     return Finding(summary, _FIX if in_folder else "give that file another name")
+
+
+def blocked(in_the_way: Finding) -> PoolChange:
+    """Return the pool change for files that may not be written."""
+    return PoolChange(differences=("nodeward's files cannot be written",), obstacles=(in_the_way,))
 
 
 def write(files: Sequence[RenderedFile], cluster_id: str) -> None:

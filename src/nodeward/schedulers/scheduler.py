@@ -69,6 +69,49 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Instruction:
+    """One thing for an administrator to do. `nodeward apply --json` prints its keys, so they are public."""
+
+    text: str
+    hosts: tuple[str, ...] = ()
+    command: str | None = None
+
+
+@dataclass(frozen=True)
+class PoolChange:
+    """What is left to do before the scheduler has the pools of the config. `change_advice` puts it into words."""
+
+    differences: tuple[str, ...] = ()
+    """A sentence for each thing that the running scheduler has otherwise."""
+    stale: tuple[Path, ...] = ()
+    """Our files that are missing or out of date."""
+    of_pools: bool = False
+    """Pools that were installed have changed. False at a first install, and if only a hook or a site's line has."""
+    written: bool = False
+    """The files on disk are not those that the scheduler runs with, so any restart changes something."""
+    obstacles: tuple[Finding, ...] = ()
+    """What a person must correct before the files may be written."""
+    redefined: frozenset[str] = frozenset()
+    """The nodes that stay in our pools, and whose jobs the scheduler would kill when it takes the change."""
+    removed: frozenset[str] = frozenset()
+    """The nodes that our file on disk defines, and that the change removes."""
+    undrained: tuple[str, ...] = ()
+    """The nodes that must be empty, and that could still get a job."""
+    waiting_for: tuple[str, ...] = ()
+    """The jobs that have started, and that the change would kill."""
+    stranded: tuple[str, ...] = ()
+    """The pending jobs that the change will end. They could never start, so they are not waited for."""
+    notes: tuple[str, ...] = ()
+    needs: Reload | None = None
+    steps: tuple[Instruction, ...] = ()
+    """What makes the scheduler take the files, once they are written."""
+
+    @property
+    def pending(self) -> bool:
+        return bool(self.differences or self.stale)
+
+
+@dataclass(frozen=True)
 class Timers:
     """The scheduler's own power timers, for nodes that have the same."""
 
@@ -140,6 +183,13 @@ class Scheduler(ABC):
     @abstractmethod
     def check(self) -> list[Finding]:
         """Return how the running scheduler differs from what the config needs. Change nothing."""
+
+    def pool_change(self) -> PoolChange:
+        """Return what is left of a change of the pools. Like `check`, it changes nothing and may run beside a reading.
+
+        Raise SchedulerError if it cannot be known which jobs the change would kill.
+        """
+        return PoolChange()
 
     def render_obstacle(self) -> Finding | None:
         """Say why `render --write` must refuse, if a file that is not ours is in its way."""

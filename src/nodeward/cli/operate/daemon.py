@@ -7,15 +7,12 @@ from typing import Annotated
 
 import typer
 
-from nodeward.cli.client import Client, NotRunning, whereabouts
+from nodeward.cli.client import RELOAD_TIMEOUT, Client, NotRunning, whereabouts
 from nodeward.cli.options import ConfigOption, JsonOption, to_json
 from nodeward.config import file
 from nodeward.config.monitoring import WebTable
 from nodeward.core.problem import BadInput, Problem
 from nodeward.web import token
-
-_RELOAD_TIMEOUT = 280.0
-"""How long to wait for a reload, which waits for the providers and for a reading. systemd gives up after 300 s."""
 
 
 class LogFormat(StrEnum):
@@ -44,7 +41,7 @@ def run(
 
 def reload(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Have the daemon read its config again, and say whether it was accepted."""
-    outcome = Client.of(config, _RELOAD_TIMEOUT).post("/v1/reload")
+    outcome = Client.of(config, RELOAD_TIMEOUT).post("/v1/reload")
     if as_json:
         print(to_json(outcome))
         raise typer.Exit(0 if outcome["accepted"] else 1)

@@ -15,7 +15,8 @@ from nodeward.daemon.agents import keys, orders
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.doctor.report import counted, printable
 from nodeward.plugin import ProviderError
-from nodeward.schedulers.scheduler import Edit, Finding, Reload, Timers
+from nodeward.schedulers import change_advice
+from nodeward.schedulers.scheduler import Edit, Finding, Reload, SchedulerError, Timers
 
 _THEN = {
     Reload.RESTART: "These changes need a restart of the scheduler's daemons, on the nodes too. Do not reconfigure.",
@@ -26,8 +27,11 @@ _THEN = {
 def check(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Check the config, and print the changes that the scheduler's files need. Changes nothing."""
     loaded = LoadedConfig.load(file.locate(config))
+    general = loaded.scheduler.check()
+    change = _pool_change(loaded, general)
     findings = [
-        *loaded.scheduler.check(),
+        *change,
+        *general,
         *_providers(loaded),
         *permissions.findings(loaded),
         *_agent_files(loaded),
@@ -38,12 +42,12 @@ def check(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     problems = [finding for finding in findings if finding.problem]
     needs = next((reload for reload in _THEN if any(finding.needs is reload for finding in problems)), None)
     if as_json:
-        listed = [_as_json(finding) for finding in findings]
+        listed = [finding_json(finding) for finding in findings]
         print(to_json({"ok": not problems, "findings": listed, "needs": needs, "timers": list(map(asdict, timers))}))
     else:
         verdict = f"{len(problems)} to fix in the cluster" if problems else "the cluster fits it"
-        lines = [line for finding in findings for line in _finding_lines(finding)]
-        lines += [*_table(timers), *([_THEN[needs]] if needs else [])]
+        lines = [line for finding in findings for line in finding_lines(finding)]
+        lines += [*_table(timers), *([_THEN[needs]] if needs and not change else [])]
         size = f"{counted(len(loaded.spec.pools), 'pool')}, {counted(len(loaded.spec.names), 'node')}"
         lines += [f"{loaded.path} is valid ({size}), and {verdict}."]
         # Much of it is quoted from the site's files.
@@ -51,12 +55,27 @@ def check(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     raise typer.Exit(1 if problems else 0)
 
 
-def _as_json(finding: Finding) -> dict[str, Any]:
+def _pool_change(loaded: LoadedConfig, general: list[Finding]) -> list[Finding]:
+    """Return the advice on a pool change that is under way, and those of its obstacles that `general` lacks."""
+    if any(finding.problem and finding.scripted for finding in general):
+        return []  # Those findings already say to write the set-up script and run it.
+    try:
+        change = loaded.scheduler.pool_change()
+    except SchedulerError as error:
+        told = any(finding.problem and str(error) in finding.summary for finding in general)
+        return [] if told else [Finding(f"it is not known whether a restart is safe: {error}", "run this again")]
+    if not (change.pending and (change.of_pools or change.written)):
+        return []
+    known = {finding.summary for finding in general}
+    return [change_advice.finding(change), *(found for found in change.obstacles if found.summary not in known)]
+
+
+def finding_json(finding: Finding) -> dict[str, Any]:
     public = {key: getattr(finding, key) for key in ("summary", "fix", "problem", "needs")}
     return {**public, "edits": [{**asdict(edit), "path": str(edit.path)} for edit in finding.edits]}
 
 
-def _finding_lines(finding: Finding) -> Iterator[str]:
+def finding_lines(finding: Finding) -> Iterator[str]:
     yield f"{'problem' if finding.problem else 'advice'}: {finding.summary}"
     yield f"    fix: {finding.fix}"
     for edit in finding.edits:

@@ -17,7 +17,9 @@ from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.agents import boot
 from nodeward.daemon.agents.keys import Keys
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.schedulers import rendered
+from nodeward.doctor.report import printable
+from nodeward.schedulers import change_advice, rendered
+from nodeward.schedulers.scheduler import PoolChange, RenderedFile, SchedulerError
 
 _SHARE = resources.files("nodeward") / "share"
 _NO_SETUID = "# From here on"
@@ -53,19 +55,31 @@ def render(
         _render_agent(loaded, agent, as_json)
         return
     files = loaded.scheduler.render()
-    if write:
-        if obstacle := loaded.scheduler.render_obstacle():
-            raise Problem(f"{obstacle.summary}. Nothing was written; {obstacle.fix}")
-        rendered.write(files, loaded.config.id)
+    advice = _write(loaded, files) if write else None
+    if advice and as_json:
+        print(advice, file=sys.stderr)
     for caveat in loaded.scheduler.caveats():
         print(f"Warning: {caveat.summary}; {caveat.fix}.", file=sys.stderr)
     if as_json:
         print(to_json({"files": [{"path": str(f.path), "text": f.text, "program": f.program} for f in files]}))
     elif write:
         print("\n".join(f"wrote {f.path}" for f in files))
-        print("`nodeward check` says what the scheduler's own files still need.")
+        print(advice or "`nodeward check` says what the scheduler's own files still need.")
     else:
         print("\n".join(f"# ==> {f.path} <==\n{f.text}" for f in files if not f.program), end="")
+
+
+def _write(loaded: LoadedConfig, files: list[RenderedFile]) -> str | None:
+    """Write the files whatever runs on the nodes. Return a warning if they replace others and change the pools."""
+    if obstacle := loaded.scheduler.render_obstacle():
+        raise Problem(f"{obstacle.summary}. Nothing was written; {obstacle.fix}")
+    installed = any(file.path.exists() for file in files)
+    rendered.write(files, loaded.config.id)
+    try:
+        change = loaded.scheduler.pool_change() if installed else PoolChange()
+    except SchedulerError as error:
+        return f"Warning: it is not known which jobs a restart would kill ({error}). Run `nodeward check` first."
+    return printable(f"Warning: {change_advice.sentence(change)}.") if change.pending and change.of_pools else None
 
 
 def _render_agent(loaded: LoadedConfig, form: AgentForm, as_json: bool) -> None:

@@ -9,7 +9,7 @@ from typing import Self
 from nodeward.core.model.clock import Deadline, Moment
 from nodeward.core.model.instances import Notice, Restart
 from nodeward.core.model.reasons import Reason
-from nodeward.core.model.spec import TaskKind
+from nodeward.core.model.spec import Shape, TaskKind
 
 
 class Phase(StrEnum):
@@ -74,6 +74,8 @@ class DrainKind(StrEnum):
     REPLACED = "replaced", DrainTraits(revocable=True, excuses_job=True)
     STOPPED = "stopped", DrainTraits(revocable=True, despite_pause=True, excuses_job=True)
     REMOVED = "removed", DrainTraits(revocable=True, despite_pause=True, despite_admin=True)
+    RESHAPED = "reshaped", DrainTraits(revocable=True, despite_pause=True, excuses_job=True)
+    """Its pool has another shape now, or its node must be empty for a change of the pool."""
     RETIRED = "retired", DrainTraits(excuses_job=True)
     """The machine is sound, and has served its purpose, as after `nodeward test`."""
     FORCED = "forced", DrainTraits(excuses_job=True)
@@ -167,6 +169,8 @@ class Machine:
     """It is booting, and was adopted in that phase, so nodeward does not know when it started."""
     price: float | None = None
     """The price of one hour, as the config had it when the machine was made."""
+    shape: Shape | None = None
+    """Its pool's shape when the machine was made."""
     launched_at: Moment | None = None
     joined_at: Moment | None = None
     instance: str | None = None

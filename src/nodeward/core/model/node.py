@@ -139,6 +139,8 @@ class NodeState:
     """During that silence, the provider has listed a machine under its name as gone."""
     removed: bool = False
     """It has left our pools, and is ours only until it is closed and off."""
+    changing: bool = False
+    """It stays closed and gets no machine until the scheduler defines it as the config does."""
     hold: Hold | None = None
     replacement: Replacement | None = None
     recount: bool = False

@@ -74,6 +74,8 @@ class Cause(StrEnum):
     IDLE = "idle", "idle for {idle}"
     FORCED = "forced", "stopped by force by an operator"
     REMOVED = "removed", "removed from its pool"
+    RESHAPED = "reshaped", "old shape: its pool's CPUs, memory or GPUs have changed"
+    CHANGING = "changing", "pool is being changed; `nodeward apply` says what is left to do"
     POWERED_OFF = "powered-off", "the scheduler powered the node down"
     GIVEN_BACK = "given-back", "given back: job {job} could not get all its machines"
     NOT_NEEDED = "not-needed", "no longer needed"
@@ -170,7 +172,7 @@ class Cause(StrEnum):
     CONF_MISMATCH = (
         "conf-mismatch",
         "slurm.conf has changed on disk since slurmctld read it, so each node that boots now will differ from it; if "
-        "the edit is finished, run `scontrol reconfigure` (restart slurmctld if nodes were added or removed)",
+        "the edit is finished, run `nodeward apply`, which says whether `scontrol reconfigure` is safe",
     )
     LISTING_DOUBTED = (
         "listing-doubted",

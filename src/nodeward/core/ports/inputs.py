@@ -140,6 +140,22 @@ class Command:
     cancel: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class ChangeApplied:
+    """An operator has run `nodeward apply`. The scheduler would kill these nodes' jobs when it takes the change."""
+
+    redefined: frozenset[str]
+    removed: frozenset[str] = frozenset()
+    """Names that our own file gave the scheduler, and that have left the config."""
+
+
+@dataclass(frozen=True, slots=True)
+class NodesOutdated:
+    """Of all our nodes, the scheduler defines only these otherwise than the config does."""
+
+    names: frozenset[str]
+
+
 Input = (
     Restarted
     | Launched
@@ -152,6 +168,8 @@ Input = (
     | TaskDone
     | QueueMessages
     | Command
+    | ChangeApplied
+    | NodesOutdated
 )
 
 

@@ -87,7 +87,10 @@ def in_outage(cluster: Cluster, pool: Pool) -> bool:
 
 
 def node_blocker(cluster: Cluster, name: str) -> Reason | None:
-    """Return why this node's own computer cannot be turned on, if so."""
+    """Return why this one node can get no machine, if so: its pool is being changed, or its computer will not start."""
     record = cluster.node(name)
+    # A job that cannot be requeued would not survive the loss of its node, so it is let start, and is waited for.
+    if record.changing and not (cluster.has_snapshot and cluster.snapshot.has_fragile_job(name)):
+        return Cause.CHANGING.because()
     resting = record.breaker if record.breaker and not cluster.due(record.breaker.probe_at) else None
     return record.unreachable or (resting.reason if resting else None)

@@ -14,7 +14,7 @@ from pydantic import FiniteFloat, TypeAdapter, ValidationError
 from nodeward.config import hostlist
 from nodeward.config.explain import choice_error
 from nodeward.core.cluster import Cluster
-from nodeward.core.model.machine import Phase
+from nodeward.core.model.machine import DrainKind, Phase
 from nodeward.core.ports.inputs import Command
 from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.api.access import Caller
@@ -42,7 +42,13 @@ class _EventQuery:
     after: int = 0
 
 
+@dataclass(frozen=True)
+class _ApplyRequest:
+    pools: str
+
+
 _EVENT_QUERY = TypeAdapter(_EventQuery)
+_APPLY = TypeAdapter(_ApplyRequest)
 
 
 class Api:
@@ -64,6 +70,8 @@ class Api:
                 web.post("/v1/command", self._for_operators(self._command)),
                 web.get("/v1/web", self._for_operators(self._web)),
                 web.post("/v1/reload", self._for_operators(self._reload)),
+                web.post("/v1/apply", self._for_operators(self._apply)),
+                web.post("/v1/advice", self._for_operators(self._advice)),
                 web.post("/v1/wake", self._for_operators(self._wake)),
                 web.post("/v1/gate", self._for_operators(self._gate)),
             ]
@@ -174,6 +182,19 @@ class Api:
 
     async def _reload(self, request: web.Request) -> web.Response:
         return web.json_response(asdict(await self._reloader.ask()))
+
+    async def _apply(self, request: web.Request) -> web.Response:
+        if self._daemon.dry_run:
+            raise Problem("this daemon is a dry run, which drains nothing; stop it, or run it without --dry-run")
+        await self._reloader.apply(_APPLY.validate_json(await request.read()).pools)
+        machines, snapshot = self._daemon.state.machines.values(), self._daemon.snapshot
+        nodes = [m.node for m in machines if m.node and m.drains_as(DrainKind.REMOVED, DrainKind.RESHAPED)]
+        jobs = dict.fromkeys(job.id for name in nodes for job in snapshot.jobs_on(name)) if snapshot else {}
+        return web.json_response({"nodes": nodes, "jobs": list(jobs)})
+
+    async def _advice(self, request: web.Request) -> web.Response:
+        await self._reloader.refresh_advice()
+        return web.json_response({})
 
     async def _wake(self, request: web.Request) -> web.Response:
         self._daemon.wake()

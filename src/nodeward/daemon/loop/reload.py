@@ -1,7 +1,6 @@
 """Reloads the config, and keeps the last good one if the new is refused."""
 
 import asyncio
-import contextlib
 import logging
 from dataclasses import dataclass
 from functools import partial
@@ -9,12 +8,16 @@ from functools import partial
 from nodeward.core.model.reasons import one_line
 from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.loop.change_watch import ChangeWatch
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.loop.scheduler_loop import SchedulerLoop
 from nodeward.daemon.process.threads import in_thread
 
 log = logging.getLogger("nodeward")
-_RECHECK = 10.0
+
+
+class _OtherConfig(Problem):
+    """`nodeward apply` has read another config than the daemon would. That is no fault of the daemon's own file."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Reloader:
     def __init__(self, daemon: Daemon, scheduler_loop: SchedulerLoop) -> None:
         self._daemon = daemon
         self._scheduler_loop = scheduler_loop
+        self._watch = ChangeWatch(daemon)
         self._asked = asyncio.Event()
         self._next: asyncio.Future[ReloadResult] | None = None
 
@@ -42,18 +46,30 @@ class Reloader:
         return asyncio.shield(self._next)
 
     async def run(self) -> None:
-        await asyncio.gather(self._keep_reloading(), self._await_scheduler_restart())
+        await asyncio.gather(self._keep_reloading(), self._watch.run())
 
-    async def _await_scheduler_restart(self) -> None:
-        while True:
-            await asyncio.sleep(_RECHECK)
-            if "scheduler" in self._daemon.troubles:
-                scheduler = self._daemon.loaded.scheduler
-                # A check that fails in any way leaves the trouble standing, and is tried again.
-                with contextlib.suppress(Exception):
-                    findings = set(await in_thread(scheduler.check)).difference(scheduler.caveats())
-                    if not any(finding.problem for finding in findings):
-                        self._daemon.troubles.pop("scheduler", None)
+    async def apply(self, pools: str) -> None:
+        """Reload, and drain what the change needs empty. `pools` is the digest of the config that the caller read."""
+        result = await self._reload(pools)
+        if result.error:
+            raise Problem(result.error)
+        await self._watch.drain()
+        await self._await_round()
+
+    async def refresh_advice(self) -> None:
+        async with self._watch.lock:
+            await self._watch.look()
+
+    async def _await_round(self) -> None:
+        """Wait until the scheduler has been read afresh, and has been given the orders that followed."""
+        daemon = self._daemon
+        asked_at = daemon.clock.monotonic()
+        daemon.wake()
+        while daemon.read_from < asked_at:
+            await asyncio.sleep(0.05)
+        async with self._scheduler_loop.under_way:
+            if blind := daemon.state.fleet.blind:
+                raise Problem(f"the daemon accepted the config, but {blind.reason.text}; run this again when it can")
 
     async def _keep_reloading(self) -> None:
         """Reload when asked. Loading may wait for a provider, so only the swap holds up the readings."""
@@ -65,13 +81,20 @@ class Reloader:
             answer.set_result(await self._reload())
             self._daemon.wake()
 
-    async def _reload(self) -> ReloadResult:
+    async def _reload(self, pools: str | None = None) -> ReloadResult:
+        async with self._watch.lock:
+            return await self._switch(pools)
+
+    async def _switch(self, pools: str | None) -> ReloadResult:
         daemon, path = self._daemon, self._daemon.loaded.path
         try:
-            loaded, outdated = await in_thread(partial(_load, daemon.loaded))
+            loaded = await in_thread(partial(_load, daemon.loaded, pools))
+            before, after = await in_thread(daemon.loaded.scheduler.render), await in_thread(loaded.scheduler.render)
             caveats = [f"{caveat.summary}; {caveat.fix}" for caveat in loaded.scheduler.caveats()]
             async with self._scheduler_loop.under_way:
                 await daemon.switch_config(loaded)
+        except _OtherConfig as error:
+            return ReloadResult(False, str(path), str(error))
         except (Exception, SystemExit) as error:
             # A plugin can fail in any way, and so can we. The last good config still works.
             if not isinstance(error, Problem):
@@ -84,32 +107,20 @@ class Reloader:
         log.info("reloaded %s", path)
         for caveat in caveats:
             log.warning("%s", caveat)
-        if outdated:
-            daemon.troubles.report("scheduler", Problem(outdated))
+        daemon.wake()
+        await self._watch.after_reload(before, after)
         return ReloadResult(True, str(path), notes=tuple(filter(None, (*caveats, daemon.troubles.get("scheduler")))))
 
 
-def _load(old: LoadedConfig) -> tuple[LoadedConfig, str | None]:
-    """Return the new config, and what to say if the scheduler's files no longer fit it."""
+def _load(old: LoadedConfig, pools: str | None) -> LoadedConfig:
     loaded = LoadedConfig.load(old.path)
     loaded.scheduler.require_commands()
     for key in ("id", "state_dir", "socket"):
         if getattr(loaded.config, key) != getattr(old.config, key):
             raise BadInput(f"{loaded.path}: {key} cannot change while the daemon runs; put it back, or restart")
-    return loaded, _outdated(old, loaded) if _lines_differ(old, loaded) else None
-
-
-def _outdated(old: LoadedConfig, loaded: LoadedConfig) -> str:
-    message = "the reload changed the pools' names, sizes or timers, and the scheduler still has the old ones"
-    if obstacle := loaded.scheduler.render_obstacle():
-        return f"{message}. But {obstacle.summary}; {obstacle.fix}"
-    if any(name not in loaded.spec.pool_of for name in old.spec.names):
-        message += (
-            ". A node's jobs may be lost when the scheduler forgets it, so wait until the removed nodes have none"
+    if pools not in (None, loaded.pools_digest()):
+        raise _OtherConfig(
+            f"the daemon finds other pools in {loaded.path} than this command read, so nothing was changed; run "
+            "`nodeward apply` on that file, with the daemon's credentials if a provider gives the pools' sizes"
         )
-    return f"{message}. Run `nodeward render --write`, then restart the scheduler"
-
-
-def _lines_differ(old: LoadedConfig, new: LoadedConfig) -> bool:
-    before, after = ([file for file in loaded.scheduler.render() if not file.program] for loaded in (old, new))
-    return before != after
+    return loaded

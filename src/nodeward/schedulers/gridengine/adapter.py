@@ -24,6 +24,7 @@ _CYCLES_FOR_A_JOIN = 2
 
 
 class GridEngine(HostScheduler):
+    script_runner = "As a manager on an admin host"
     settings: GridEngineTable
 
     def __init__(self, config: Config, spec: Spec) -> None:

@@ -47,7 +47,9 @@ def findings(reader: Reader, commands: GridEngineCommands, resolves: Callable[[s
 
 
 def _set_up(config: CellConfig, option: str = "") -> str:
-    return f"run `nodeward render --write`, then `sh {config.settings.table.include_dir / render.NAME}{option}`"
+    script = config.settings.table.include_dir / render.NAME
+    # Once the pools are in use, hosts of an old shape must be closed before the script changes their slots.
+    return f"run `nodeward {'apply' if os.path.lexists(script) else 'render --write'}`, then `sh {script}{option}`"
 
 
 def _not_set_up(config: CellConfig, summary: str) -> Finding:

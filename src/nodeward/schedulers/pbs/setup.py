@@ -10,7 +10,7 @@ from nodeward.schedulers.pbs.adapter import Listing, Pbs
 from nodeward.schedulers.pbs.settings import PbsTable
 from nodeward.schedulers.scheduler import Finding, RenderedFile, SchedulerError
 
-RERUN = "run the script that `nodeward render` prints, as root on the server"
+RERUN = "run `nodeward apply`, and then the script that it names, as root on the server"
 PLACEHOLDER_NOTE = "placeholder for nodeward; leave it offline"
 
 

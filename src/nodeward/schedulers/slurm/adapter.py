@@ -12,7 +12,7 @@ from nodeward.core.ports.actions import NodeAction, NodeOrder, Orders
 from nodeward.core.ports.snapshot import Focus, JobView, NodeView, Power, Snapshot, Stage
 from nodeward.schedulers import notes, rendered
 from nodeward.schedulers.commands import chunks
-from nodeward.schedulers.scheduler import Finding, RenderedFile, Scheduler, SchedulerError, Timers, TrialJob
+from nodeward.schedulers.scheduler import Finding, PoolChange, RenderedFile, Scheduler, SchedulerError, Timers, TrialJob
 from nodeward.schedulers.slurm.commands import SlurmCommands, describe, selecting
 from nodeward.schedulers.slurm.parse import jobs, scontrol
 from nodeward.schedulers.slurm.parse.constraints import PoolNodes
@@ -80,6 +80,9 @@ class Slurm(Scheduler):
 
     def check(self) -> list[Finding]:
         return check.SetupCheck(self._all, self._spec, self._commands).findings()
+
+    def pool_change(self) -> PoolChange:
+        return check.SetupCheck(self._all, self._spec, self._commands).pool_change(self._commands)
 
     def timers(self) -> list[Timers]:
         return check.SetupCheck(self._all, self._spec, self._commands).timers()

@@ -139,7 +139,7 @@ def _ask_for_repairs(tx: Transaction) -> None:
             kind, cause = (DrainKind.STOPPED, Cause.STOPPED) if pool else (DrainKind.REMOVED, Cause.REMOVED)
             transitions.plan_restart(tx, transitions.start_drain(tx, machine, kind, cause.because()), None)
         elif tx.snapshot.nodes[name].power is Power.OFF and not (
-            launching.switched_off(tx, pool) or record.unreachable
+            launching.switched_off(tx, pool) or record.unreachable or record.changing
         ):
             tx.set_node(name, demand=Demand(DemandKind.REPAIR, reason, tx.now, ask_at=tx.now, probe=True))
 

@@ -25,6 +25,7 @@ def follow_start(tx: Transaction) -> None:
         _note_clock_step(tx, tx.clock_step)
     for start in (item for item in tx.given.inputs if isinstance(item, Restarted)):
         _forget_evictions(tx, start)
+        _fill_in_shapes(tx)
         if start.from_copy:
             discard_intent(tx, "it is a copy", tx.now)
         elif boot and rebooted:
@@ -93,6 +94,12 @@ def _forget_evictions(tx: Transaction, start: Restarted) -> None:
         # A held machine's jobs are moved only while it is silent, which each snapshot tells afresh.
         if machine.drain:
             transitions.cancel_eviction(tx, machine)
+
+
+def _fill_in_shapes(tx: Transaction) -> None:
+    """Give its pool's shape to each machine of a release that recorded none."""
+    for machine in [m for m in tx.machines.values() if m.shape is None and m.pool in tx.spec.pools]:
+        tx.update(machine, shape=tx.spec.pools[machine.pool].shape)
 
 
 def _note_clock_step(tx: Transaction, step: float) -> None:

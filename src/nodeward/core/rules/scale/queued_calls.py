@@ -69,6 +69,8 @@ def _barred(cluster: Cluster, launch: Launch, machines: list[Machine]) -> Reason
         return Cause.REMOVED.because()
     if launch.offering.key not in cluster.spec.offerings:
         return Cause.OFFERING_REMOVED.because()
+    if any(cluster.node(name).changing for name in launch.nodes) and not _for_fragile_job(cluster, launch.token):
+        return Cause.CHANGING.because()
     records = (cluster.node(name) for name in launch.nodes if launch.restart)
     if taken := next(filter(None, (record.hold or record.admin_drain for record in records)), None):
         return taken.reason

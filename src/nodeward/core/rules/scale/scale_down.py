@@ -112,6 +112,10 @@ def _own_verdict(cluster: Cluster, machine: Machine, stop: _Verdict | None) -> _
         return DrainKind.UNUSABLE, Cause.TWIN.because()
     if name not in cluster.spec.pool_of or cluster.spec.pool_of[name].name != machine.pool:
         return DrainKind.REMOVED, Cause.REMOVED.because()
+    if cluster.node(name).changing:
+        return DrainKind.RESHAPED, Cause.CHANGING.because()
+    if machine.shape not in (cluster.spec.pool_of[name].shape, None):
+        return DrainKind.RESHAPED, Cause.RESHAPED.because()
     if stop:
         return stop
     if cluster.replacement_due(machine):

@@ -119,10 +119,15 @@ class _NodeUpdates:
             if not node.awaited:
                 # Its launch is in doubt. A job must not be given a name that a machine may already hold.
                 self._close(name, _DOWN, Cause.NOT_NEEDED.because())
-            elif self._tx.node(name).removed and not self._snapshot.has_fragile_job(name):
-                # The name has left the config, so its job need not wait to learn what came of the launch.
-                self._close(name, _DOWN, Cause.REMOVED.because())
+            elif (cause := self._pool_change(name)) and not self._snapshot.has_fragile_job(name):
+                # The node is to stay empty, so its job need not wait to learn what came of the launch.
+                self._close(name, _DOWN, cause.because())
                 self._power_off(name, node)
+
+    def _pool_change(self, name: str) -> Cause | None:
+        """Return why the node must not open even for an instant: the scheduler's next restart would kill its job."""
+        record = self._tx.node(name)
+        return Cause.REMOVED if record.removed else Cause.CHANGING if record.changing else None
 
     def _leaving(self, name: str, node: NodeView, machine: Machine, *, evict: bool) -> None:
         """Close the node of a draining or ending machine, and power it down once it has no job."""
@@ -143,6 +148,9 @@ class _NodeUpdates:
         elif node.open:
             self._close(name, _DRAIN, machine.reason)
         elif may_go and not self._snapshot.busy(name):
+            if self._pool_change(name) and node.service is not Service.DOWN:
+                # A power-down drops a drain and keeps DOWN, so the node stays closed even if the daemon now dies.
+                self._close(name, _DOWN, machine.reason)
             self._power_off(name, node)
 
     def _abandoned(self, name: str, node: NodeView, blocker: Reason | None) -> None:
@@ -198,6 +206,7 @@ class _NodeUpdates:
         closed = node.service is Service.DOWN if action is _DOWN else drained
         # Finishing a power-down opens the node for an instant, so it is left to time out while a job waits.
         settle = node.power is Power.STOPPING and (held or finished or not tx.machines_on(name))
+        settle = settle and not self._pool_change(name)
         if settle and (pool := tx.spec.pool_of.get(name)) and pool.name not in self._pools_with_pending_jobs:
             tx.order(NodeAction.SETTLE, name)
         elif closed and node.drained_by is DrainedBy.US and (node.reason, node.tag) == (reason.text, tag):

@@ -10,6 +10,8 @@ from nodeward.schedulers.slurm.parse.conf_file import ConfLine
 RECONFIGURE_RESTARTS = (23, 11)
 """From this release on, a reconfigure starts slurmctld afresh. Before it, one that finds new nodes kills slurmctld."""
 
+_THEN = {Reload.RESTART: ", then restart slurmctld", Reload.RECONFIGURE: ", then run `scontrol reconfigure`"}
+
 Correction = Callable[[str], str | None]
 """Takes a key's value and returns a good one, or None to remove the key."""
 
@@ -39,8 +41,11 @@ def reload_for_nodes(version: tuple[int, ...]) -> Reload:
     return Reload.RECONFIGURE if version >= RECONFIGURE_RESTARTS else Reload.RESTART
 
 
-def findings(defects: Iterable[Defect]) -> list[Finding]:
-    """Turn defects into findings. An edit for advice also corrects its line's problems, so it can replace theirs."""
+def findings(defects: Iterable[Defect], then: str | None = None) -> list[Finding]:
+    """Turn defects into findings. An edit for advice also corrects its line's problems, so it can replace theirs.
+
+    `then` takes the place of the words that ask for a restart or a reconfigure.
+    """
     defects = list(defects)
     restart = any(defect.problem and defect.needs is Reload.RESTART for defect in defects)
     found = []
@@ -49,8 +54,7 @@ def findings(defects: Iterable[Defect]) -> list[Finding]:
         edits = (_edit(change, others) if isinstance(change, KeyChange) else change for change in defect.changes)
         # While a restart is due, a reconfigure is never offered: it could be the one that kills slurmctld.
         needs = Reload.RESTART if restart and defect.needs else defect.needs
-        then = {Reload.RESTART: ", then restart slurmctld", Reload.RECONFIGURE: ", then run `scontrol reconfigure`"}
-        fix = defect.fix + (then[needs] if needs else "")
+        fix = defect.fix + ("" if needs is None else _THEN[needs] if then is None else then)
         found.append(Finding(defect.summary, fix, defect.problem, tuple(dict.fromkeys(edits)), needs))
     return found
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from nodeward.config import hostlist
 from nodeward.core.model.spec import Spec
 from nodeward.schedulers import rendered
-from nodeward.schedulers.scheduler import Finding, SchedulerError, Timers
+from nodeward.schedulers.scheduler import Finding, PoolChange, SchedulerError, Timers
 from nodeward.schedulers.slurm.commands import SlurmCommands
 from nodeward.schedulers.slurm.parse import conf_file
 from nodeward.schedulers.slurm.parse.scontrol import Running, conf_path
@@ -26,6 +26,7 @@ from nodeward.schedulers.slurm.setup import (
     topology,
 )
 from nodeward.schedulers.slurm.setup.changes import Defect
+from nodeward.schedulers.slurm.setup.pool_change import Comparison
 
 _OLDEST = (22, 5)
 
@@ -54,19 +55,15 @@ class SetupCheck:
         self._live = timers.as_running(settings, spec, running) if running else None
         whole = self._conf and not self._conf.errors
         self._layout = self._written if whole else self._live or self._written
-        self._removed = self._removed_nodes(self._conf, running) if whole and self._conf and running else []
+        self._comparison = Comparison(settings, spec, running, self._conf) if running else None
+        self._changing = bool(self._comparison and self._comparison.under_way)
 
-    def _removed_nodes(self, conf: conf_file.ConfFile, running: Running) -> list[str]:
-        """Return the nodes that slurmctld has from an earlier include file of ours, and that no file defines now."""
-        defined = {name for _, values in conf.records("nodename") for name in conf_file.names(values["nodename"])}
-        partitions = render.partitions(self._settings, self._spec).keys()
-        found = []
-        for name, node in running.nodes.items() if conf.ours_at else ():
-            state = node.get("state", "")
-            like_ours = "CLOUD" in state or not partitions.isdisjoint(node.get("partitions", "").split(","))
-            if like_ours and "DYNAMIC" not in state and name not in defined and name not in self._spec.pool_of:
-                found.append(name)
-        return found
+    def pool_change(self, commands: SlurmCommands) -> PoolChange:
+        if self._obstacle:
+            return rendered.blocked(self._obstacle)
+        if self._comparison is None:
+            raise SchedulerError(self._read_error)
+        return self._comparison.pool_change(commands)
 
     def findings(self) -> list[Finding]:
         if self._obstacle:
@@ -78,7 +75,9 @@ class SetupCheck:
         once: dict[str, Defect] = {}
         for defect in defects:
             once.setdefault(defect.summary, defect)
-        return [*render.caveats(self._spec), *changes.findings(once.values())]
+        # During a pool change, only `apply` knows when slurmctld may read its files.
+        then = ", then run `nodeward apply`" if self._changing else None
+        return [*render.caveats(self._spec), *changes.findings(once.values(), then)]
 
     def timers(self) -> list[Timers]:
         return timers.table(self._spec, self._layout) if self._layout and not self._obstacle else []
@@ -96,8 +95,11 @@ class SetupCheck:
             names = (path.name if path.parent == folder else str(path) for path in stale)
             reload = self._reload if any(path.suffix == ".conf" for path in stale) else None
             summary = f"missing or out of date in {folder}: {', '.join(names)}"
-            yield Defect(summary, "run `nodeward render --write`", needs=reload)
-        elif earlier:
+            if self._changing:
+                yield Defect(summary, "run `nodeward apply`")
+            else:
+                yield Defect(summary, "run `nodeward render --write`", needs=reload)
+        elif earlier and not self._changing:
             summary = "the hooks are an earlier release's, which fail every job on a controller that lacks their Python"
             yield Defect(summary, "run `nodeward render --write`; Slurm needs no restart for new hooks", problem=False)
 
@@ -136,7 +138,7 @@ class SetupCheck:
 
     def _timers(self) -> Iterator[Defect]:
         # Until slurmctld forgets our former nodes, they would pass for the site's.
-        for layout in filter(None, (self._written, None if self._removed else self._live)):
+        for layout in filter(None, (self._written, None if self._changing else self._live)):
             yield from timers.defects(self._settings, self._spec, layout)
         table = self._settings.table
         powered = (table.site_resume or self._theirs("ResumeProgram")) and (
@@ -153,12 +155,9 @@ class SetupCheck:
             return
         if running.version < _OLDEST:
             yield Defect(f"Slurm {running.value('slurm_version')} is too old", "upgrade to Slurm 22.05 or later")
-        if self._removed:
-            names = hostlist.fold(self._removed)
-            fix = f"wait until `squeue -w {names}` shows no job, since Slurm kills the jobs of a node that it forgets"
-            yield Defect(f"slurmctld still has {names}, which have left the pools", fix, needs=self._reload)
         yield from needs.defects(self._spec, running, self._conf)
-        if not self._conf or self._conf.errors or self._conf.ours_at:
+        # The advice on a pool change says the same, where it can read all the files.
+        if not self._conf or self._conf.errors or (self._conf.ours_at and not self._changing):
             yield from self._not_loaded(running, included=bool(self._conf and self._conf.ours_at))
 
     def _not_loaded(self, running: Running, *, included: bool) -> Iterator[Defect]:

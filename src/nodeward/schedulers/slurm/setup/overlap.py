@@ -82,7 +82,7 @@ def defaults(settings: SlurmSettings, spec: Spec, conf: ConfFile) -> Iterator[De
             yield Defect(summary, "correct them or `cpus`, since Slurm would give the nodes another count of CPUs")
         elif words := _undoing(pool, {**given, **own}, own):
             summary = f"pool {pool.name} would take a wrong shape from NodeName=DEFAULT at {lines[-1].place}"
-            fix = f"add `{words}` to pools.{pool.name}.scheduler.node_options, and run `nodeward render --write`"
+            fix = f"add `{words}` to pools.{pool.name}.scheduler.node_options, and run `nodeward apply`"
             yield Defect(summary, fix)
 
 

@@ -211,7 +211,7 @@ def _overruled_by_node(spec: Spec, ours: list[str], timer: NodeTimer) -> Iterato
             f"{_fold(ours)} gets SuspendTime={_shown(value)} from a NodeName line, and needs {render.SUSPEND_TIME}"
         )
         keys = dict.fromkeys(f"pools.{spec.pool_of[name].name}.scheduler.node_options" for name in ours)
-        fix = f"put `SuspendTime={render.SUSPEND_TIME}` in {' and '.join(keys)}, and run `nodeward render --write`"
+        fix = f"put `SuspendTime={render.SUSPEND_TIME}` in {' and '.join(keys)}, and run `nodeward apply`"
         yield Defect(summary, fix, needs=Reload.RECONFIGURE)
 
 

@@ -1,0 +1,181 @@
+"""Works out what stands between the running slurmctld and a changed config, and which jobs the change would kill.
+
+When slurmctld reads its files, it ends each job whose node is gone or has another shape, whose partition is gone, or
+that asked by name for a node that is gone.
+"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nodeward.config import hostlist
+from nodeward.core.model.spec import Spec
+from nodeward.schedulers import rendered
+from nodeward.schedulers.scheduler import Finding, Instruction, PoolChange, Reload, SchedulerError
+from nodeward.schedulers.slurm.commands import SlurmCommands
+from nodeward.schedulers.slurm.parse.conf_file import ConfFile, names
+from nodeward.schedulers.slurm.parse.scontrol import Running, has_drifted
+from nodeward.schedulers.slurm.settings import SlurmSettings
+from nodeward.schedulers.slurm.setup import (
+    backups,
+    changes,
+    differences,
+    includes,
+    needs,
+    overlap,
+    removed_names,
+    render,
+    restart_steps,
+    timers,
+    topology,
+)
+from nodeward.schedulers.slurm.setup.changes import Defect
+
+_FIELDS = ("JobArrayID", "State", "Partition", "NodeList", "ReqNodes")
+_PENDING = ("PENDING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+_CLOSED = frozenset({"DOWN", "DRAIN", "FAIL"})
+_IN_USE = frozenset({"ALLOCATED", "MIXED", "COMPLETING"})
+_OFF = frozenset({"POWERED_DOWN", "POWERING_DOWN"})
+
+
+@dataclass(frozen=True)
+class _JobsAtRisk:
+    started: tuple[str, ...] = ()
+    pending: tuple[str, ...] = ()
+    nodes: frozenset[str] = frozenset()
+    """The nodes of the jobs that have started."""
+    booting: frozenset[str] = frozenset()
+    """Those of them for which a job waits. Closing one might kill that job."""
+
+
+class Comparison:
+    """One reading of slurmctld and the site's files, beside the config. Only `pool_change` runs further commands."""
+
+    def __init__(self, settings: SlurmSettings, spec: Spec, running: Running, conf: ConfFile | None) -> None:
+        self._settings, self._spec, self._running, self._conf = settings, spec, running, conf
+        self._files = render.files(settings, spec)
+        self._ours = self._files[0].path
+        self.found = differences.find(spec, self._files[0], running, conf)
+        self._stale = [file for file in self._files if rendered.is_stale(file, spec.cluster_id)]
+        self._stale_conf = any(not file.program for file in self._stale)
+        self._included = os.path.lexists(self._ours) and (conf is None or bool(conf.errors or conf.ours_at))
+        self._drifted = self._included and has_drifted(running.config)
+        self._of_pools = self._stale_conf or bool(self.found.sentences)
+
+    @property
+    def under_way(self) -> bool:
+        """Whether `nodeward apply` must say when slurmctld may read its files. At a first install it need not."""
+        return bool(self.found.removed or self.found.redefined) or (self._included and self._of_pools)
+
+    def pool_change(self, commands: SlurmCommands) -> PoolChange:
+        found, reload = self.found, self._needs()
+        # Jobs are read after nodes, so a node that was closed and has no job in this list cannot get one.
+        jobs = self._jobs_at_risk(commands) if reload else _JobsAtRisk()
+        drift = ["slurmctld has not read the latest slurm.conf"] if self._drifted and not found.sentences else []
+        return PoolChange(
+            differences=(*found.sentences, *drift),
+            stale=tuple(file.path for file in self._stale),
+            of_pools=self.under_way,
+            written=self._drifted or (self._included and self._of_pools and not self._stale_conf),
+            obstacles=tuple(self._obstacles(commands)) if self.under_way else (),
+            redefined=frozenset(found.redefined),
+            removed=found.in_our_file.intersection(found.removed),
+            undrained=tuple(name for name in (*found.removed, *found.redefined) if self._undrained(name, jobs)),
+            waiting_for=jobs.started,
+            stranded=jobs.pending,
+            notes=tuple(self._notes(jobs)) if reload else (),
+            needs=reload,
+            steps=tuple(self._steps(reload)) if reload or self._stale else (),
+        )
+
+    def _steps(self, reload: Reload | None) -> Iterator[Instruction]:
+        running, conf = self._running, self._conf
+        yield from restart_steps.copies(self._files, running, conf, to_nodes=reload is not None)
+        if reload:
+            if conf and any(includes.defects(self._settings, conf, self._files[0], reload)):
+                yield Instruction("Make the changes that `nodeward check` prints for each problem")
+            yield from restart_steps.restarts(running, conf, self.found, reload)
+
+    def _needs(self) -> Reload | None:
+        if not (self._of_pools or self._drifted):
+            return None
+        unmet = needs.defects(self._spec, self._running, self._conf)
+        if any(defect.problem and defect.needs is Reload.RESTART for defect in unmet):
+            return Reload.RESTART
+        return changes.reload_for_nodes(self._running.version) if self.found.of_nodes else Reload.RECONFIGURE
+
+    def _flags(self, name: str) -> set[str]:
+        return set(self._running.nodes[name].get("state", "").split("+"))
+
+    def _undrained(self, name: str, jobs: _JobsAtRisk) -> bool:
+        flags = self._flags(name)
+        if flags & _CLOSED:
+            # A job that the list lacks has just ended, or is hidden from this user.
+            return bool(flags & _IN_USE) and name not in jobs.nodes
+        return name not in jobs.booting
+
+    def _jobs_at_risk(self, commands: SlurmCommands) -> _JobsAtRisk:
+        removed, lost = frozenset(self.found.removed), frozenset(self.found.lost_partitions)
+        affected = removed.union(self.found.redefined)
+        started, pending = [], []
+        held: set[str] = set()
+        booting: set[str] = set()
+        for row in commands.queue(_FIELDS) if affected or lost else ():
+            if len(row) != len(_FIELDS):
+                raise SchedulerError("squeue shows a job that cannot be read, so it is not known which jobs are safe")
+            job, state, partitions, listed, asked_for = map(str.strip, row)
+            doomed = not (lost.isdisjoint(partitions.split(",")) and removed.isdisjoint(names(asked_for)))
+            if state in _PENDING:
+                pending += [job] if doomed else []
+            elif doomed or not affected.isdisjoint(names(listed)):
+                started.append(job)
+                held.update(names(listed))
+                booting.update(names(listed) if state == "CONFIGURING" else ())
+        return _JobsAtRisk(tuple(sorted(started, key=_by_number)), tuple(pending), frozenset(held), frozenset(booting))
+
+    def _notes(self, jobs: _JobsAtRisk) -> Iterator[str]:
+        for name in self.found.lost_partitions:
+            yield f"No file will define partition {name}, so a job that is submitted to it from now on is ended"
+        if removed := hostlist.fold(self.found.removed):
+            yield f"A job that is submitted from now on, and asks for {removed} by name, is ended"
+        if self.found.resized and not jobs.started:
+            still_up = [name for name in self.found.redefined if not self._flags(name) & {*_OFF, "DOWN"}]
+            if drained := [name for name in still_up if "DRAIN" in self._flags(name)]:
+                yield (
+                    f"{hostlist.fold(drained)} may still have a machine of the old shape. If you drained such a node "
+                    "yourself, power it down before you resume it"
+                )
+
+    def _obstacles(self, commands: SlurmCommands) -> Iterator[Finding]:
+        if self._included:
+            yield from changes.findings((d for d in self._site_defects() if d.problem), then="")
+        hosts = backups.controllers(self._running, self._conf)
+        if hosts[1:] and self.found.removed:
+            answers = commands.attempt("scontrol", "ping").out
+            if any("(primary)" in line and "DOWN" in line for line in answers.split("\n")):
+                summary = f"the primary controller {hosts[0]} is down, and a backup cannot start with fewer nodes"
+                yield Finding(summary, f"start slurmctld on {hosts[0]}")
+
+    def _site_defects(self) -> Iterator[Defect]:
+        """Yield what is wrong with the site's files once ours are written."""
+        settings, spec, conf = self._settings, self._spec, self._conf
+        if self.found.removed and (conf is None or conf.errors):
+            why = conf.errors[0] if conf else "it was not found"
+            summary = f"slurm.conf cannot be searched for the nodes that the change removes: {why}"
+            yield Defect(summary, "set scheduler.conf, or run this on the controller as a user who may read that file")
+        if conf is None:
+            return
+        reload = changes.reload_for_nodes(self._running.version)
+        yield from removed_names.defects(conf, self.found.removed)
+        yield from overlap.nodes(spec, conf, reload)
+        yield from overlap.partitions(settings, spec, timers.as_written(settings, spec, conf, self._running), reload)
+        yield from overlap.defaults(settings, spec, conf)
+        yield from topology.defects(settings, spec, conf, self._running, reload)
+        # The site must not be told to include a file that has yet to be written.
+        if all(file.path.exists() for file in self._files):
+            yield from overlap.gres(settings, spec, self._files[1], conf.path.with_name("gres.conf"), reload)
+        yield from (defect for defect in needs.defects(spec, self._running, conf) if defect.changes)
+
+
+def _by_number(job: str) -> tuple[int, str]:
+    return len(job), job

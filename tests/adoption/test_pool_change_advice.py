@@ -1,0 +1,238 @@
+"""What `apply`, `check` and `render --write` make of a pool change, on a stand-in for Slurm's commands."""
+
+import json
+import sys
+from dataclasses import asdict
+
+import pytest
+
+from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.schedulers import change_advice, rendered
+from tests.adoption.support import make_edits, node
+from tests.cli.support import CLUSTER_ID, pool, refusal
+
+OFF, CLOSED = "IDLE+CLOUD+POWERED_DOWN", "DOWN+CLOUD+POWERED_DOWN"
+DRIFTED = {"HASH_VAL": "Different Ours=0x1 Slurmctld=0x2"}
+SQUEUE = """
+import json, os, sys
+fields = [part.partition(":") for part in os.environ["SQUEUE_FORMAT2"].split(",")]
+for job in json.load(open(sys.argv[1])):
+    print("".join(job.get(name, "") + suffix for name, _, suffix in fields))
+"""
+
+
+class Site:
+    """A cluster on which the pool cpu-[1-4] is installed."""
+
+    def __init__(self, cluster):
+        self.cluster, self.folder = cluster, cluster.folder
+        self.conf("")
+        self.write()
+        (self.folder.path / "squeue.py").write_text(SQUEUE)
+        self.folder.program("bin/squeue", f"{sys.executable} -IS {self.folder.path}/squeue.py {self.folder.path}/jobs")
+        self.jobs()
+        self.runs()
+
+    def conf(self, lines):
+        self.cluster.conf.write_text(
+            f"PrivateData=cloud\nNodeName=s1\n{lines}\nInclude {self.cluster.ours}/slurm.conf\n"
+        )
+
+    def runs(self, *states, more="", gres="(null)", partitions="", **config):
+        states = [*states, *[OFF] * (4 - len(states))]
+        ours = (node(f"cpu-{n}", "cpu", gres=gres, more=f"State={s} {more}") for n, s in enumerate(states, start=1))
+        hooks = {"ResumeProgram": "resume", "SuspendProgram": "suspend", "ResumeFailProgram": "resume-fail"}
+        config |= {key: self.cluster.ours / name for key, name in {**hooks, "PrologSlurmctld": "prolog"}.items()}
+        partitions += "PartitionName=cpu Nodes=cpu-[1-4] SuspendTime=31536000 ResumeTimeout=4260\n"
+        shown = {"PrivateData": "cloud", "SlurmctldHost[0]": "ctl1(10.0.0.1)", **config}
+        self.cluster.runs(node("s1", more="State=IDLE") + "".join(ours), partitions, **shown)
+
+    def jobs(self, *rows):
+        keys = ("JobArrayID", "State", "Partition", "NodeList", "ReqNodes")
+        (self.folder.path / "jobs").write_text(json.dumps([dict(zip(keys, row, strict=False)) for row in rows]))
+
+    def scheduler(self):
+        return LoadedConfig.load(self.folder.config).scheduler
+
+    def write(self):
+        rendered.write(self.scheduler().render(), CLUSTER_ID)
+
+    def change(self):
+        return self.scheduler().pool_change()
+
+    def files(self):
+        return {path.name: path.read_text() for path in self.cluster.ours.iterdir()}
+
+
+@pytest.fixture
+def site(cluster):
+    return Site(cluster)
+
+
+def shrink(site):
+    site.folder.edit("cpu-[1-4]", "cpu-[1-2]")
+
+
+def test_a_cluster_that_has_the_config_needs_nothing(site):
+    change = site.change()
+    assert (change.pending, change.needs, change.steps) == (False, None, ())
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        (pool().replace("cpus = 4", "cpus = 8"), "CPUs=8 in place of 4"),
+        (pool().replace("16GB", "8GB"), "RealMemory=8192 in place of 16384"),
+        (pool(extra='gpus = 2\ngpu_type = "a100"'), "Gres=gpu:a100:2 in place of gpu:0"),
+        (pool(extra='scheduler.node_options = "ThreadsPerCore=2"'), "ThreadsPerCore=2 in place of 1"),
+        (pool(extra='scheduler.partition = "new"'), "still has partition cpu"),
+    ],
+    ids=["cpus", "memory", "gpus", "threads", "partition"],
+)
+def test_each_change_that_would_kill_a_job_waits_for_it(site, table, words):
+    site.runs("ALLOCATED+CLOUD", more="CoresPerSocket=1 ThreadsPerCore=1")
+    site.jobs(("7", "RUNNING", "cpu", "cpu-1"), ("8", "RUNNING", "main", "s1"))
+    site.folder.write(pools=table)
+    change = site.change()
+    assert words in change_advice.summary(change)
+    assert (change.waiting_for, len(change.undrained), len(change.redefined)) == (("7",), 4, 4)
+
+
+@pytest.mark.parametrize("extra", ['boot_timeout = "1h"', 'scheduler.node_options = "Weight=5 Feature=x"'])
+def test_a_change_that_harms_no_job_drains_nothing_and_needs_a_reconfigure(site, extra):
+    site.runs("ALLOCATED+CLOUD")
+    site.jobs(("7", "RUNNING", "cpu", "cpu-1"))
+    site.folder.write(pools=pool(extra=extra))
+    change = site.change()
+    assert (change.waiting_for, change.undrained, change.needs) == ((), (), "reconfigure")
+
+
+@pytest.mark.parametrize("shown", ["gpu:a100:2(S:0,1)", "mps:200,gpu:a100:2"])
+def test_gpus_as_slurmctld_spells_them_are_no_change(site, shown):
+    site.folder.write(pools=pool(extra='gpus = 2\ngpu_type = "a100"'))
+    site.write()
+    site.runs(gres=shown)
+    assert not site.change().pending
+
+
+def test_jobs_in_every_state_are_waited_for_and_pending_ones_that_will_be_ended_are_named(site):
+    site.runs(OFF, OFF, "IDLE+CLOUD+DRAIN", "ALLOCATED+CLOUD+POWERING_UP", partitions="PartitionName=adhoc Nodes=s1\n")
+    site.jobs(
+        ("10_2", "SUSPENDED", "cpu", "cpu-[2-3]"),
+        ("9", "CONFIGURING", "cpu", "cpu-4"),
+        ("11", "RUNNING", "adhoc", "s1"),
+        ("12", "PENDING", "cpu", "", "cpu-4"),
+        ("13", "PENDING", "cpu,adhoc"),
+        ("14", "PENDING", "cpu"),
+        ("15", "RUNNING", "cpu", "cpu-1"),
+    )
+    shrink(site)
+    change = site.change()
+    assert (change.waiting_for, change.stranded, change.undrained) == (("9", "11", "10_2"), ("12", "13"), ())
+    assert "pending jobs 12, 13" in next(change_advice.warnings(change))
+
+
+def test_a_drained_node_whose_job_is_hidden_is_not_taken_for_empty(site):
+    site.runs(OFF, OFF, CLOSED, "ALLOCATED+CLOUD+DRAIN")
+    shrink(site)
+    assert site.change().undrained == ("cpu-4",)
+
+
+def test_every_line_of_the_site_that_names_a_removed_node_is_in_the_way_until_it_is_edited(site):
+    site.conf(
+        "TopologyPlugin=topology/tree\nSuspendExcNodes=cpu-[2-3]:1,cpu-4:1,s1\nNodeSet=far Nodes=cpu-[3-4]\n"
+        "PartitionName=scav Nodes=s1,far,cpu-[1-3] MaxTime=60\nPartitionName=all Nodes=ALL\nDownNodes=cpu-4 Reason=x"
+    )
+    topology = site.folder.path / "topology.conf"
+    topology.write_text("SwitchName=a Nodes=s1,cpu-[1-4]\n")
+    shrink(site)
+    obstacles = site.change().obstacles
+    subjects = ["SuspendExcNodes", "node set far", "partition scav", "DownNodes", "switch a"]
+    assert [found.summary.partition(" at ")[0] for found in obstacles] == subjects
+    make_edits(map(asdict, obstacles))
+    assert site.cluster.conf.read_text().splitlines()[3:-1] == [
+        "SuspendExcNodes=cpu-2:1,s1",
+        'NodeSet=far Nodes=""',
+        "PartitionName=scav Nodes=s1,far,cpu-[1-2] MaxTime=60",
+        "PartitionName=all Nodes=ALL",
+    ]
+    assert topology.read_text() == "SwitchName=a Nodes=s1,cpu-[1-2]\n"
+    assert not site.change().obstacles
+    (site.folder.path / "topology.yaml").write_text("- topology: t\n  tree:\n    switches:\n    - nodes: 'cpu-[1-4]'\n")
+    assert "topology.yaml:4 names cpu-[3-4]" in site.change().obstacles[0].summary
+
+
+def test_nodes_are_not_removed_while_a_file_of_the_site_cannot_be_read(site):
+    site.conf("Include absent.conf")
+    shrink(site)
+    assert "absent.conf" in site.change().obstacles[0].summary
+
+
+@pytest.mark.parametrize(
+    ("version", "commands"),
+    [
+        (
+            "22.05.8",
+            [
+                ("ctl2", "systemctl stop slurmctld"),
+                ("ctl1", "systemctl restart slurmctld"),
+                ("ctl1", "systemctl restart slurmctld"),
+                ("ctl2", "systemctl start slurmctld"),
+                ("s1 cpu-1", "systemctl restart slurmd"),
+            ],
+        ),
+        ("26.05.1", [*[("ctl1", "scontrol reconfigure")] * 2, ("ctl2", "systemctl restart slurmctld")]),
+    ],
+)
+def test_the_steps_name_every_controller_and_wait_for_a_primary_that_is_down(site, version, commands):
+    site.runs("IDLE+CLOUD", OFF, CLOSED, CLOSED, SLURM_VERSION=version, **{"SlurmctldHost[1]": "ctl2"})
+    shrink(site)
+    change = site.change()
+    assert [(" ".join(step.hosts), step.command) for step in change.steps if step.command] == commands
+    assert change.steps[0].text.startswith("Copy") and change.steps[0].hosts == ("ctl2",)
+    assert not change.obstacles
+    (site.folder.path / "shown-ping").write_text("Slurmctld(primary) at ctl1 is DOWN\n")
+    assert site.change().obstacles[0].fix == "start slurmctld on ctl1"
+
+
+@pytest.mark.parametrize(("line", "needs"), [("MaxJobCount=9", "reconfigure"), ("NodeName=s2", "restart")])
+def test_an_edit_of_the_sites_own_gets_a_reconfigure_only_where_that_is_safe(site, line, needs):
+    site.conf(line)
+    site.runs(**DRIFTED)
+    assert site.change().needs == needs
+
+
+def test_render_and_check_name_the_jobs_that_a_restart_would_kill_and_advise_none(site):
+    site.runs(OFF, OFF, CLOSED, "ALLOCATED+CLOUD+DRAIN", **DRIFTED)
+    site.jobs(("7", "RUNNING", "cpu", "cpu-4"))
+    shrink(site)
+    written = site.folder.run("render", "--write")
+    assert written.returncode == 0 and "cpu-[1-2]" in site.files()["slurm.conf"]
+    advice = change_advice.finding(site.change()).fix
+    assert advice.startswith("run `nodeward apply --wait`, which waits for job 7.") and "would kill job 7" in advice
+    checked = site.folder.run("check").stdout
+    assert advice in written.stdout and advice in checked
+    assert "then restart" not in checked and "need a restart" not in checked and "scontrol reconfigure" not in checked
+
+
+def test_a_refused_change_writes_nothing(site):
+    before = site.files()
+    site.conf("PartitionName=scav Nodes=cpu-4")
+    shrink(site)
+    done = site.folder.run("apply", "--json")
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["done"], report["needs"], report["steps"]) == (1, False, "restart", [])
+    make_edits(report["findings"])
+    said = refusal(site.folder.run("apply", "--json"), 1)
+    assert "the daemon is not running" in said and "nodename=cpu-[3-4] state=drain" in said
+    site.folder.program("bin/squeue", "echo 'Unable to contact slurm controller' >&2; exit 1")
+    assert "not known which jobs" in refusal(site.folder.run("apply"), 1)
+    assert site.files() == before
+
+
+def test_a_pool_grows_with_no_daemon(site):
+    site.folder.edit("cpu-[1-4]", "cpu-[1-5]")
+    report = site.folder.json("apply")
+    assert (report["done"], report["needs"], report["waiting_for"]) == (True, "restart", [])
+    assert report["written"] == [str(site.cluster.ours / "slurm.conf")]
+    assert report["advice"] == change_advice.sentence(site.change())
