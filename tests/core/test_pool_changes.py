@@ -168,3 +168,16 @@ def test_removed_names_that_a_lost_state_file_knew_are_closed(story):
     world.daemon.commit(ChangeApplied(frozenset(), removed=frozenset({"cpu-7", "cpu-8"})))
     world.run(3)
     assert world.closed() == dict.fromkeys(("cpu-7", "cpu-8"), "removed from its pool")
+
+
+@pytest.mark.parametrize(
+    ("change", "stays"), [({"memory_mb": 15000}, True), ({"cpus": 2}, True), ({"cpus": 8}, False), ({"gpus": 1}, False)]
+)
+def test_when_an_offering_changes_the_shape_a_machine_that_has_enough_stays(story, change, stays):
+    world = story()
+    world.busy(1)
+    spec = world.daemon.spec
+    pool = replace(spec.pools["cpu"], shape=replace(spec.pools["cpu"].shape, **change), shape_from_offerings=True)
+    world.edit_config(replace(spec, pools={**spec.pools, "cpu": pool}))
+    world.run(3)
+    assert world.phase("cpu-1") == ("ready" if stays else "draining")

@@ -206,6 +206,7 @@ def pool_spec(
         spare=table.spare,
         schedule=tuple(entry.shift() for entry in table.schedule),
         budget=table.budget.budget(),
+        shape_from_offerings=not (table.cpus and table.memory),
         # Only the keys that are set, so that a release with a new default does not change every recipe.
         boot_steps="".join(t.model_dump_json(exclude_defaults=True) for t in (agent, table.agent) if agent and t),
     )

@@ -16,6 +16,11 @@ class Shape:
     gpus: int = 0
     gpu_type: str = ""
 
+    def covers(self, other: "Shape") -> bool:
+        """Whether a machine of this shape can run every job that the other can."""
+        enough = self.cpus >= other.cpus and self.memory_mb >= other.memory_mb and self.gpus >= other.gpus
+        return enough and self.gpu_type == other.gpu_type
+
 
 @dataclass(frozen=True)
 class Offering:
@@ -137,6 +142,8 @@ class Pool:
     spare: int = 0
     schedule: tuple[Shift, ...] = ()
     budget: Budget = Budget()
+    shape_from_offerings: bool = False
+    """The shape is what the smallest offering has, so machines that are larger than it are usual."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from nodeward.core.cluster import Cluster
 from nodeward.core.failures import jobs, pool_breaker
 from nodeward.core.model.machine import DrainKind, HoldKind, Machine, Phase
 from nodeward.core.model.reasons import Cause, Reason, span
+from nodeward.core.model.spec import Pool
 from nodeward.core.ports.snapshot import NodeView, Power, Snapshot, Stage
 from nodeward.core.queries import budgets, demands
 from nodeward.core.transaction import Transaction
@@ -114,7 +115,7 @@ def _own_verdict(cluster: Cluster, machine: Machine, stop: _Verdict | None) -> _
         return DrainKind.REMOVED, Cause.REMOVED.because()
     if cluster.node(name).changing:
         return DrainKind.RESHAPED, Cause.CHANGING.because()
-    if machine.shape not in (cluster.spec.pool_of[name].shape, None):
+    if _has_old_shape(machine, cluster.spec.pool_of[name]):
         return DrainKind.RESHAPED, Cause.RESHAPED.because()
     if stop:
         return stop
@@ -127,6 +128,13 @@ def _own_verdict(cluster: Cluster, machine: Machine, stop: _Verdict | None) -> _
     if refused_at and refused_at >= machine.requested_at and not machine.used and not snapshot.busy(name):
         return DrainKind.GIVEN_BACK, Cause.GIVEN_BACK.because(job=cluster.job_label(machine.for_job or ""))
     return None
+
+
+def _has_old_shape(machine: Machine, pool: Pool) -> bool:
+    if machine.shape is None or machine.shape == pool.shape:
+        return False
+    # A smaller offering, perhaps added during a shortage, is no reason to give up the machines that the pool has.
+    return not (pool.shape_from_offerings and machine.shape.covers(pool.shape))
 
 
 def _powered_off(cluster: Cluster, machine: Machine, node: NodeView) -> bool:
