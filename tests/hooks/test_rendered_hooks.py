@@ -183,3 +183,29 @@ def test_the_resume_file_that_the_sites_program_reads_has_none_of_our_names(hook
     assert json.loads(seen.read_text()) == {every: "old1", "jobs": [left]}
     listed.write_text('["cpu-1"')
     assert (hooks.run("resume", "cpu-1,old1"), seen.read_text()) == (0, "")
+
+
+def test_a_round_with_none_of_our_names_keeps_slurms_own_resume_file(hooks, monkeypatch):
+    listed, seen = hooks.folder.path / "listed", hooks.folder.path / "seen"
+    listed.write_bytes(b'{"all_nodes_resume": "old1", "jobs": [{"extra": "\xff", "nodes_resume": "old1"}]}')
+    monkeypatch.setitem(SLURMS_VARIABLES, "SLURM_RESUME_FILE", str(listed))
+    hooks.render(f'cat "${{SLURM_RESUME_FILE-/dev/null}}" > {seen}')
+    assert (hooks.run("resume", "old1"), seen.read_bytes()) == (0, listed.read_bytes())
+
+
+def test_one_users_text_does_not_cost_the_sites_program_its_resume_file(hooks, monkeypatch):
+    listed, seen = hooks.folder.path / "listed", hooks.folder.path / "seen"
+    listed.write_bytes(b'{"all_nodes_resume": "cpu-1,old1", "jobs": [{"extra": "\xff\t", "nodes_resume": "old1"}]}')
+    monkeypatch.setitem(SLURMS_VARIABLES, "SLURM_RESUME_FILE", str(listed))
+    hooks.render(f'cat "${{SLURM_RESUME_FILE-/dev/null}}" > {seen}')
+    assert hooks.run("resume", "cpu-1,old1") == 0
+    assert json.loads(seen.read_text())["all_nodes_resume"] == "old1"
+
+
+def test_the_sites_program_runs_on_a_python_that_lacks_json(hooks, monkeypatch):
+    hide = 'import sys; sys.modules["json"] = None; '
+    script = f'code=$2; shift 2; exec {sys.executable} -ISc \'{hide}\'"$code" "$@"'
+    python = hooks.folder.program("tools/python", script)
+    monkeypatch.setitem(SLURMS_VARIABLES, "SLURM_RESUME_FILE", "/names/ours/too")
+    hooks.render('[ -z "$SLURM_RESUME_FILE" ]', scheduler=f'python = "{python}"')
+    assert (hooks.run("resume", "cpu-1,old1"), hooks.calls()) == (0, ["resume old1"])

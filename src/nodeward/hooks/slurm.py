@@ -26,15 +26,13 @@ def power(socket_path: str, ours: str, site_program: str) -> None:
         mine = set(expand(ours))
         theirs = [name for name in names if name not in mine]
         if theirs:
-            if "SLURM_RESUME_FILE" in os.environ:
+            if theirs != names and "SLURM_RESUME_FILE" in os.environ:
                 _rewrite_resume_file(mine)
             _become(site_program, [sys.argv[1] if theirs == names else fold(theirs), *sys.argv[2:]])
 
 
 def _rewrite_resume_file(mine: set[str]) -> None:
     """Take our names out of the JSON file in which Slurm lists this round's nodes and jobs."""
-    import json
-    import tempfile
 
     def without_ours(record: dict[str, object]) -> dict[str, object]:
         lists = {key: expand(text) for key, text in record.items() if key in _NODE_LISTS and isinstance(text, str)}
@@ -44,8 +42,13 @@ def _rewrite_resume_file(mine: set[str]) -> None:
     # If it cannot be rewritten, no file is safer than one that would have our nodes started twice.
     path = os.environ.pop("SLURM_RESUME_FILE")
     try:
+        # A minimal Python may lack these.
+        import json
+        import tempfile
+
         with os.fdopen(os.open(path, os.O_RDONLY), "rb") as original:
-            listed = json.load(original)
+            # The file quotes users' text, which may hold any bytes.
+            listed = json.loads(original.read().decode(errors="replace"), strict=False)
         jobs = map(without_ours, listed["jobs"])
         kept = without_ours(listed) | {"jobs": [job for job in jobs if job.get("nodes_resume", job.get("nodes"))]}
         if kept != listed:
@@ -53,7 +56,7 @@ def _rewrite_resume_file(mine: set[str]) -> None:
                 json.dump(kept, copy)
                 # The site's program inherits this process's id and this descriptor, and the file ends with it.
                 path = f"/proc/{os.getpid()}/fd/{os.dup2(copy.fileno(), _SPARE_DESCRIPTOR)}"
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except (ImportError, OSError, ValueError, LookupError, TypeError, AttributeError):
         return
     os.environ["SLURM_RESUME_FILE"] = path
 
