@@ -53,7 +53,8 @@ def two_kinds(text):
     small = "CPUTot=4 AvailableFeatures=intel,ssd Gres=(null) RealMemory=16384"
     big = "CPUTot=32 AvailableFeatures=amd,ssd,highmem Gres=gpu:a100:2(S:0,1),shard:8K RealMemory=262144"
     rest = "State=IDLE+CLOUD+POWERED_DOWN Partitions=cpu "
-    return "".join(f"NodeName=cpu-{n} {small if n < 5 else big} {rest}\n" for n in range(1, 9))
+    ours = "".join(f"NodeName=cpu-{n} {small if n < 5 else big} {rest}\n" for n in range(1, 9))
+    return f"{ours}NodeName=theirs-1 {small} {rest}\n"
 
 
 CONSTRAINTS = [
@@ -77,6 +78,7 @@ CONSTRAINTS = [
     ({"tres-per-node": "gres/gpu:3"}, ""),
     ({"tres-per-node": "gres/gpu:t4"}, ""),
     ({"tres-per-node": "gres:gpu:0"}, "big cpu"),
+    ({"tres-per-node": "gres/gpu,gres/shard:4KiB"}, "big"),
     ({"tres-per-job": "gres/gpu:8"}, "big"),
     ({"tres-per-task": "cpu=2,gres/gpu=1"}, "big"),
     ({"MinCPUs": "5"}, "big"),
@@ -86,6 +88,7 @@ CONSTRAINTS = [
     ({"ReqNodes": "cpu-[5-6]", "NumNodes": "2"}, "big"),
     ({"ReqNodes": "cpu-5", "NumNodes": "2"}, "big cpu"),
     ({"ReqNodes": "theirs-1"}, ""),
+    ({"ReqNodes": "feature{amd}"}, "big cpu"),
 ]
 
 
@@ -95,3 +98,8 @@ def test_a_job_waits_only_for_the_pools_that_meet_its_constraints(folder):
     found = adapter(folder, queue, nodes=two_kinds).read(Focus()).jobs
     pools = {int(key): " ".join(sorted(one.pools)) for key, one in found.items()}
     assert [(asked, pools.get(number, "")) for number, (asked, _) in enumerate(CONSTRAINTS)] == CONSTRAINTS
+
+
+def test_a_job_that_suits_no_pool_of_its_partition_is_still_shown_so_that_why_can_answer(folder):
+    found = adapter(folder, [job(1, Feature="arm")], nodes=two_kinds).read(Focus()).jobs
+    assert found["1"].pending and not found["1"].pools

@@ -17,7 +17,7 @@ _LONGEST = 1000
 _TOKEN = re.compile(r"[&,|()\[\]]|[^&,|()\[\]]+")
 _COUNT = re.compile(r"\*(\d{1,9})")
 _MEMORY = re.compile(r"(\d{1,12})(?:\.\d+)?([MGTP]?)")
-_GRES = re.compile(r"([^:=]+)(?::(?!\d+[kmgtp]?$)([^:=]+))?(?:[:=](\d{1,18})([kmgtp]?))?", re.IGNORECASE)
+_GRES = re.compile(r"([^:=]+)(?::(?!\d+(?:[kmgtp](?:i?b)?)?$)([^:=]+))?(?:[:=](\d{1,18})([kmgtp]?))?", re.IGNORECASE)
 
 
 class NodeKind(NamedTuple):
@@ -51,13 +51,15 @@ class PoolNodes:
     def __init__(self, listing: str, labels: Mapping[str, Collection[str]], pool_of: Mapping[str, Pool]) -> None:
         self._pool_of = pool_of
         self._kinds: dict[str, set[NodeKind]] = {}
+        self._names: set[str] = set()
         for record in scontrol.records(listing, labels=labels):
-            if pool := pool_of.get(scontrol.field(record, scontrol.NODE_KEY)):
+            self._names.add(name := scontrol.field(record, scontrol.NODE_KEY))
+            if pool := pool_of.get(name):
                 self._kinds.setdefault(pool.name, set()).add(NodeKind(*(scontrol.field(record, key) for key in _KEYS)))
 
     def suited(self, pools: frozenset[str], asked: Constraints, width: int) -> frozenset[str]:
         """Return those of the pools that could give a node to a job which needs at least `width` nodes."""
-        if (required := names(asked.nodes)) and len(required) >= width:
+        if (required := names(asked.nodes)) and len(required) >= width and self._names.issuperset(required):
             pools &= {self._pool_of[name].name for name in required if name in self._pool_of}
         return frozenset(
             pool

@@ -31,6 +31,7 @@ FIELDS = (
 OLDER_FIELDS = tuple("BatchFlag" if name == "CronJob" else name for name in FIELDS)
 """The fields before 25.05, which has no CronJob. One that never says "Yes" keeps its place."""
 _SPELLED = FIELDS.index("JobArrayID")
+_PARTITIONS = FIELDS.index("Partition")
 
 Suited = Callable[[frozenset[str], Constraints, int], frozenset[str]]
 """Narrows the pools of a job's partitions to those that meet its constraints, given its least number of nodes."""
@@ -85,10 +86,11 @@ def parse(
         else:
             if job.part_of:
                 heterogeneous.setdefault(job.part_of, []).append(job)
-            if _concerns_us(job):
+            # One that suits none of its partitions' pools is kept, so that `why` can answer for it.
+            if _concerns_us(job) or _pools(row[_PARTITIONS].strip(), pools_in):
                 queue.jobs[job.id] = job
     for parts in heterogeneous.values():
-        if any(map(_concerns_us, parts)):
+        if any(part.id in queue.jobs for part in parts):
             queue.jobs.update((part.id, part) for part in _as_one(parts))
     return queue
 
