@@ -1,12 +1,16 @@
 """What `apply`, `check` and `render --write` make of a pool change, on a stand-in for Slurm's commands."""
 
+import asyncio
 import json
+import shutil
 import sys
 from dataclasses import asdict
+from types import SimpleNamespace
 
 import pytest
 
 from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.loop.change_watch import ChangeWatch
 from nodeward.schedulers import change_advice, rendered
 from tests.adoption.support import make_edits, node
 from tests.cli.support import CLUSTER_ID, pool, refusal
@@ -222,6 +226,7 @@ def test_a_refused_change_writes_nothing(site):
     done = site.folder.run("apply", "--json")
     report = json.loads(done.stdout)
     assert (done.returncode, report["done"], report["needs"], report["steps"]) == (1, False, "restart", [])
+    assert "would take it at a restart or a reload" in site.folder.run("apply").stdout
     make_edits(report["findings"])
     said = refusal(site.folder.run("apply", "--json"), 1)
     assert "the daemon is not running" in said and "nodename=cpu-[3-4] state=drain" in said
@@ -236,3 +241,66 @@ def test_a_pool_grows_with_no_daemon(site):
     assert (report["done"], report["needs"], report["waiting_for"]) == (True, "restart", [])
     assert report["written"] == [str(site.cluster.ours / "slurm.conf")]
     assert report["advice"] == change_advice.sentence(site.change())
+
+
+@pytest.mark.parametrize("version", ["22.05.8", "26.05.1"])
+def test_a_partition_that_goes_stays_defined_for_running_jobs_that_may_list_it(site, version):
+    site.runs(SLURM_VERSION=version)
+    site.folder.write(pools=pool(extra='scheduler.partition = "new"'))
+    line = 'PartitionName=cpu Nodes="" State=INACTIVE'
+    assert not any(line in step.text for step in site.change().steps)
+    site.jobs(("8", "RUNNING", "main", "s1"), ("9", "SUSPENDED", "main", "s1"), ("10", "PENDING", "main"))
+    first = site.change().steps[0].text
+    assert line in first and first.endswith("jobs 8, 9")
+    site.write()
+    site.conf(line)
+    site.runs(SLURM_VERSION=version, **DRIFTED)
+    change = site.change()
+    assert change.steps[0].text.startswith("Copy") and change.steps[-1].command == "scontrol reconfigure"
+
+
+@pytest.mark.parametrize(
+    ("key", "option", "words"),
+    [
+        ("partition_options", "MaxTiem=2-0", "unrecognized key: MaxTiem"),
+        ("partition_options", "MaxTime=2days", "Bad value '2days'"),
+        ("node_options", "Wieght=3", "unrecognized key: Wieght"),
+    ],
+)
+def test_an_option_that_slurms_own_parser_refuses_is_never_written(site, key, option, words):
+    real, shown = shutil.which("scontrol"), f"for last; do :; done; cat {site.folder.path}/shown-$last"
+    site.folder.program("bin/scontrol", f'[ "$2" = hostnames ] && exec {real} "$@"; {shown}')
+    before = site.files()
+    site.folder.write(pools=pool(extra=f'scheduler.{key} = "{option}"'))
+    for command in (["apply"], ["render", "--write"], ["check"]):
+        done = site.folder.run(*command)
+        said = done.stdout + done.stderr
+        assert done.returncode == 1 and words in said and f"pools.cpu.scheduler.{key}" in said, said
+    assert site.files() == before
+    site.folder.write(pools=pool(extra='scheduler.partition_options = "MaxTime=2-0"'))
+    assert site.folder.json("apply")["done"]
+
+
+def test_check_lists_an_unwritten_file_once(site):
+    shrink(site)
+    findings = site.folder.json("check")["findings"]
+    (advice,) = [found["fix"] for found in findings if str(site.cluster.ours) in found["summary"]]
+    assert "apply --wait" in advice
+
+
+def test_closed_nodes_stay_closed_while_a_foreign_file_hides_the_change(site):
+    class Troubles(dict):
+        report = dict.__setitem__
+
+    async def commit(item):
+        opened.append(item)
+
+    opened = []
+    state = SimpleNamespace(nodes={"cpu-1": SimpleNamespace(changing=True)})
+    site.folder.edit("cpus = 4", "cpus = 8")
+    daemon = SimpleNamespace(
+        loaded=LoadedConfig.load(site.folder.config), state=state, commit=commit, troubles=Troubles()
+    )
+    (site.cluster.ours / "gres.conf").write_text("Name=gpu\n")
+    asyncio.run(ChangeWatch(daemon).look())
+    assert not opened and "did not write" in str(daemon.troubles["scheduler"])

@@ -61,7 +61,9 @@ class Administrator:
         steps = re.findall(r"(?m)^  \d+\. (.*)\.$", printed)
         (advice,) = self.status_advice()
         assert steps and all(step in advice for step in steps), printed
-        for step in (step for step in steps if not step.startswith("Copy")):
+        with self.include.parent.with_name("slurm.conf").open("a") as conf:
+            conf.writelines(f"\n{line}\n" for line in re.findall(r"`(PartitionName=.*?)`", steps[0]))
+        for step in (step for step in steps if not step.startswith(("Add", "Copy"))):
             hosts, command = re.match(r"On (.*), run `(.*?)`", step).groups()
             if (hosts, command) == ("controller", "systemctl restart slurmctld"):
                 self.cluster.fault("scheduler-restart")
@@ -91,6 +93,17 @@ def test_every_kind_of_pool_change_made_as_printed_stops_no_controller_and_kills
     admin = Administrator(cluster)
     bystander = admin.job_on("cpu-1", until="the end")
     cluster.wait_running(bystander)
+
+    # A mistyped option is refused, and Slurm's commands go on working.
+    typo = EXTRA + 'scheduler.partition_options = "MaxTiem=2-0"\n'
+    admin.edit("\n[pools.gpu]", f"{typo}\n[pools.gpu]")
+    assert "MaxTiem" in admin.must_wait()["findings"][0]["summary"]
+    admin.edit(typo, "")
+
+    # If such a line is already in the live file, writing the files again mends it.
+    admin.include.write_text(admin.include.read_text().rstrip() + " MaxTiem=2-0\n")
+    assert "render --write" in cluster.lab.run("nodeward", "check").stdout
+    cluster.run("nodeward", "render", "--write")
 
     # Grow a pool, and add one.
     admin.edit("cpu-[1-3]", "cpu-[1-4]")
@@ -128,14 +141,22 @@ def test_every_kind_of_pool_change_made_as_printed_stops_no_controller_and_kills
     assert "CPUTot=2" in cluster.run("scontrol", "show", "node", "gpu-1")
     cluster.undrain("gpu-2")
 
-    # Remove a pool. Its pending job can never run, and is named before Slurm ends it.
+    # Rename a partition that a running job lists. Slurm shows only the partition in which that job runs.
+    both = cluster.submit("-p", "cpu,extra,gpu", "-w", "cpu-2", "--no-requeue", until="the end")
+    cluster.wait_running(both)
+    assert cluster.run("squeue", "-h", "-j", both, "-o", "%P").strip() == "cpu"
+    admin.edit("[pools.gpu.scheduler]\n", '[pools.gpu.scheduler]\npartition = "accel"\n')
+    admin.follow(cluster.run("nodeward", "apply", "--wait"))
+
+    # Remove a pool, which that job lists too. Its pending job can never run, and is named.
     doomed = cluster.submit("-p", "extra", "--exclusive", counted=False)
     admin.edit(EXTRA, "")
     assert f"will end pending job {doomed} " in admin.wait_and_follow(jobs["extra-1"], "extra-1")
-    assert cluster.jobs().get(doomed, {}).get("state") != "PENDING"
+    cluster.run("scancel", doomed)
 
     assert "the cluster fits it" in cluster.run("nodeward", "check")
     cluster.finish("the end")
     cluster.wait_completed(bystander)
+    cluster.wait_completed(both)
     assert "fatal" not in cluster.log("slurmctld.log")
     assert len(re.findall(r"slurmd version \S+ started", cluster.log("slurmd-cpu-1.log"))) == 1 + admin.restarts

@@ -28,8 +28,9 @@ def warnings(change: PoolChange) -> Iterator[str]:
     """Yield what the change costs even if it is made as advised."""
     if change.stranded:
         yield (
-            f"The scheduler will end pending {jobs(change.stranded)} when it takes the change, since the partition or "
-            "nodes asked for will be gone. To keep a job, give it others first with `scontrol update job`"
+            f"The scheduler will end pending {jobs(change.stranded)} when it takes the change, or never start it, "
+            "since the partition or nodes asked for will be gone. To keep a job, give it others first with "
+            "`scontrol update job`"
         )
     yield from change.notes
 

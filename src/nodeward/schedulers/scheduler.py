@@ -66,6 +66,8 @@ class Finding:
     """The set-up script that `render` writes mends it."""
     of_a_host: bool = False
     """A host's own state shows it, so `doctor` finds it without asking for a check."""
+    in_pool_change: bool = False
+    """The advice on the pool change covers it."""
 
 
 @dataclass(frozen=True)
@@ -192,7 +194,7 @@ class Scheduler(ABC):
         return PoolChange()
 
     def render_obstacle(self) -> Finding | None:
-        """Say why `render --write` must refuse, if a file that is not ours is in its way."""
+        """Say why `render --write` must refuse, as when a file that is not ours is in its way."""
         return None
 
     def caveats(self) -> list[Finding]:

@@ -23,6 +23,7 @@ from nodeward.schedulers.scheduler import PoolChange, SchedulerError
 _TO_DRAIN = 60.0
 """How long the daemon may take to close the nodes. It needs one reading and one command."""
 _FIRST_REST = 0.25
+_STILL_EDITED = "The config is still edited, and the daemon would take it at a restart or a reload"
 
 
 def apply(
@@ -44,7 +45,7 @@ class _Apply:
     def run(self) -> NoReturn:
         change = self._look()
         if change.obstacles:
-            self._refuse(change, "Nothing was changed.")
+            self._refuse(change, f"Nothing was changed. {_STILL_EDITED}.")
         _require_writable(change.stale)
         if change.pending:
             self._announce(change)
@@ -79,7 +80,7 @@ class _Apply:
             leaving = self._client.post("/v1/apply", pools=self._loaded.pools_digest())
         except NotRunning as error:
             if change.undrained:
-                raise Problem(f"{error}. Nothing was changed. {_drain_by_hand(change)}") from None
+                raise Problem(f"{error}. Nothing was changed. {_STILL_EDITED}. {_drain_by_hand(change)}") from None
             self._say("The daemon is not running. It will take this config when it starts.")
         else:
             self._say(f"The daemon accepted {self._loaded.path}.")
@@ -184,7 +185,7 @@ def _require_writable(paths: tuple[Path, ...]) -> None:
     for path in paths:
         folder = next(parent for parent in path.resolve().parents if parent.exists())
         if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-            raise Problem(f"you may not write {path}, so nothing was changed; run this as root")
+            raise Problem(f"you may not write {path}, so nothing was changed; run this as root. {_STILL_EDITED}")
 
 
 def _drain_by_hand(change: PoolChange) -> str:

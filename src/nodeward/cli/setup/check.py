@@ -31,7 +31,7 @@ def check(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     change = _pool_change(loaded, general)
     findings = [
         *change,
-        *general,
+        *(finding for finding in general if not (change and finding.in_pool_change)),
         *_providers(loaded),
         *permissions.findings(loaded),
         *_agent_files(loaded),

@@ -50,8 +50,9 @@ class ChangeWatch:
         daemon = self._daemon
         try:
             change = await in_thread(daemon.loaded.scheduler.pool_change)
-            closed = (name for name, record in daemon.state.nodes.items() if record.changing)
-            if not change.redefined.issuperset(closed):
+            closed = [name for name, record in daemon.state.nodes.items() if record.changing]
+            # An obstacle may have stopped the comparison, so `redefined` may lack nodes that must stay closed.
+            if not change.obstacles and not change.redefined.issuperset(closed):
                 await daemon.commit(NodesOutdated(change.redefined))
         except Exception:
             # A look that fails in any way leaves the advice and the closed nodes as they are, and is made again.
@@ -59,7 +60,7 @@ class ChangeWatch:
             self._due = True
             return None
         self._due = False
-        if change.pending and (change.of_pools or self._reloaded or _TROUBLE in daemon.troubles):
+        if change.pending and (change.of_pools or closed or self._reloaded or _TROUBLE in daemon.troubles):
             daemon.troubles.report(_TROUBLE, Problem(change_advice.sentence(change)))
         elif daemon.troubles.pop(_TROUBLE, None):
             log.info("the scheduler has the pools as they are in the config")

@@ -14,11 +14,11 @@ from nodeward.schedulers import notes, rendered
 from nodeward.schedulers.commands import chunks
 from nodeward.schedulers.scheduler import Finding, PoolChange, RenderedFile, Scheduler, SchedulerError, Timers, TrialJob
 from nodeward.schedulers.slurm.commands import SlurmCommands, describe, selecting
-from nodeward.schedulers.slurm.parse import jobs, scontrol
+from nodeward.schedulers.slurm.parse import conf_file, jobs, scontrol
 from nodeward.schedulers.slurm.parse.constraints import PoolNodes
 from nodeward.schedulers.slurm.parse.nodes import UNREADABLE, NodeList, NodeParser
 from nodeward.schedulers.slurm.settings import SlurmSettings, SlurmTable
-from nodeward.schedulers.slurm.setup import check, render
+from nodeward.schedulers.slurm.setup import check, render, syntax
 from nodeward.schedulers.slurm.trial import SlurmTrialJob
 
 _STATES = {
@@ -73,7 +73,11 @@ class Slurm(Scheduler):
         return render.files(self._all, self._spec)
 
     def render_obstacle(self) -> Finding | None:
-        return rendered.obstacle(self.render(), self._spec.cluster_id, self._all.table.conf)
+        files, path = self.render(), scontrol.conf_path(self.settings.conf, None)
+        if foreign := rendered.obstacle(files, self._spec.cluster_id, self.settings.conf):
+            return foreign
+        conf = conf_file.read(path, files[0].path) if path else None
+        return syntax.obstacle(self._all, files[0], conf, self._commands)
 
     def caveats(self) -> list[Finding]:
         return list(render.caveats(self._spec))

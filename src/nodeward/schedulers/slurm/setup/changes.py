@@ -35,6 +35,7 @@ class Defect:
     problem: bool = True
     changes: Sequence[KeyChange | Edit] = ()
     needs: Reload | None = None
+    in_pool_change: bool = False
 
 
 def reload_for_nodes(version: tuple[int, ...]) -> Reload:
@@ -55,7 +56,8 @@ def findings(defects: Iterable[Defect], then: str | None = None) -> list[Finding
         # While a restart is due, a reconfigure is never offered: it could be the one that kills slurmctld.
         needs = Reload.RESTART if restart and defect.needs else defect.needs
         fix = defect.fix + ("" if needs is None else _THEN[needs] if then is None else then)
-        found.append(Finding(defect.summary, fix, defect.problem, tuple(dict.fromkeys(edits)), needs))
+        once = tuple(dict.fromkeys(edits))
+        found.append(Finding(defect.summary, fix, defect.problem, once, needs, in_pool_change=defect.in_pool_change))
     return found
 
 

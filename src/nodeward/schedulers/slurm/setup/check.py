@@ -22,6 +22,7 @@ from nodeward.schedulers.slurm.setup import (
     overlap,
     programs,
     render,
+    syntax,
     timers,
     topology,
 )
@@ -49,8 +50,9 @@ class SetupCheck:
         self._reload = changes.reload_for_nodes(running.version if running else ())
         path = conf_path(settings.table.conf, running)
         self._files = render.files(settings, spec)
-        self._obstacle = rendered.obstacle(self._files, spec.cluster_id, path)
         self._conf = conf_file.read(path, self._ours) if path else None
+        foreign = rendered.obstacle(self._files, spec.cluster_id, path)
+        self._obstacle = foreign or syntax.obstacle(settings, self._files[0], self._conf, commands)
         self._written = timers.as_written(settings, spec, self._conf, running) if self._conf else None
         self._live = timers.as_running(settings, spec, running) if running else None
         whole = self._conf and not self._conf.errors
@@ -96,7 +98,7 @@ class SetupCheck:
             reload = self._reload if any(path.suffix == ".conf" for path in stale) else None
             summary = f"missing or out of date in {folder}: {', '.join(names)}"
             if self._changing:
-                yield Defect(summary, "run `nodeward apply`")
+                yield Defect(summary, "run `nodeward apply`", in_pool_change=True)
             else:
                 yield Defect(summary, "run `nodeward render --write`", needs=reload)
         elif earlier and not self._changing:

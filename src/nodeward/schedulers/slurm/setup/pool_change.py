@@ -1,7 +1,8 @@
 """Works out what stands between the running slurmctld and a changed config, and which jobs the change would kill.
 
 When slurmctld reads its files, it ends each job whose node is gone or has another shape, whose partition is gone, or
-that asked by name for a node that is gone.
+that asked by name for a node that is gone. One partition that is gone from a job's list is enough, and no release
+shows that list once the job has started.
 """
 
 import os
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 
 from nodeward.config import hostlist
 from nodeward.core.model.spec import Spec
-from nodeward.schedulers import rendered
+from nodeward.schedulers import change_advice, rendered
 from nodeward.schedulers.scheduler import Finding, Instruction, PoolChange, Reload, SchedulerError
 from nodeward.schedulers.slurm.commands import SlurmCommands
 from nodeward.schedulers.slurm.parse.conf_file import ConfFile, names
@@ -33,6 +34,7 @@ from nodeward.schedulers.slurm.setup.changes import Defect
 
 _FIELDS = ("JobArrayID", "State", "Partition", "NodeList", "ReqNodes")
 _PENDING = ("PENDING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+_NAMED = 20
 _CLOSED = frozenset({"DOWN", "DRAIN", "FAIL"})
 _IN_USE = frozenset({"ALLOCATED", "MIXED", "COMPLETING"})
 _OFF = frozenset({"POWERED_DOWN", "POWERING_DOWN"})
@@ -46,6 +48,8 @@ class _JobsAtRisk:
     """The nodes of the jobs that have started."""
     booting: frozenset[str] = frozenset()
     """Those of them for which a job waits. Closing one might kill that job."""
+    unsure: tuple[str, ...] = ()
+    """The other jobs that have started, if a partition goes. Any of them may list it."""
 
 
 class Comparison:
@@ -85,16 +89,28 @@ class Comparison:
             stranded=jobs.pending,
             notes=tuple(self._notes(jobs)) if reload else (),
             needs=reload,
-            steps=tuple(self._steps(reload)) if reload or self._stale else (),
+            steps=tuple(self._steps(reload, jobs)) if reload or self._stale else (),
         )
 
-    def _steps(self, reload: Reload | None) -> Iterator[Instruction]:
+    def _steps(self, reload: Reload | None, jobs: _JobsAtRisk) -> Iterator[Instruction]:
         running, conf = self._running, self._conf
+        if jobs.unsure:
+            yield self._keep_partitions(jobs.unsure)
         yield from restart_steps.copies(self._files, running, conf, to_nodes=reload is not None)
         if reload:
             if conf and any(includes.defects(self._settings, conf, self._files[0], reload)):
                 yield Instruction("Make the changes that `nodeward check` prints for each problem")
             yield from restart_steps.restarts(running, conf, self.found, reload)
+
+    def _keep_partitions(self, unsure: tuple[str, ...]) -> Instruction:
+        """Return the step that keeps the lost partitions defined. A busy cluster is never without a job to wait for."""
+        lost = self.found.lost_partitions
+        lines = " and ".join(f'`PartitionName={name} Nodes="" State=INACTIVE`' for name in lost)
+        return Instruction(
+            f"Add {lines} at the end of your own slurm.conf, on every host that has a copy. Otherwise Slurm kills each "
+            f"running job that was submitted to several partitions including {' or '.join(lost)}. It does not show "
+            f"which those are, so this may be {change_advice.jobs(unsure, _NAMED)}"
+        )
 
     def _needs(self) -> Reload | None:
         if not (self._of_pools or self._drifted):
@@ -117,7 +133,7 @@ class Comparison:
     def _jobs_at_risk(self, commands: SlurmCommands) -> _JobsAtRisk:
         removed, lost = frozenset(self.found.removed), frozenset(self.found.lost_partitions)
         affected = removed.union(self.found.redefined)
-        started, pending = [], []
+        started, pending, unsure = [], [], []
         held: set[str] = set()
         booting: set[str] = set()
         for row in commands.queue(_FIELDS) if affected or lost else ():
@@ -131,13 +147,17 @@ class Comparison:
                 started.append(job)
                 held.update(names(listed))
                 booting.update(names(listed) if state == "CONFIGURING" else ())
-        return _JobsAtRisk(tuple(sorted(started, key=_by_number)), tuple(pending), frozenset(held), frozenset(booting))
+            elif lost:
+                unsure.append(job)
+        return _JobsAtRisk(_in_order(started), tuple(pending), frozenset(held), frozenset(booting), _in_order(unsure))
 
     def _notes(self, jobs: _JobsAtRisk) -> Iterator[str]:
-        for name in self.found.lost_partitions:
+        for name in () if jobs.unsure else self.found.lost_partitions:
             yield f"No file will define partition {name}, so a job that is submitted to it from now on is ended"
         if removed := hostlist.fold(self.found.removed):
             yield f"A job that is submitted from now on, and asks for {removed} by name, is ended"
+        if self.found.removed or self.found.resized:
+            yield "A pending job that needs more than its partition will have never starts, and is not named here"
         if self.found.resized and not jobs.started:
             still_up = [name for name in self.found.redefined if not self._flags(name) & {*_OFF, "DOWN"}]
             if drained := [name for name in still_up if "DRAIN" in self._flags(name)]:
@@ -177,5 +197,5 @@ class Comparison:
         yield from (defect for defect in needs.defects(spec, self._running, conf) if defect.changes)
 
 
-def _by_number(job: str) -> tuple[int, str]:
-    return len(job), job
+def _in_order(jobs: list[str]) -> tuple[str, ...]:
+    return tuple(sorted(jobs, key=lambda job: (len(job), job)))
