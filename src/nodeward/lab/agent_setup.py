@@ -22,6 +22,7 @@ def prepare(layout: Layout, scripts: Mapping[str, str]) -> dict[str, Any]:
     image = layout.folder / Path(IMAGE).relative_to(INSIDE)
     image.mkdir()
     for name, script in {**_PROGRAMS, **scripts}.items():
+        (image / name).parent.mkdir(exist_ok=True)
         (image / name).write_text(f"#!/bin/sh\n{script}")
         (image / name).chmod(0o755)
     # A link, since the first line of a script cannot name a path with spaces.
@@ -33,7 +34,7 @@ def prepare(layout: Layout, scripts: Mapping[str, str]) -> dict[str, Any]:
     agent = {
         "address": CONTROLLER,
         "listen": CONTROLLER,
-        "keys_dir": str(layout / "etc/agent-keys"),
+        "keys_dir": str(layout.inside / "etc/agent-keys"),
         "heartbeat": "2s",
         "python": f"{IMAGE}/python",
         "dir": f"{OWN}/agent",

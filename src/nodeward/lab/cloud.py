@@ -1,23 +1,22 @@
 """The lab's stand-in for a cloud. Like a real one, it knows nothing of the daemon and outlives it."""
 
 import asyncio
+import contextlib
 import json
 import shutil
-import sys
 import time
 import tomllib
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
 from nodeward.config import hostlist
 from nodeward.config.own_files import atomic_write
 from nodeward.core.model.instances import ErrorClass, Failure, Instance, InstanceState, Labels, LaunchRequest
 from nodeward.core.problem import BadInput
-from nodeward.lab import agent_setup, stacks
+from nodeward.lab import agent_setup, machines, stacks
 from nodeward.lab.faults import REFUSALS, ActiveFaults, FaultKind
 from nodeward.lab.layout import HOSTS, NETWORK, Layout
-from nodeward.lab.processes import NAMESPACES, run, stop
+from nodeward.lab.processes import run, stop
 from nodeward.plugin import ProviderError
 
 _DEFECTS = (
@@ -49,6 +48,7 @@ class _Guest:
     """The machine ended, or shut itself down, with no call to the provider."""
     ended_at: float | None = None
     power: asyncio.Task[None] | None = None
+    process: asyncio.subprocess.Process | None = None
 
 
 class Cloud:
@@ -65,6 +65,7 @@ class Cloud:
         fixed = options.bare_metal or (self._stack.fixed_addresses and not options.aws)
         self._fixed = hostlist.expand(options.names) if fixed else ()
         """The nodes that keep their addresses."""
+        self._served = ""
         self._save()
 
     def launch(self, request: LaunchRequest) -> list[Instance]:
@@ -147,6 +148,20 @@ class Cloud:
                 raise BadInput(f"no machine is running as {name}; `nodeward lab machines` lists those that are")
         return [running[name] for name in nodes]
 
+    def process_of(self, node: str) -> asyncio.subprocess.Process | None:
+        """Return the process of the machine behind a node, if one runs."""
+        return next((g.process for g in self._guests.values() if g.instance.node == node and not g.ended_at), None)
+
+    async def serve_hosts_file(self) -> None:
+        """Resolve the names in the daemon's hosts file, as a site's resolver would. They are then the only ones."""
+        path = self._layout / "state/hosts"
+        while True:
+            with contextlib.suppress(FileNotFoundError):
+                if (text := path.read_text()) != self._served:
+                    self._served = text
+                    self._publish_names()
+            await asyncio.sleep(0.2)
+
     async def unplug(self, ids: Iterable[str]) -> None:
         for key in ids:
             await run("ip", "link", "set", f"m{self._guests[key].number}", "down")
@@ -179,44 +194,34 @@ class Cloud:
 
     async def _power(self, guest: _Guest, name: str, address: str, defect: str, script: str) -> None:
         """Run the machine until it shuts down or this task is cancelled."""
-        first = str(Path(__file__).with_name("guest.py"))
-        ready_at = str(guest.started_at + self._boot)
-        command = ("unshare", *NAMESPACES, sys.executable, "-IS", first, name, address, ready_at, defect)
-        process = None
+        boot = machines.Boot(name, address, script, guest.started_at + self._boot, defect)
         try:
             async with self._starting:
                 if name:
                     spool = self._layout / f"spool/{name}"
                     shutil.rmtree(spool, ignore_errors=True)
                     spool.mkdir()
-                with (self._layout / f"log/{guest.instance.id}.console").open("ab") as console:
-                    pipe = asyncio.subprocess.PIPE
-                    process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, stderr=console)
-                assert process.stdin and process.stdout
-                await process.stdout.readline()
-                # An address keeps its card, or neighbours would go on sending to the one before a power cycle.
-                card = ":".join(f"{int(part):02x}" for part in f"2.0.{address}".split("."))
-                peer = ("type", "veth", "peer", "name", "eth0", "address", card, "netns", str(process.pid))
-                await run("ip", "link", "add", f"m{guest.number}", "master", "lab", "up", *peer)
-                process.stdin.write(script.encode())
-                process.stdin.close()
-            await process.wait()
+                console = self._layout / f"log/{guest.instance.id}.console"
+                guest.process = await machines.power_on(boot, f"m{guest.number}", console)
+            await guest.process.wait()
             guest.instance = replace(guest.instance, state=InstanceState.GONE)
             guest.ended_at, guest.crashed = time.time(), True
             self._save()
         finally:
-            if process:
-                await stop(process)
+            if guest.process:
+                await stop(guest.process)
 
     def _publish_names(self) -> None:
         """Write the hosts file. As in a cloud's DNS, a name needs a machine or a fixed address to resolve."""
         live = (guest.instance for guest in self._guests.values() if guest.ended_at is None)
         names = {name: self.fixed_address(name) for name in self._fixed}
-        names |= {instance.node: instance.address for instance in live if instance.node and instance.address}
+        # A machine on AWS that has no agent learns its own name from these.
+        if self._options.aws or not self._options.site:
+            names |= {instance.node: instance.address for instance in live if instance.node and instance.address}
         text = HOSTS + self._stack.other_hosts + "".join(f"{address} {name}\n" for name, address in names.items())
         # In place, because the file is mounted over /etc/hosts, and never empty for a reader.
         with (self._layout / "etc/hosts").open("r+") as hosts:
-            hosts.write(text)
+            hosts.write(text + self._served)
             hosts.truncate()
 
     def _save(self) -> None:

@@ -11,13 +11,13 @@ from typing import Any
 
 from nodeward.config.monitoring import WEB_PORT
 from nodeward.daemon.loaded_config import LoadedConfig
-from nodeward.lab import agent_setup, bare_metal, stacks
+from nodeward.lab import agent_setup, bare_metal, stacks, users
 from nodeward.lab.aws import account
 from nodeward.lab.layout import HOSTS, INSIDE, PRICES, Layout, Options
 from nodeward.web import token
 
 _COMMON = ("bmc", "etc", "dev", "log", "run", "spool", "state")
-FOLDERS = (*_COMMON, *(name for stack in stacks.STACKS.values() for name in stack.folders))
+FOLDERS = (*_COMMON, *stacks.FOLDERS)
 
 
 def write(layout: Layout, options: Options) -> None:
@@ -28,17 +28,29 @@ def write(layout: Layout, options: Options) -> None:
     (layout / "etc/hosts").write_text(HOSTS + stack.other_hosts)
     (layout / "etc/nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
     user = pwd.getpwuid(os.getuid())
-    (layout / "etc/passwd").write_text(_with_entry("/etc/passwd", ":".join(map(str, user))))
+    passwd, group = (users.PASSWD, users.GROUP) if options.site else ([], [])
+    (layout / "etc/passwd").write_text(_with_entries("/etc/passwd", [":".join(map(str, user)), *passwd]))
+    (layout / "etc/group").write_text(_with_entries("/etc/group", group))
     for number, device in enumerate(("null", "zero")):
         (layout / f"dev/gpu{number}").symlink_to(f"/dev/{device}")
     aws = account.config(options) if options.aws else {}
     write_config(layout, options, agent_setup.prepare(layout, stack.image), stack.config(), aws)
     token.keep(layout / "state")
-    for file in LoadedConfig.load(layout.config).scheduler.render():
+    if stack.user:
+        _hand_over(layout, stack.user)
+    for file in LoadedConfig.load(layout.config).scheduler.render() if options.adopted else ():
         path = layout.folder / file.path.relative_to(INSIDE)
         path.parent.mkdir(exist_ok=True)
         path.write_text(file.text)
         path.chmod(0o755 if file.program else 0o644)
+
+
+def _hand_over(layout: Layout, user: str) -> None:
+    """Give the scheduler's user what its server and the daemon write, and the secrets that the daemon reads."""
+    layout.folder.chmod(0o755)
+    (layout / "etc/agent-keys").mkdir(mode=0o700, exist_ok=True)
+    theirs = ("bmc", "log", "run", "state", "slurm-state", "etc/agent-keys", "etc/munge.key")
+    users.give(user, [layout / name for name in theirs])
 
 
 def write_config(layout: Layout, options: Options, *changes: dict[str, Any]) -> None:
@@ -47,11 +59,10 @@ def write_config(layout: Layout, options: Options, *changes: dict[str, Any]) -> 
     layout.config.write_text(to_toml(config))
 
 
-def _with_entry(path: str, entry: str) -> str:
-    """Return the file's text with the entry, since the lab cannot reach a directory server to find a user."""
-    lines = Path(path).read_text().splitlines()
-    known = any(line.partition(":")[0] == entry.partition(":")[0] for line in lines)
-    return "\n".join(lines if known else [*lines, entry]) + "\n"
+def _with_entries(path: str, entries: list[str]) -> str:
+    """Return the file's text with the entries, since the lab cannot reach a directory server to find a user."""
+    by_name = {line.partition(":")[0]: line for line in (*Path(path).read_text().splitlines(), *entries)}
+    return "\n".join(by_name.values()) + "\n"
 
 
 def _config(layout: Layout, options: Options) -> dict[str, Any]:
@@ -72,7 +83,7 @@ def _config(layout: Layout, options: Options) -> dict[str, Any]:
     return {
         "cluster": "lab",
         "id": secrets.token_hex(8),
-        "state_dir": str(layout / "state"),
+        "state_dir": str(layout.inside / "state"),
         "socket": f"{INSIDE}/run/nodeward.sock",
         "policy": {
             "first_probe": "5s",

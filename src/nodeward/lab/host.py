@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 
 from nodeward.core.model.instances import LaunchRequest
 from nodeward.core.problem import BadInput, Problem
-from nodeward.lab import bare_metal, port_forward, stacks
+from nodeward.lab import bare_metal, machines, port_forward, stacks, users
 from nodeward.lab.cloud import Cloud, LostReply
 from nodeward.lab.faults import BMC_FAULTS, FaultKind, LabFault
 from nodeward.lab.layout import CONTROLLER, INSIDE, Layout
@@ -51,17 +51,20 @@ class Host:
             await self._start_aws()
         server = await asyncio.start_unix_server(self._answer, INSIDE / "run/lab.sock", limit=2**24)
         (INSIDE / "run/lab.sock").chmod(0o600)
+        if self._stack.user:
+            users.give(self._stack.user, [INSIDE / "run/lab.sock"])
         if self._options.daemon:
             await self._start_daemon()
         (self._layout / "run/ready").touch()
-        await asyncio.gather(server.serve_forever(), page.serve_forever())
+        resolver = [self._cloud.serve_hosts_file()] if self._options.site else []
+        await asyncio.gather(server.serve_forever(), page.serve_forever(), *resolver)
 
     async def _isolate(self) -> None:
-        socket.sethostname("controller")
+        socket.sethostname(self._stack.host_name)
         await run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")
         INSIDE.mkdir()
         await run("mount", "--bind", str(self._layout.folder), str(INSIDE))
-        for name in ("hosts", "nsswitch.conf", "passwd"):
+        for name in ("hosts", "nsswitch.conf", "passwd", "group"):
             await run("mount", "--bind", str(INSIDE / "etc" / name), f"/etc/{name}")
         await run("ip", "link", "set", "lo", "up")
         # A bridge with no address of its own takes one from its ports, and changes it as they come and go.
@@ -79,7 +82,7 @@ class Host:
     async def _start_daemon(self) -> None:
         if self._daemon and self._daemon.returncode is None:
             return
-        command = [sys.executable, "-m", "nodeward", "run"]
+        command = self._stack.command(sys.executable, "-m", "nodeward", "run")
         self._daemon = await start(self._layout / "log/nodeward.log", command, lambda: answers(_DAEMON_SOCKET))
 
     def _reload_daemon(self) -> None:
@@ -90,6 +93,16 @@ class Host:
     async def _kill_daemon(self) -> None:
         if self._daemon and self._daemon.returncode is None:
             await kill(self._daemon, lambda: answers(_DAEMON_SOCKET))
+
+    def _entering(self, host: str) -> list[str]:
+        """Return the words that run a command on a host of the lab, with the variables that such a host has."""
+        if host == self._stack.host_name:
+            return []
+        if not (process := self._stack.host(host) or self._cloud.process_of(host)):
+            hosts = "ctl1, ctl2, login" if self._options.site else self._stack.host_name
+            raise BadInput(f"--host: no host {host!r} is up in this lab; name {hosts} or a node that is up")
+        configless = self._options.site and host != "ctl2"
+        return [*machines.entering(process), "env", "--unset=NODEWARD_CONFIG", *["--unset=SLURM_CONF"] * configless]
 
     async def _inject(self, fault: LabFault) -> None:
         fault.validate(self._options)
@@ -138,6 +151,8 @@ class Host:
                 return self._cloud.console(order["id"])
             case "fault":
                 await self._inject(_FAULT.validate_python(order["fault"]))
+            case "enter":
+                return self._entering(order["host"])
             case "start-daemon":
                 await self._start_daemon()
             case "reload-daemon":

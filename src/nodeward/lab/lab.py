@@ -58,15 +58,18 @@ class Lab:
             select.select([handle], [], [], _TIMEOUT)
             os.close(handle)
 
-    def command(self, command: Sequence[str], folder: Path | None = None) -> list[str]:
+    def command(self, command: Sequence[str], folder: Path | None = None, host: str | None = None) -> list[str]:
         """Return the command line that runs `command` inside the lab, given `layout.environment()`."""
         user = ["--user", "--preserve-credentials"] if os.geteuid() else []
         enter = ["nsenter", f"--target={self._require_up()}", *user, "--net", "--pid", "--mount", "--uts"]
+        enter += self.ask("enter", host=host) if host else []
         return [*enter, "env", f"--chdir={folder or self.layout.folder}", "--", *command]
 
-    def run(self, *command: str, timeout: float = _TIMEOUT) -> subprocess.CompletedProcess[str]:
+    def run(
+        self, *command: str, timeout: float = _TIMEOUT, host: str | None = None
+    ) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
-            self.command(command),
+            self.command(command, host=host),
             env=self.layout.environment(),
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -192,6 +195,10 @@ def _child_of(parent: int) -> int:
 
 def require(options: Options) -> None:
     """Raise a Problem, which names the fix, if this computer cannot run such a lab."""
+    if options.site and options.scheduler != "slurm":
+        raise BadInput(f"--site is a Slurm site, so it cannot be combined with --scheduler {options.scheduler}")
+    if options.site and os.geteuid():
+        raise Problem("a lab with --site has several users, so it needs root; run this with sudo")
     _require_programs(options)
     _require_namespaces()
 
@@ -202,7 +209,7 @@ def _require_programs(options: Options) -> None:
     if options.aws and not all(map(importlib.util.find_spec, ("boto3", "moto", "flask", "flask_cors"))):
         fix = f"{sys.executable} -m pip install 'nodeward[lab]'"
         raise Problem(f"a lab with --provider {options.provider} needs boto3 and moto's server; run: {fix}")
-    own = stacks.STACKS[options.scheduler].packages
+    own = stacks.kind(options).packages
     packages = {**_PACKAGES, **own, **(_IPMI_PACKAGES if options.provider == "ipmi" else {})}
     missing = {package for program, package in packages.items() if not shutil.which(program, path=search_path())}
     if missing:

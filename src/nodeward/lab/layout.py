@@ -52,6 +52,9 @@ class Options:
     config: str = ""
     """TOML merged over nodeward's config."""
     daemon: bool = True
+    site: bool = False
+    adopted: bool = True
+    """Whether a site has nodeward's files in place. One that does not also has no disk that its controllers share."""
 
     @property
     def bare_metal(self) -> bool:
@@ -97,6 +100,11 @@ class Layout:
     def machines(self) -> Path:
         return self / "machines.json"
 
+    @property
+    def inside(self) -> Path:
+        """The folder as the lab's programs name it. A site's users may have no right to the folders above it."""
+        return INSIDE if self.marker.exists() and self.options().site else self.folder
+
     def save(self, options: Options) -> None:
         self.marker.write_text(json.dumps(asdict(options)))
 
@@ -119,7 +127,7 @@ class Layout:
             kept = {key: value for key, value in kept.items() if not key.startswith(("AWS_", "MOTO_"))}
             kept |= _AWS_ENVIRONMENT
         own = {
-            "slurm": {"SLURM_CONF": str(self.slurm_conf)},
+            "slurm": {"SLURM_CONF": str(self.inside / "etc/slurm.conf")},
             "gridengine": {
                 "PATH": os.pathsep.join([GRID_ENGINE_PROGRAMS, search_path()]),
                 "SGE_ROOT": str(SGE_ROOT),
@@ -128,7 +136,8 @@ class Layout:
                 "SGE_EXECD_PORT": "6445",
             },
         }
-        return kept | {"PATH": search_path(), "NODEWARD_CONFIG": str(self.config)} | own[options.scheduler]
+        path = os.pathsep.join([*([f"{INSIDE}/etc/image/bin"] if options.site else []), search_path()])
+        return kept | {"PATH": path, "NODEWARD_CONFIG": str(self.inside / self.config.name)} | own[options.scheduler]
 
 
 def search_path() -> str:

@@ -49,6 +49,9 @@ def up(
     boot: Annotated[str, typer.Option(help="How long a machine takes to boot; at least 1s.")] = f"{_DEFAULT.boot:g}s",
     boot_timeout: Annotated[str, typer.Option(help="How long it has to join.")] = f"{_DEFAULT.boot_timeout:g}s",
     idle: Annotated[str, typer.Option(help="How long it may have no job.")] = f"{_DEFAULT.idle:g}s",
+    site: Annotated[
+        bool, typer.Option("--site", help="A production-like Slurm: accounting, a backup controller and a login host.")
+    ] = False,
 ) -> None:
     """Start a lab. Returns when jobs can be submitted."""
     options = Options(
@@ -58,6 +61,7 @@ def up(
         boot=max(seconds("--boot", boot), _SHORTEST_BOOT),
         boot_timeout=seconds("--boot-timeout", boot_timeout),
         idle=seconds("--idle", idle),
+        site=site,
     )
     if options.boot_timeout <= 0:
         raise BadInput("--boot-timeout must be more than 0s")
@@ -71,14 +75,23 @@ def up(
 
 
 @app.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
-def run(folder: Folder, command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")]) -> None:
+def run(
+    folder: Folder,
+    command: Annotated[list[str], typer.Argument(metavar="[--host HOST] -- COMMAND...")],
+    host: Annotated[str | None, typer.Option(help="On this host: ctl1, ctl2, login, or a node that is up.")] = None,
+) -> None:
     """Run a command inside the lab, with the scheduler's variables and NODEWARD_CONFIG set."""
     lab = Lab(folder)
-    command = command[1:] if command[0] == "--" else command
+    # Options after DIR are left to the command, so this one is taken out here.
+    if command[0].startswith("--host="):
+        host, command = command[0].removeprefix("--host="), command[1:]
+    elif command[0] == "--host":
+        host, command = "".join(command[1:2]), command[2:]
+    command = command[1:] if command[:1] == ["--"] else command
     if not command:
         raise BadInput("give a command after --")
     here = Path.cwd()
-    entered = lab.command(command, None if here.is_relative_to("/run") else here)
+    entered = lab.command(command, None if here.is_relative_to("/run") else here, host)
     os.execvpe(entered[0], entered, lab.layout.environment())
 
 

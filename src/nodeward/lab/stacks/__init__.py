@@ -4,11 +4,17 @@ from collections.abc import Mapping
 
 from nodeward.lab.layout import Layout, Options
 from nodeward.lab.stacks.gridengine import GridEngineStack
+from nodeward.lab.stacks.site import SiteStack
 from nodeward.lab.stacks.slurm import SlurmStack
 from nodeward.lab.stacks.stack import Stack
 
 STACKS: Mapping[str, type[Stack]] = {"slurm": SlurmStack, "gridengine": GridEngineStack}
+FOLDERS = tuple(name for stack in (*STACKS.values(), SiteStack) for name in stack.folders)
+
+
+def kind(options: Options) -> type[Stack]:
+    return SiteStack if options.site else STACKS[options.scheduler]
 
 
 def of(layout: Layout, options: Options) -> Stack:
-    return STACKS[options.scheduler](layout, options)
+    return kind(options)(layout, options)

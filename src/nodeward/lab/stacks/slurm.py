@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from nodeward.core.problem import Problem
 from nodeward.lab.guest import IMAGE, OWN, OWN_UPTIME
-from nodeward.lab.layout import CONTROLLER, INSIDE, Layout, Options
+from nodeward.lab.layout import CONTROLLER, INSIDE, Layout
 from nodeward.lab.processes import answers, run, start
 from nodeward.lab.stacks.stack import Stack
 
@@ -21,7 +21,7 @@ _MUNGE_SOCKET = Path("/run/munge/munge.socket.2")
 
 class SlurmStack(Stack):
     packages: ClassVar = {"slurmctld": "slurmctld", "slurmd": "slurmd", "scontrol": "slurm-client", "munged": "munge"}
-    folders = ("slurm-state",)
+    folders: ClassVar[tuple[str, ...]] = ("slurm-state",)
     first_job = "srun hostname"
     image: ClassVar = {
         "start-munge": f"""\
@@ -50,7 +50,7 @@ while [ -e "/proc/$pid" ]; do sleep 0.1; done
     def write(self) -> None:
         layout = self._layout
         version = _version(layout)
-        layout.slurm_conf.write_text(_slurm_conf(self._options, version))
+        layout.slurm_conf.write_text(self._slurm_conf(version))
         (layout / "etc/gres.conf").write_text(f"Include {INSIDE}/etc/nodeward/gres.conf\n")
         (layout / "etc/cgroup.conf").write_text(f"CgroupPlugin={'disabled' if version >= (24, 5) else 'cgroup/v1'}\n")
         (layout / "etc/empty").touch()
@@ -66,19 +66,66 @@ while [ -e "/proc/$pid" ]; do sleep 0.1; done
                 "gpu": {"scheduler": {"gpu_files": f"{INSIDE}/dev/gpu[0-1]"}},
             },
             "agent": {
-                "files": [{"source": str(self._layout / "etc/munge.key"), "path": f"{OWN}/munge.key"}],
+                "files": [{"source": str(self._layout.inside / "etc/munge.key"), "path": f"{OWN}/munge.key"}],
                 "prepare": [[f"{IMAGE}/start-munge"]],
                 "scheduler_log": f"{OWN}/slurmd.log",
             },
         }
 
+    def _slurm_conf(self, version: tuple[int, ...]) -> str:
+        extra = self._options.slurm_conf.splitlines()
+        replaced = {line.partition("=")[0] for line in extra}
+        lines = [f"{key}={value}" for key, value in self._settings(version).items() if key not in replaced]
+        return "\n".join([*lines, *extra, *self._last_lines(), ""])
+
+    def _settings(self, version: tuple[int, ...]) -> dict[str, str]:
+        user = pwd.getpwuid(os.getuid()).pw_name
+        settings = {
+            "ClusterName": "lab",
+            "SlurmctldHost": f"controller({CONTROLLER})",
+            "SlurmUser": user,
+            "SlurmdUser": user,
+            "StateSaveLocation": f"{INSIDE}/slurm-state",
+            "SlurmdSpoolDir": f"{INSIDE}/spool/%n",
+            "SlurmctldPidFile": f"{INSIDE}/run/slurmctld.pid",
+            "SlurmdPidFile": f"{INSIDE}/run/slurmd-%n.pid",
+            "SlurmctldLogFile": f"{INSIDE}/log/slurmctld.log",
+            "SlurmdLogFile": f"{INSIDE}/log/slurmd-%n.log",
+            "JobCompType": "jobcomp/filetxt",
+            "JobCompLoc": f"{INSIDE}/log/jobs.log",
+            "ProctrackType": "proctrack/pgid",
+            "TaskPlugin": "task/none",
+            "MpiDefault": "none",
+            "MailProg": "/bin/true",
+            "SelectType": "select/cons_tres",
+            "SelectTypeParameters": "CR_Core_Memory",
+            "DefMemPerCPU": "4096",
+            "GresTypes": "gpu",
+            "MinJobAge": "3600",
+            "ReturnToService": "0",
+            "SlurmdTimeout": "30",
+            # The nodes pretend to have more than this computer does.
+            "SlurmdParameters": "config_overrides",
+            "SlurmctldParameters": "power_save_interval=1" + (",cloud_reg_addrs" if version < (23, 11) else ""),
+            "SchedulerParameters": "batch_sched_delay=0,sched_interval=1",
+            "TreeWidth": "65533",
+            "ResumeRate": "0",
+            "SuspendRate": "0",
+        }
+        if version < (23, 2):
+            settings["PrivateData"] = "cloud"
+        return settings
+
+    def _last_lines(self) -> list[str]:
+        return [f"Include {INSIDE}/etc/nodeward/slurm.conf"]
+
     async def start(self) -> None:
-        for folder in (_MUNGE_SOCKET.parent, Path("/run/slurm"), Path("/run/slurmctld")):
-            folder.mkdir()
         await self._start_munge()
         await self._start_server(forget=False)
 
     async def _start_munge(self) -> None:
+        for folder in (_MUNGE_SOCKET.parent, Path("/run/slurm"), Path("/run/slurmctld")):
+            folder.mkdir()
         files = {"key": "etc/munge.key", "pid": "run/munged.pid", "seed": "run/munge.seed", "log": "log/munged.log"}
         command = [
             "munged",
@@ -95,51 +142,10 @@ while [ -e "/proc/$pid" ]; do sleep 0.1; done
                 return "UP" in await run("scontrol", "ping")
             return False
 
-        await start(self._layout / "log/slurmctld.out", ["slurmctld", "-D", *(["-c"] if forget else [])], listening)
+        command = self.command("slurmctld", "-D", *(["-c"] if forget else []))
+        await start(self._layout / "log/slurmctld.out", command, listening)
 
 
 def _version(layout: Layout) -> tuple[int, ...]:
     printed = subprocess.run(["slurmd", "-V"], env=layout.environment(), capture_output=True, text=True, timeout=30)
     return tuple(int(part) for part in re.findall(r"\d+", printed.stdout)[:2])
-
-
-def _slurm_conf(options: Options, version: tuple[int, ...]) -> str:
-    user = pwd.getpwuid(os.getuid()).pw_name
-    settings = {
-        "ClusterName": "lab",
-        "SlurmctldHost": f"controller({CONTROLLER})",
-        "SlurmUser": user,
-        "SlurmdUser": user,
-        "StateSaveLocation": f"{INSIDE}/slurm-state",
-        "SlurmdSpoolDir": f"{INSIDE}/spool/%n",
-        "SlurmctldPidFile": f"{INSIDE}/run/slurmctld.pid",
-        "SlurmdPidFile": f"{INSIDE}/run/slurmd-%n.pid",
-        "SlurmctldLogFile": f"{INSIDE}/log/slurmctld.log",
-        "SlurmdLogFile": f"{INSIDE}/log/slurmd-%n.log",
-        "JobCompType": "jobcomp/filetxt",
-        "JobCompLoc": f"{INSIDE}/log/jobs.log",
-        "ProctrackType": "proctrack/pgid",
-        "TaskPlugin": "task/none",
-        "MpiDefault": "none",
-        "MailProg": "/bin/true",
-        "SelectType": "select/cons_tres",
-        "SelectTypeParameters": "CR_Core_Memory",
-        "DefMemPerCPU": "4096",
-        "GresTypes": "gpu",
-        "MinJobAge": "3600",
-        "ReturnToService": "0",
-        "SlurmdTimeout": "30",
-        # The nodes pretend to have more than this computer does.
-        "SlurmdParameters": "config_overrides",
-        "SlurmctldParameters": "power_save_interval=1" + (",cloud_reg_addrs" if version < (23, 11) else ""),
-        "SchedulerParameters": "batch_sched_delay=0,sched_interval=1",
-        "TreeWidth": "65533",
-        "ResumeRate": "0",
-        "SuspendRate": "0",
-    }
-    if version < (23, 2):
-        settings["PrivateData"] = "cloud"
-    extra = options.slurm_conf.splitlines()
-    replaced = {line.partition("=")[0] for line in extra}
-    lines = [f"{key}={value}" for key, value in settings.items() if key not in replaced]
-    return "\n".join([*lines, *extra, f"Include {INSIDE}/etc/nodeward/slurm.conf", ""])

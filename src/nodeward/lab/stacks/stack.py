@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from nodeward.lab import users
 from nodeward.lab.layout import Layout, Options
 
 
@@ -25,6 +26,9 @@ class Stack(ABC):
     """Whether a node's name must keep its address from one machine to the next."""
     other_hosts: ClassVar[str] = ""
     """Lines of the hosts file that belong to no machine."""
+    host_name: ClassVar[str] = "controller"
+    user: ClassVar[str | None] = None
+    """Who runs the server and the daemon, if not the user who started the lab."""
 
     def __init__(self, layout: Layout, options: Options) -> None:
         self._layout = layout
@@ -46,6 +50,14 @@ class Stack(ABC):
 
     @abstractmethod
     async def _start_server(self, *, forget: bool) -> None: ...
+
+    def host(self, name: str) -> asyncio.subprocess.Process | None:
+        """Return the process of one of the scheduler's own hosts, besides the lab's."""
+        return None
+
+    def command(self, *words: str) -> list[str]:
+        """Return the command line that runs a program as the scheduler's user."""
+        return [*(users.acting_as(self.user) if self.user else ()), *words]
 
     def signal(self, number: int) -> bool:
         """Signal the server, and return whether it runs. The pid file is used, since the server may have forked."""
