@@ -12,9 +12,11 @@ from dataclasses import replace
 from nodeward.cli.client import Client
 from nodeward.config import hostlist
 from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.lab import users
 from nodeward.lab.aws import account
 from nodeward.lab.faults import REFUSALS, SLOW_CALL, FaultKind, LabFault
 from nodeward.lab.lab import Lab
+from nodeward.lab.stacks.site import OWN_NODES
 from nodeward.sim import promises
 from nodeward.sim.record import DrainFact, MachineFact, Record, Window
 from tests.lab import runs
@@ -74,6 +76,7 @@ class Cluster:
         self._in_flight = IN_FLIGHT
         self._clients = []
         (folder / "runs").mkdir()
+        (folder / "runs").chmod(0o777)
         (folder / "job.sh").write_text(self.script)
 
     def close(self):
@@ -84,8 +87,8 @@ class Cluster:
 
     # Commands.
 
-    def run(self, *command):
-        done = self.lab.run(*command)
+    def run(self, *command, host=None, user=None):
+        done = self.lab.run(*(users.acting_as(user) if user else ()), *command, host=host)
         assert done.returncode == 0, f"{command}: {done.stdout}{done.stderr}"
         return done.stdout
 
@@ -106,13 +109,14 @@ class Cluster:
         self._clients.append(client)
         return client
 
-    def submit(self, *flags, until=None, counted=True):
+    def submit(self, *flags, until=None, counted=True, **where):
         """A job that takes whole nodes. With `until`, it runs until `finish` is called with that word."""
         flag = self.folder / f"runs/{until or 'nothing'}.running"
         if until:
             flag.touch()
         script = (str(self.folder / "job.sh"), str(self.folder / "runs"), str(flag))
-        job = self.run("sbatch", "--parsable", "--output=runs/%j.out", *(flags or ["--exclusive"]), *script).strip()
+        flags = ("--parsable", "--output=runs/%j.out", *(flags or ["--exclusive"]))
+        job = self.run("sbatch", *flags, *script, **where).strip()
         if counted:
             self.submitted.append(job)
         return job
@@ -270,7 +274,7 @@ class Cluster:
     def wait_at_rest(self, but=()):
         def resting():
             free = {"IDLE", "CLOUD", "POWERED_DOWN", "NOT_RESPONDING"}
-            states = {name: flags for name, flags in self.states().items() if name not in but}
+            states = {name: flags for name, flags in self.states().items() if name not in (*but, *OWN_NODES)}
             return all("POWERED_DOWN" in flags and flags <= free for flags in states.values())
 
         wait_for(lambda: all(machine["node"] in but for machine in self.running()), "every machine to end")

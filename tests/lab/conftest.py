@@ -24,9 +24,12 @@ def pytest_runtest_call(item):
 
 @pytest.fixture
 def lab(request, real_slurm):
-    """Starts labs. Parametrise it indirectly to choose their provider."""
+    """Starts labs. Parametrise it indirectly to choose their provider, or "site" for a production-like one."""
     request.node.clusters = []
-    defaults = {"provider": getattr(request, "param", "local"), "boot": 1.5, "boot_timeout": 60.0, "idle": 3.0}
+    kind = getattr(request, "param", "local")
+    defaults = {"boot": 1.5, "boot_timeout": 60.0, "idle": 3.0} | (
+        {"site": True} if kind == "site" else {"provider": kind}
+    )
 
     def up(**options):
         # Not pytest's own folder, whose path is too long for a socket.

@@ -97,7 +97,9 @@ class Evidence:
     """What `slurmd -C` printed, by host."""
     version: tuple[int, ...] = ()
     needs_restart: bool = False
-    """slurm.conf has nodes that slurmctld lacks, and slurmctld is so old that a reconfigure would stop it."""
+    """slurm.conf adds or removes nodes, and slurmctld is so old that a reconfigure would stop it."""
+    endangered: tuple[str, ...] = ()
+    """The nodes whose jobs slurmctld would kill on reading its files as they now are."""
     notes: list[str] = field(default_factory=list)
     place: int = 0
     _kept: int = 0

@@ -9,7 +9,7 @@ from nodeward.core.problem import BadInput
 from nodeward.doctor import cases, messages
 from nodeward.doctor.advice import ADVICE, advise
 from nodeward.doctor.advice.context import Context
-from nodeward.doctor.advice.steps import RECONFIGURE, RESTART
+from nodeward.doctor.advice.rereading import made_safe
 from nodeward.doctor.cases import Case
 from nodeward.doctor.checks import gres, nodes, power
 from nodeward.doctor.evidence import Evidence, Observation, Sure, is_after
@@ -18,7 +18,6 @@ from nodeward.doctor.report import Confidence, Report, ReportedCause, brief, pri
 
 _KINDS = "Slurm's logs, the output of sinfo, scontrol or `slurmd -C`, slurm.conf and gres.conf"
 _CONFIDENCE: dict[Sure, Confidence] = {Sure.LOW: "low", Sure.MEDIUM: "medium", Sure.HIGH: "high"}
-_RESTART_FIRST = f"{RESTART} && {RECONFIGURE}"
 _OWN_LINES = 6
 _OTHER_LINES = 3
 _OF_THE_CONFIG = ("conf-mismatch", "conf-error", "power-saving-trap")
@@ -126,9 +125,7 @@ def _finding(context: Context) -> ReportedCause:
     later = [node for node in context.nodes if _is_closed(context.evidence, case, node)]
     if (left := set(later) - set(context.closed)) and case.cause not in _NEVER_RESUMES:
         summary += f" A later finding is also about {brief(sorted(left))}, and its fix does the resume."
-    fix = tuple(
-        _RESTART_FIRST if step == RECONFIGURE and context.evidence.needs_restart else step for step in advice.fix
-    )
+    fix = tuple(made_safe(advice.fix, context.evidence))
     lines = tuple(_evidence_lines(context.evidence, case))
     return ReportedCause(case.cause, tuple(context.nodes), summary, _CONFIDENCE[sure], lines, fix)
 

@@ -22,6 +22,7 @@ _THEN = {
     Reload.RESTART: "These changes need a restart of the scheduler's daemons, on the nodes too. Do not reconfigure.",
     Reload.RECONFIGURE: "These changes need no restart: a reconfigure is enough.",
 }
+_IN_ORDER = "When the files are right, `nodeward apply` says what to run on which hosts, and in which order."
 
 
 def check(config: ConfigOption = None, as_json: JsonOption = False) -> None:
@@ -47,7 +48,7 @@ def check(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     else:
         verdict = f"{len(problems)} to fix in the cluster" if problems else "the cluster fits it"
         lines = [line for finding in findings for line in finding_lines(finding)]
-        lines += [*_table(timers), *([_THEN[needs]] if needs and not change else [])]
+        lines += [*_table(timers), *([_THEN[needs], _IN_ORDER] if needs and not change else [])]
         size = f"{counted(len(loaded.spec.pools), 'pool')}, {counted(len(loaded.spec.names), 'node')}"
         lines += [f"{loaded.path} is valid ({size}), and {verdict}."]
         # Much of it is quoted from the site's files.

@@ -21,6 +21,7 @@ from nodeward.schedulers.presence import SLURM_CONFS
 from nodeward.schedulers.scheduler import SchedulerError
 from nodeward.schedulers.slurm.parse import scontrol
 from nodeward.schedulers.slurm.parse.conf_file import ConfLine
+from nodeward.schedulers.slurm.setup import differences
 from nodeward.schedulers.slurm.setup.changes import RECONFIGURE_RESTARTS
 
 _TIMEOUT = 60.0
@@ -70,7 +71,7 @@ def read(evidence: Evidence) -> list[str]:
         _unreachable(evidence, failure)
     else:
         done.insert(0, f"Slurm {settings.get('slurm_version', '')} with {counted(len(evidence.shown), 'node')}")
-        evidence.needs_restart = evidence.version < RECONFIGURE_RESTARTS and _has_new_nodes(evidence)
+        _compare_nodes(evidence, scontrol.Running.parse(settings, listing, ""))
     controllers.check(evidence, settings)
     done += _this_host(evidence, commands)
     done += _logs(evidence, commands, settings)
@@ -116,6 +117,17 @@ def _config(evidence: Evidence, path: Path | None, running: dict[str, str]) -> l
         # A controller often has an empty one, while each node has its own.
         evidence.conf.has_gres_file = False
     return list(map(str, files))
+
+
+def _compare_nodes(evidence: Evidence, running: scontrol.Running) -> None:
+    """Note what it would cost to have slurmctld read its files as they now are."""
+    conf = evidence.conf
+    if conf.nodes and not conf.partial and scontrol.has_drifted(running.config):
+        defined = {name: line.values for name, line in conf.nodes.items()}
+        partitions = {line.values["partitionname"] for line in conf.partitions}
+        evidence.endangered = tuple(differences.endangered(running.nodes, defined, partitions))
+    removed = any(name not in conf.nodes for name in evidence.endangered)
+    evidence.needs_restart = evidence.version < RECONFIGURE_RESTARTS and (removed or _has_new_nodes(evidence))
 
 
 def _has_new_nodes(evidence: Evidence) -> bool:

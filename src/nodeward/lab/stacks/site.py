@@ -18,7 +18,7 @@ from nodeward.lab.stacks.slurm import SlurmStack
 
 HOSTS = {name: f"{NETWORK}.255.{number}" for number, name in enumerate(("ctl2", "login", "s1", "s2"), 1)}
 """The address of each of the site's hosts besides ctl1, which is the lab's own host."""
-_OWN_NODES = ("login", "s1", "s2")
+OWN_NODES = ("login", "s1", "s2")
 """The login host runs slurmd too, which on Slurm 22.05 is how a configless host gets the included files."""
 _PROLOG = f"{INSIDE}/etc/site-prolog"
 _PID_FILE = "/run/slurm/slurmctld.pid"
@@ -158,7 +158,7 @@ class SiteStack(SlurmStack):
             # No other host can reach the daemon's socket or its state.
             f"for folder in {INSIDE}/run {INSIDE}/state; do {_TMPFS} $folder; done",
         ]
-        if name in _OWN_NODES:
+        if name in OWN_NODES:
             lines.append("systemctl start slurmd")
         else:
             if not self._options.adopted:
@@ -176,5 +176,5 @@ class SiteStack(SlurmStack):
             await asyncio.sleep(0.2)
 
     async def _hosts_are_up(self) -> bool:
-        nodes = await run("scontrol", "--oneliner", "show", "node", ",".join(_OWN_NODES))
-        return nodes.count("State=IDLE ") == len(_OWN_NODES) and (await run("scontrol", "ping")).count("is UP") == 2
+        nodes = await run("scontrol", "--oneliner", "show", "node", ",".join(OWN_NODES))
+        return nodes.count("State=IDLE ") == len(OWN_NODES) and (await run("scontrol", "ping")).count("is UP") == 2

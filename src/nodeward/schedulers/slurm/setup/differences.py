@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from nodeward.config import hostlist
@@ -85,6 +85,16 @@ def find(spec: Spec, ours: RenderedFile, running: Running, conf: ConfFile | None
         lost_partitions=tuple(lost),
         sentences=tuple(sentences),
     )
+
+
+def endangered(nodes: Mapping[str, Values], defined: Mapping[str, Values], partitions: Collection[str]) -> list[str]:
+    """Return those of slurmctld's nodes that the files remove, reshape or leave without one of their partitions."""
+
+    def changes(name: str, node: Values) -> bool:
+        lost = any(partition not in partitions for partition in _partitions(node) if partition)
+        return lost or name not in defined or any(_changed_keys(node, defined[name], whole=False))
+
+    return [name for name, node in nodes.items() if "DYNAMIC" not in node.get("state", "") and changes(name, node)]
 
 
 def _with_ours(conf: ConfFile, ours: RenderedFile) -> ConfFile:

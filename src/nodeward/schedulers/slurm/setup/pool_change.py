@@ -96,10 +96,10 @@ class Comparison:
         running, conf = self._running, self._conf
         if jobs.unsure:
             yield self._keep_partitions(jobs.unsure)
-        yield from restart_steps.copies(self._files, running, conf, to_nodes=reload is not None)
+        if reload and conf and any(includes.defects(self._settings, conf, self._files[0], reload)):
+            yield Instruction("Make the changes that `nodeward check` prints for each problem")
+        yield from restart_steps.copies(self._files, running, conf, reread=reload is not None)
         if reload:
-            if conf and any(includes.defects(self._settings, conf, self._files[0], reload)):
-                yield Instruction("Make the changes that `nodeward check` prints for each problem")
             yield from restart_steps.restarts(running, conf, self.found, reload)
 
     def _keep_partitions(self, unsure: tuple[str, ...]) -> Instruction:

@@ -13,17 +13,21 @@ _RESTART = "systemctl restart slurmctld"
 
 
 def copies(
-    files: Sequence[RenderedFile], running: Running, conf: ConfFile | None, *, to_nodes: bool
+    files: Sequence[RenderedFile], running: Running, conf: ConfFile | None, *, reread: bool
 ) -> Iterator[Instruction]:
-    """Yield the steps that take our files to the other hosts."""
+    """Yield the steps that take our files to the other hosts. `reread` says that Slurm will read its files again."""
     folder = files[0].path.parent
+    # A daemon does not start if its copy of the site's files still names a node that ours no longer define.
+    own = f". Do the same with each file of your own that you changed, such as {conf.path}" if conf and reread else ""
     if others := backups.others(backups.controllers(running, conf)):
         paths = dict.fromkeys(str(folder if file.path.parent == folder else file.path) for file in files)
-        text = f"Copy {', '.join(paths)} to the same place on {', '.join(others)}, unless that is on a shared disk"
-        yield Instruction(text, tuple(others))
-    if to_nodes and not _sent_by_slurm(running, conf):
-        where = "every node, node image and login host"
-        yield Instruction(f"Copy the .conf files in {folder} to {where}, unless that is on a shared disk")
+        yield Instruction(_copy(", ".join(paths), f"the same place on {', '.join(others)}", own), tuple(others))
+    if reread and not _sent_by_slurm(files, running, conf):
+        yield Instruction(_copy(f"the .conf files in {folder}", "every node, node image and login host", own))
+
+
+def _copy(what: str, where: str, own: str) -> str:
+    return f"Copy {what} to {where}, unless that is on a shared disk{own}"
 
 
 def restarts(running: Running, conf: ConfFile | None, found: Differences, needs: Reload) -> Iterator[Instruction]:
@@ -48,9 +52,11 @@ def restarts(running: Running, conf: ConfFile | None, found: Differences, needs:
     yield _restart_slurmd(running, {*found.removed, *found.redefined})
 
 
-def _sent_by_slurm(running: Running, conf: ConfFile | None) -> bool:
+def _sent_by_slurm(files: Sequence[RenderedFile], running: Running, conf: ConfFile | None) -> bool:
     """Return whether configless nodes get our file. Slurm sends only those that are included by a bare name."""
     bare = conf is not None and any("/" not in include(line.text) for _, line in conf.ours_at)
+    if conf and not conf.ours_at:
+        bare = any(file.path.parent == conf.path.parent for file in files)
     return bare and "enable_configless" in running.value("SlurmctldParameters").lower()
 
 

@@ -1,0 +1,29 @@
+"""Keeps a fix from stopping slurmctld or killing jobs when it has slurmctld read files that were changed before."""
+
+from collections.abc import Iterator, Sequence
+
+from nodeward.doctor.advice import steps
+from nodeward.doctor.advice.steps import RECONFIGURE, RESTART, say
+from nodeward.doctor.evidence import Evidence
+from nodeward.hooks.slurm import fold
+
+_IN_USE = frozenset({"ALLOCATED", "MIXED", "COMPLETING"})
+
+
+def made_safe(fix: Sequence[str], evidence: Evidence) -> Iterator[str]:
+    """Yield the steps of a fix, with what must come before each restart or reconfigure, or in its place."""
+    for step in fix:
+        if step not in (RECONFIGURE, RESTART):
+            yield step
+        elif evidence.endangered and evidence.conf.rendered:
+            yield say(f"{_warning(evidence.endangered)} Run `nodeward apply --wait`, and then what it prints.")
+        else:
+            shown = evidence.shown
+            if busy := [name for name in evidence.endangered if name in shown and shown[name].flags & _IN_USE]:
+                yield say(f"{_warning(busy)} Keep new jobs off those nodes, and wait for the ones that run there.")
+                yield from steps.wait_for_jobs(busy)
+            yield f"{RESTART} && {step}" if step == RECONFIGURE and evidence.needs_restart else step
+
+
+def _warning(nodes: Sequence[str]) -> str:
+    return f"The files change or remove {fold(list(nodes))}, so a restart or a reconfigure may kill the jobs there."
