@@ -41,6 +41,7 @@ apt_install() {
 }
 
 # A lab runs daemons of its own, so the packages' services should start neither now nor at the next boot.
+# A service that the machine had enabled before stays enabled, and no package is removed, such as a MySQL for MariaDB.
 install_without_services() {
     set -eu
     policy=/usr/sbin/policy-rc.d
@@ -49,13 +50,22 @@ install_without_services() {
         printf '#!/bin/sh\n# Left by an interrupted nodeward script; delete it.\nexit 101\n' >"$policy"
         chmod 755 "$policy"
     fi
+    local package unit new_units=()
+    for package; do
+        case $package in
+            slurmctld | slurmd | slurmdbd | munge | gridengine-master | gridengine-exec | prometheus) unit=$package ;;
+            mariadb-server) unit=mariadb ;;
+            *) continue ;;
+        esac
+        systemctl --quiet is-enabled "$unit" 2>/dev/null || new_units+=("$unit")
+    done
     export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
     # One stale source fails the update, though the packages may well be found in the others.
     apt-get -qq update || true
-    apt-get -qq install --yes --no-install-recommends -o DPkg::Lock::Timeout=120 "$@"
+    apt-get -qq install --yes --no-install-recommends --no-remove -o DPkg::Lock::Timeout=120 "$@"
     command -v systemctl >/dev/null || return 0
-    for package; do
-        case $package in slurmctld | slurmd | munge | gridengine-master | gridengine-exec | prometheus) systemctl --quiet disable "$package" || true ;; esac
+    for unit in "${new_units[@]}"; do
+        systemctl --quiet disable "$unit" || true
     done
 }
 
@@ -82,6 +92,11 @@ need_lab() {
         need_root "a lab on a machine that denies user namespaces"
         for_lab=("${as_root[@]}" PYTHONDONTWRITEBYTECODE=1)
     fi
+}
+
+# What a lab with accounting needs besides. Debian's slurmdbd depends on its MySQL plugin.
+need_accounting() {
+    need_programs slurmdbd:slurmdbd mariadbd:mariadb-server
 }
 
 need_grid_engine() {

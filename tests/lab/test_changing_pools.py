@@ -4,11 +4,15 @@ import json
 import re
 from dataclasses import replace
 
+import pytest
+
 from nodeward.config import hostlist
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.lab.guest import IMAGE
 from tests.adoption.support import make_edits
 from tests.waiting import wait_for
+
+pytestmark = pytest.mark.newer_slurm
 
 # The lab has no systemd. A machine's first process is the one that has the number 1 in its own namespace.
 RESTART_SLURMD = f"""
