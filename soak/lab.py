@@ -45,7 +45,7 @@ def main(argv: list[str]) -> int:
         print(f"The logs are in {folder / 'log'}. soak.log says what was done, and when.")
         return 1
     shutil.rmtree(folder)
-    print("All eight promises were kept, every job ran as it should, and memory is flat.")
+    print("The promises were kept, every job ran as it should, and memory is flat.")
     return 0
 
 

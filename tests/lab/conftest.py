@@ -40,6 +40,7 @@ def lab(request, real_slurm):
         request.node.clusters.append(cluster)
         return cluster
 
+    up.site = kind == "site"
     return up
 
 

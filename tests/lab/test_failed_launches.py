@@ -26,7 +26,12 @@ def case(provider, *values, repeat=False, newer_slurm=True):
 # ReturnToService is Slurm's business, so one provider is enough for its second value.
 on_every_cloud_and_return_to_service = pytest.mark.parametrize(
     ("lab", "return_to_service"),
-    [case("local", 0), case("local", 2), *(case(provider, 0, repeat=True) for provider in AWS)],
+    [
+        case("site", 0),
+        case("local", 0, repeat=True),
+        case("local", 2),
+        *(case(provider, 0, repeat=True) for provider in AWS),
+    ],
     indirect=["lab"],
 )
 
@@ -44,7 +49,7 @@ def when(event):
 @pytest.mark.parametrize(
     ("lab", "kind"),
     [
-        *(case(provider, kind) for kind in ("transient", "capacity") for provider in ("local", *AWS)),
+        *(case(provider, kind) for kind in ("transient", "capacity") for provider in ("local", "site", *AWS)),
         *(case("local", kind, newer_slurm=False) for kind in ("late-failure", "throttled")),
         *(case(provider, kind, repeat=True) for kind in ("late-failure", "throttled") for provider in AWS),
     ],
@@ -120,6 +125,7 @@ def test_a_proven_image_that_goes_bad_costs_one_wave(lab, return_to_service):
     ("lab", "kind"),
     [
         *(case("local", "quota"), case("asg", "quota"), case("ec2", "quota", repeat=True)),
+        *(case("site", "quota", repeat=True), case("site", "config")),
         *(case("local", "config"), case("ec2", "config"), case("asg", "config", repeat=True)),
     ],
     indirect=["lab"],

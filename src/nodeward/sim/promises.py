@@ -139,6 +139,14 @@ def everything_has_a_reason(record: Record) -> Breaches:
     yield from sorted(record.crashes)
 
 
+def its_advice_is_safe(record: Record) -> Breaches:
+    for advice in record.advice:
+        yield from (f"the advice stopped the scheduler: {error}" for error in advice.fatal_errors)
+        yield from (
+            f"the advice killed job {job}, which it did not name" for job in sorted(advice.killed - advice.named)
+        )
+
+
 PROMISES: Mapping[str, Callable[[Record], Breaches]] = {
     "Jobs are safe": jobs_are_safe,
     "Blind means still": blind_means_still,
@@ -148,6 +156,7 @@ PROMISES: Mapping[str, Callable[[Record], Breaches]] = {
     "The operator wins": the_operator_wins,
     "Failure is bounded and heals": failure_is_bounded_and_heals,
     "Everything has a reason": everything_has_a_reason,
+    "Its advice is safe": its_advice_is_safe,
 }
 
 

@@ -126,6 +126,17 @@ class DrainFact:
     """The node's reason when the person came back, or when the run ended. None if it was in service."""
 
 
+@dataclass(frozen=True)
+class FollowedAdvice:
+    """What the scheduler saw while an administrator did as nodeward had advised."""
+
+    named: frozenset[str]
+    """The jobs that the advice said would be ended."""
+    killed: frozenset[str]
+    fatal_errors: tuple[str, ...] = ()
+    """What the scheduler's servers logged as they died."""
+
+
 @dataclass
 class Record:
     spec: Spec
@@ -154,6 +165,7 @@ class Record:
     """Machines that an operator asked to have replaced, with nothing since to call that off."""
     stranded: set[str] = field(default_factory=set)
     """Jobs that waited long on a name that had left the config, for a machine that nobody would start."""
+    advice: list[FollowedAdvice] = field(default_factory=list)
     drains: list[DrainFact] = field(default_factory=list)
     holds: list[Window] = field(default_factory=list)
     """When an operator had these nodes held."""
