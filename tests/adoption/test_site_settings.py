@@ -69,6 +69,30 @@ def test_a_configless_site_is_led_to_the_layout_that_slurm_sends(cluster):
     assert not about(check(cluster), "configless")
 
 
+def test_a_configless_site_whose_backup_does_not_send_included_files_gets_the_gpu_lines_themselves(cluster):
+    gres, table = cluster.folder.path / "gres.conf", f'configless = true\nconf = "{cluster.conf}"'
+    theirs = "NodeName=s1 Name=gpu File=/dev/nvidia0\n"
+    gres.write_text(f"{theirs}Include nodeward-gres.conf\n")
+    cluster.conf.write_text(f"{CONFIGLESS}SlurmctldHost=ctl1\nSlurmctldHost=ctl2\nInclude nodeward.conf\n")
+
+    def after_mending(pools):
+        cluster.folder.write(scheduler=table, pools=pools)
+        render(cluster)
+        mended(cluster, about(check(cluster), "gres.conf"))
+        assert not about(check(cluster), "gres.conf")
+        return gres.read_text().removeprefix(theirs)
+
+    assert after_mending(pool()) == ""
+    assert after_mending(pool(extra="gpus = 1")) == "NodeName=cpu-[1-4] Name=gpu File=/dev/nvidia0\n"
+    two = "NodeName=cpu-[1-4] Name=gpu File=/dev/nvidia[0-1]\n"
+    assert after_mending(pool(extra="gpus = 2")) == two
+    # Neither fewer nodes nor a newer Slurm calls for another edit.
+    assert after_mending(pool(nodes="cpu-[1-2]", extra="gpus = 2")) == two
+    cluster.runs(SLURM_VERSION="24.11.5")
+    assert after_mending(pool(extra="gpus = 2")) == two
+    assert after_mending(pool(extra="gpus = 1")) == "Include nodeward-gres.conf\n"
+
+
 @pytest.mark.parametrize("how", ["link", "copy"])
 def test_a_sites_own_link_or_copy_is_accepted_until_it_is_out_of_date(cluster, how):
     render(cluster)

@@ -50,7 +50,7 @@ class Administrator:
         problems = [found for found in json.loads(cluster.nodeward("check", "--json"))["findings"] if found["problem"]]
         assert any("the controller ctl2 needs" in found["summary"] for found in problems)
         self.make_edits(problems)
-        self._do_steps(cluster.run("nodeward", "apply"))
+        self.do_steps(cluster.run("nodeward", "apply"))
         assert "the cluster fits it" in cluster.run("nodeward", "check")
         cluster.lab.ask("start-daemon")
 
@@ -101,7 +101,7 @@ class Administrator:
         """Does each numbered step that `apply` printed, which `status` must give too."""
         (advice,) = self.status_advice()
         assert all(step in advice for step in _steps(printed)), printed
-        self._do_steps(printed)
+        self.do_steps(printed)
         wait_for(lambda: not self.status_advice(), "the advice to go", limit=60)
 
     def wait_and_follow(self, job, word):
@@ -127,7 +127,7 @@ class Administrator:
         named = re.findall(r"\d+", " ".join(re.findall(r"will end pending jobs? ([\d, ]+)", advice)))
         cluster.record.advice.append(FollowedAdvice(frozenset(named), frozenset(killed), fatal))
 
-    def _do_steps(self, printed):
+    def do_steps(self, printed):
         with self.following(printed):
             for step in _steps(printed):
                 self._do(step)

@@ -24,7 +24,7 @@ def test_every_kind_of_pool_change_made_as_printed_stops_no_controller_and_kills
     admin = Administrator.at_a_new_site(lab, nodes=3)
     cluster = admin.cluster
     admin.add_line("PartitionName=scav Nodes=cpu-[1-3]")
-    admin.follow(cluster.run("nodeward", "apply"))
+    admin.do_steps(cluster.run("nodeward", "apply"))
     bystander = admin.job_on("cpu-1", until="the end")
     cluster.wait_running(bystander)
 

@@ -1,10 +1,14 @@
 """The promises' checkers fail on real Slurm when the test does what nodeward must never do."""
 
+import json
 import time
 
 import pytest
 
+from nodeward.core.problem import Problem
+from nodeward.sim import promises
 from nodeward.sim.record import Window
+from tests.lab.administrator import Administrator
 from tests.lab.cluster import cut_short
 from tests.waiting import wait_for
 
@@ -44,3 +48,25 @@ def test_blind_means_still_fails_for_a_machine_that_is_ended_while_slurmctld_is_
     cluster.fault("clear")
     (breach,) = cluster.broken()["Blind means still"]
     assert breach.startswith("lab-1 was ended")
+
+
+def test_its_advice_is_safe_fails_for_a_restart_too_soon_which_doctor_does_not_advise_either(lab):
+    cluster = lab(nodes=2)
+    cluster.keeps_promises = False
+    admin = Administrator(cluster)
+    job = cluster.submit("-w", "cpu-2", "--no-requeue", until="never", counted=False)
+    cluster.wait_running(job)
+    admin.edit("cpu-[1-2]", "cpu-1")
+    cluster.nodeward("render", "--write")
+    findings = json.loads(cluster.nodeward("doctor", "--json"))["findings"]
+    (fix,) = [" ".join(found["fix"]) for found in findings if found["cause"] == "conf-mismatch"]
+    assert "nodeward apply --wait" in fix and "scontrol reconfigure" not in fix and "restart slurmctld" not in fix
+
+    with admin.following("Restart slurmctld."):
+        cluster.fault("scheduler-restart")
+    assert cluster.broken()["Its advice is safe"] == [f"the advice killed job {job}, which it did not name"]
+
+    admin.add_line("PartitionName=scav Nodes=cpu-2")
+    with admin.following("Restart slurmctld."), pytest.raises(Problem):
+        cluster.fault("scheduler-restart")
+    assert "the advice stopped the scheduler: fatal: " in " ".join(promises.its_advice_is_safe(cluster.record))

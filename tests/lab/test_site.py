@@ -1,7 +1,5 @@
 """A production-like site: accounting and limits, preemption, a backup controller and a login host."""
 
-import json
-
 import pytest
 
 from tests.lab.administrator import Administrator
@@ -39,16 +37,15 @@ def test_jobs_over_a_limit_launch_nothing_and_a_suspended_job_keeps_its_machine(
     over = {cluster.submit("--exclusive", flag, **ALICE): reason for reason, flag in limits.items()}
     wait_for(lambda: over == {job: cluster.jobs()[job]["reason"] for job in over}, "each job to be over its limit")
 
-    # A job of higher priority takes the only gpu node that both may use, for longer than the node may be idle.
     share = ("-p", "gpu", "-w", "gpu-1", "-c4", "--mem=1G")
     suspended = cluster.submit(*share, until="resumed", **BOB)
     cluster.wait_running(suspended)
-    cluster.wait_completed(cluster.submit(*share, "--qos=high", **ALICE))
-    assert (
-        f"suspend JobId={suspended}" in cluster.log("slurmctld.log")
-        or cluster.run("sacct", "-nPXj", suspended, "-oSuspended").strip() != "00:00:00"
-    )
+    urgent = cluster.submit(*share, "--qos=high", until="preempted", **ALICE)
+    wait_for(lambda: cluster.jobs()[suspended]["state"] == "SUSPENDED", "the job to be preempted")
+    cluster.finish("preempted")
+    cluster.wait_completed(urgent)
     wait_for(lambda: cluster.jobs()[suspended]["state"] == "RUNNING", "the preempted job to go on")
+    # Now the suspended job is alone on its node, while another node comes, idles and goes.
     cluster.run("scontrol", "suspend", suspended)
     cluster.wait_completed(cluster.submit("-p", "gpu", "-w", "gpu-2"))
     wait_for(lambda: [machine["node"] for machine in cluster.running()] == ["gpu-1"], "the idle machine to end")
@@ -56,7 +53,7 @@ def test_jobs_over_a_limit_launch_nothing_and_a_suspended_job_keeps_its_machine(
     cluster.finish("resumed")
     assert cluster.wait_completed(suspended)[0]["restarts"] == 0
 
-    assert (cluster.machines("cpu"), cluster.pool()["waiting"]) == ([], 0)
+    assert (cluster.machines("cpu"), cluster.pool()["waiting_jobs"]) == ([], 0)
     assert cluster.lab.run("nodeward", "status").returncode == 0
     cluster.finish("the limits are free")
     cluster.wait_completed(holder, *over)

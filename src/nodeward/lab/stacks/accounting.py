@@ -9,7 +9,13 @@ from nodeward.lab.layout import INSIDE, Layout
 from nodeward.lab.processes import answers, run, start
 
 _SOCKET = Path("/run/mysqld/mysqld.sock")
-_DATABASE = (f"--datadir={INSIDE}/database", "--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=0")
+_DATABASE = (
+    f"--datadir={INSIDE}/database",
+    # A server that starts deletes the temporary files that it finds, which in /tmp could be another server's.
+    f"--tmpdir={_SOCKET.parent}",
+    "--innodb-log-file-size=8M",
+    "--innodb-flush-log-at-trx-commit=0",
+)
 _SLURMDBD_CONF = f"""\
 DbdHost=ctl1
 SlurmUser={users.SLURM}

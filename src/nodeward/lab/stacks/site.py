@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from nodeward.core.problem import Problem
 from nodeward.lab import machines, users
 from nodeward.lab.guest import IMAGE, OWN, OWN_UPTIME
-from nodeward.lab.layout import CONTROLLER, INSIDE, NETWORK, Layout, Options
+from nodeward.lab.layout import CONTROLLER, INSIDE, MAX_NODES, NETWORK, Layout, Options
 from nodeward.lab.processes import run
 from nodeward.lab.stacks import accounting
 from nodeward.lab.stacks.slurm import SlurmStack
@@ -81,7 +81,9 @@ class SiteStack(SlurmStack):
         prolog = layout / "etc/site-prolog"
         prolog.write_text(f'#!/bin/sh\necho "$SLURM_JOB_ID $(uname -n)" >> {INSIDE}/log/site-prolog.log\n')
         prolog.chmod(0o755)
-        (layout / "etc/gres.conf").write_text("Include nodeward-gres.conf\n" if self._options.adopted else "")
+        # An Include would not do here: the backup controller of an older Slurm does not send the file.
+        gpus = f"NodeName=gpu-[1-{MAX_NODES}] Name=gpu File={INSIDE}/dev/gpu[0-1]\n"
+        (layout / "etc/gres.conf").write_text(gpus if self._options.adopted else "")
         for user in users.IDS:
             (layout / f"home/{user}").mkdir()
             users.give(user, [layout / f"home/{user}"])

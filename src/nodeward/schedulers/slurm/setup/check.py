@@ -15,6 +15,7 @@ from nodeward.schedulers.slurm.settings import SlurmSettings
 from nodeward.schedulers.slurm.setup import (
     backups,
     changes,
+    gres,
     includes,
     limits,
     name_resolution,
@@ -117,7 +118,7 @@ class SetupCheck:
         yield from overlap.nodes(spec, conf, self._reload)
         yield from overlap.partitions(settings, spec, self._written, self._reload)
         yield from overlap.defaults(settings, spec, conf)
-        yield from overlap.gres(settings, spec, our_gres_conf, conf.path.with_name("gres.conf"), self._reload)
+        yield from gres.defects(settings, spec, our_gres_conf, conf, running, self._reload)
         yield from topology.defects(settings, spec, conf, running, self._reload)
         if running:
             # Only a host that has slurm.conf is taken to look names up as the cluster does.

@@ -1,16 +1,14 @@
 """Checks where a site's own lines and our include files meet: names defined twice, and DEFAULT lines."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 
 from nodeward.config import hostlist
 from nodeward.core.model.spec import Pool, Spec
 from nodeward.hooks.slurm import expand, fold
-from nodeward.schedulers.scheduler import Edit, Reload, RenderedFile
-from nodeward.schedulers.slurm.parse import conf_file
+from nodeward.schedulers.scheduler import Edit, Reload
 from nodeward.schedulers.slurm.parse.conf_file import INTEGER, TOPOLOGY, ConfFile, ConfLine, names
 from nodeward.schedulers.slurm.settings import SlurmSettings
-from nodeward.schedulers.slurm.setup import includes, render
+from nodeward.schedulers.slurm.setup import render
 from nodeward.schedulers.slurm.setup.changes import Defect
 from nodeward.schedulers.slurm.setup.timers import TimerLayout
 
@@ -25,10 +23,10 @@ def nodes(spec: Spec, conf: ConfFile, needs: Reload) -> Iterator[Defect]:
         if ours := [name for name in listed if name in spec.pool_of]:
             summary = f"{line.place} defines {hostlist.fold(ours)}, and so do we; slurmctld would not start"
             fix = "if they are to stay the site's, give the pool other names. To hand them over, take them out there"
-            yield Defect(summary, fix, True, [_without(line, listed, spec)], needs)
+            yield Defect(summary, fix, True, [without_ours(line, listed, spec)], needs)
 
 
-def _without(line: ConfLine, listed: tuple[str, ...], spec: Spec) -> Edit:
+def without_ours(line: ConfLine, listed: tuple[str, ...], spec: Spec) -> Edit:
     kept = [place for place, name in enumerate(listed) if name not in spec.pool_of]
     if not kept:
         return line.replaced_by(None)
@@ -107,22 +105,6 @@ def _undoing(pool: Pool, values: Mapping[str, str], own: Mapping[str, str]) -> s
     if values.get("gres") and "gres" not in own and not pool.shape.gpus:
         words.append('Gres=""')
     return " ".join(words)
-
-
-def gres(settings: SlurmSettings, spec: Spec, ours: RenderedFile, path: Path, needs: Reload) -> Iterator[Defect]:
-    if not any(pool.nodes and pool.shape.gpus for pool in spec.pools.values()):
-        return
-    conf = conf_file.read(path, ours.path) if path.exists() else ConfFile(path)
-    yield from unread(conf)
-    yield from includes.defects(settings, conf, ours, needs)
-    for line in (line for line in conf.lines if line.values.get("name", "").lower() == "gpu"):
-        listed = names(line.values.get("nodename", ""))
-        if twice := [name for name in listed if name in spec.pool_of]:
-            summary = f"{line.place} describes the GPUs of {hostlist.fold(twice)}, and so does our gres.conf"
-            yield Defect(summary, "take them out there", True, [_without(line, listed, spec)], needs)
-        elif "nodename" not in line.values:
-            summary = f"{line.place} names no nodes, so its GPUs count for ours too, on top of our own line"
-            yield Defect(summary, "begin it with NodeName= and the site's nodes that have those GPUs", needs=needs)
 
 
 def unread(conf: ConfFile) -> Iterator[Defect]:

@@ -21,6 +21,7 @@ from nodeward.schedulers.slurm.setup import (
     backups,
     changes,
     differences,
+    gres,
     includes,
     needs,
     overlap,
@@ -193,7 +194,7 @@ class Comparison:
         yield from topology.defects(settings, spec, conf, self._running, reload)
         # The site must not be told to include a file that has yet to be written.
         if all(file.path.exists() for file in self._files):
-            yield from overlap.gres(settings, spec, self._files[1], conf.path.with_name("gres.conf"), reload)
+            yield from gres.defects(settings, spec, self._files[1], conf, self._running, reload)
         yield from (defect for defect in needs.defects(spec, self._running, conf) if defect.changes)
 
 
