@@ -53,8 +53,8 @@ def pytest_runtest_call(item):
 def story(request):
     request.node.worlds = []
 
-    def begin(*, boot=5.0, names_at_launch=True, like="slurm", agents=False, **tables):
-        setup = Setup(agents=agents)
+    def begin(*, boot=5.0, names_at_launch=True, like="slurm", agents=False, provisioned=False, **tables):
+        setup = Setup(agents=agents, provisioned=provisioned)
         world = Story(small_spec(**tables), boot=boot, names_at_launch=names_at_launch, like=like, setup=setup)
         request.node.worlds.append(world)
         world.run(2)

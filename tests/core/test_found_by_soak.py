@@ -292,3 +292,15 @@ def test_an_old_launch_does_not_keep_a_machine_that_arrived_under_its_name_from_
     world.provider.faults.next_refusals = []
     world.restore_state(old)
     world.wait(lambda: world.phase("cpu-1") == "ready", limit=60)
+
+
+def test_a_provisioned_agent_is_accepted_after_its_pool_was_removed_and_the_daemon_restarted(story):
+    world = story(boot=12, agents=True, provisioned=True)
+    job = world.submit("gpu", 5, requeueable=False)
+    world.wait(lambda: world.phase("gpu-1") == "booting")
+    spec = world.daemon.spec
+    world.edit_config(replace(spec, pools={"cpu": spec.pools["cpu"]}))
+    world.run(2)
+    world.restart_daemon()
+    world.wait(lambda: job.outcome)
+    assert job.outcome == "completed"

@@ -28,3 +28,14 @@ def test_the_soak_fails_and_names_the_seed_when_a_promise_is_broken(monkeypatch,
     monkeypatch.setattr(promises, "PROMISES", {"Caps hold": lambda record: iter(["one too many"])})
     assert stories.main(["--tell", "5"]) == 1
     assert capsys.readouterr().out.endswith("gridengine, no-token\nCaps hold: one too many\n")
+
+
+RARE = {
+    "a machine joins and fails a check between two readings, in a mass failure": 3_001_801,
+    "an old record of a host that was taken out for its reboot adds to three sick nodes": 3_003_743,
+}
+
+
+@pytest.mark.parametrize("seed", RARE.values(), ids=RARE)
+def test_a_story_whose_timing_no_short_scenario_reproduces_keeps_every_promise(seed):
+    assert promises.broken(Chaos(seed).run()) == {}

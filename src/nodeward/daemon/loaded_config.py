@@ -71,7 +71,8 @@ class LoadedConfig:
             return AgentPool(pool.name, pool.shape, pool.hardware.bound_to_node, self.config.pools[pool.name].agent)
         # After a restart nothing is known of a removed pool, so its machines get what `[agent]` gives to all.
         bound = self.spec.hardware[machine.provider].bound_to_node
-        return self.former.get(machine.pool) or AgentPool(machine.pool, Shape(0, 0), bound, PoolAgentTable())
+        unknown = AgentPool(machine.pool, Shape(0, 0), bound, PoolAgentTable(), known=False)
+        return self.former.get(machine.pool) or unknown
 
     def user_data(self, request: LaunchRequest) -> str:
         """Return the script that the machines of one launch run at boot."""

@@ -38,6 +38,8 @@ class AgentPool:
     shape: Shape
     bound_to_node: bool
     own: PoolAgentTable
+    known: bool = True
+    """False for a removed pool whose table was lost at a restart. Its agents may have either kind of token."""
 
 
 def require_valid_config(config: Config, spec: Spec) -> None:

@@ -61,7 +61,8 @@ def judge(claim: Claim, loaded: LoadedConfig, seen: Snapshot | None, silent_for:
     if machine.agent_key is None and _same(request.ticket, claim.ticket):
         return None
     token = claim.keys.provisioned if pool.bound_to_node or pool.own.provisioned else claim.keys.token(machine.token)
-    if request.verb != "join" or not _same(request.token, token):
+    tokens = [token] if pool.known else [token, claim.keys.provisioned]
+    if request.verb != "join" or not any(_same(request.token, one) for one in tokens):
         return Refusal.WRONG
     configured = loaded.spec.pools.get(pool.name)
     life = table.token_life or max(_TOKEN_LIFE, configured.boot_timeout if configured else 0.0)

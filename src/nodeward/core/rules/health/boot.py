@@ -46,7 +46,8 @@ def follow_boots(tx: Transaction) -> None:
 
 
 def _follow(tx: Transaction, machine: Machine, name: str, node: NodeView) -> None:
-    if machine.failed_check:
+    # One that has joined too may have a job already. It is then a sick machine, and counts toward a mass failure.
+    if machine.failed_check and not (node.up and node.responding):
         _fail(tx, machine, DrainKind.CHECK_FAILED, Cause.CHECK_FAILED.because(message=machine.failed_check.message))
     elif node.up and node.stale_gres_count and not machine.probe:
         # The machine is not to blame. A probe would be, since with no job it cannot have met the remembered count.

@@ -9,7 +9,7 @@ from nodeward.core.model.node import ReasonTag
 from nodeward.core.model.reasons import Cause, Reason, span
 from nodeward.core.ports.actions import NodeAction
 from nodeward.core.ports.snapshot import RESTING, NodeView, Power, SchedulerFault, Snapshot, Stage
-from nodeward.core.queries import ending, launching
+from nodeward.core.queries import ending, launching, staleness
 from nodeward.core.transaction import Transaction
 
 
@@ -21,9 +21,9 @@ def drain_sick(tx: Transaction) -> None:
     if not sick and not any(pool.mass_failure for pool in tx.pools.values()):
         return
     sizes = Counter(machine.pool for machine in joined)
-    counts = Counter(machine.pool for machine, _ in sick)
+    counts = Counter((machine.pool, _never_shown(tx, machine)) for machine, _ in sick)
     for name, pool in list(tx.pools.items()):
-        many = counts[name] > tx.policy.many_of(sizes[name])
+        many = max(counts[name, False], counts[name, True]) > tx.policy.many_of(sizes[name])
         if many != pool.mass_failure:
             tx.set_pool(name, mass_failure=many, mass_changed_at=tx.now)
     for machine, node in sick:
@@ -34,6 +34,14 @@ def drain_sick(tx: Transaction) -> None:
                 _drain_faulty(tx, machine, node)
             else:
                 _drain_silent(tx, machine)
+
+
+def _never_shown(tx: Transaction, machine: Machine) -> bool:
+    """Whether the scheduler has not listed the machine's host since this start, so that the record may be an old one.
+
+    Many such machines are a mass failure too, since the scheduler may be hiding them. But they add to no other.
+    """
+    return not (tx.snapshot.traits.tracks_power or machine.host_seen or staleness.made_since_start(tx, machine))
 
 
 def _in_service(machine: Machine) -> bool:
