@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel, TypeAdapter
 
 from nodeward.config.agent import AgentTable, FileTable, PoolAgentTable
+from nodeward.config.login import LoginTable
 from nodeward.config.monitoring import AlertsTable, WebTable
 from nodeward.providers.aws.asg import AsgProvider
 from nodeward.providers.aws.ec2 import Ec2Provider
@@ -25,6 +26,7 @@ TABLES = [
     (PoolAgentTable, "agent.md", ["`[pools.NAME.agent]`"]),
     (AlertsTable, "monitoring.md", ["`[alerts]`"]),
     (WebTable, "web.md", ["`[web]`"]),
+    (LoginTable, "login-hosts.md", ["`[login]`"]),
     (Ec2Provider, "aws.md", ["Keys of both", "Keys of `ec2`"]),
     (AsgProvider, "aws.md", ["Keys of both", "Keys of `asg`"]),
     (OpenStackTable, "openstack.md", ["Keys"]),

@@ -34,7 +34,7 @@ def ask(world, subject):
 def report(world, subject, dry=False):
     cluster, store = (
         Cluster(world.daemon.state, world.daemon.spec, world.now, world.daemon.real.snapshot),
-        SimpleNamespace(events=lambda **_: []),
+        world.daemon.store,
     )
     return why_report.answer(cluster, world.daemon.last_pass, store, subject, why_report.Asker("root", True), dry=dry)
 

@@ -12,7 +12,7 @@ from nodeward.cli.report.history import why
 from nodeward.core.model.reasons import Cause
 from nodeward.core.ports.snapshot import JobView, Stage
 from nodeward.core.problem import BadInput
-from nodeward.daemon.api import routes
+from nodeward.daemon.api import questions, routes
 from nodeward.daemon.api.access import Caller
 from nodeward.daemon.api.listener import ApiListener
 from nodeward.daemon.loop.reload import Reloader
@@ -55,7 +55,7 @@ def submit(daemon, job):
 
 
 def count_answers(monkeypatch):
-    tries, answer = [], routes.why.answer
+    tries, answer = [], questions.why.answer
 
     def counted(*arguments, **options):
         try:
@@ -63,7 +63,7 @@ def count_answers(monkeypatch):
         finally:
             tries.append(arguments)
 
-    monkeypatch.setattr(routes.why, "answer", counted)
+    monkeypatch.setattr(questions.why, "answer", counted)
     return tries
 
 
@@ -71,7 +71,7 @@ def count_answers(monkeypatch):
 def test_only_an_operator_who_has_waited_long_causes_a_reading(folder, monkeypatch, capsys, operator):
     monkeypatch.setattr(Caller, "is_operator", lambda *_: operator)
     monkeypatch.setattr(Caller, "name", lambda _: "root")
-    monkeypatch.setattr(routes, "_FRESH_READING", 0.05)
+    monkeypatch.setattr(questions, "_FRESH_READING", 0.05)
     tries = count_answers(monkeypatch)
 
     async def scenario(daemon, scheduler_loop):

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from nodeward.config import hostlist
 from nodeward.config.agent import DEFAULTS, AgentTable
+from nodeward.config.login import LoginTable
 from nodeward.config.monitoring import AlertsTable, WebTable
 from nodeward.config.policy import PolicyTable
 from nodeward.config.pools import BudgetTable, PoolTable, pool_spec, require_distinct_names
@@ -42,9 +43,9 @@ class EvidenceTable(Table):
 
 class HistoryTable(Table):
     events: Wait = 90 * 86400.0
-    """How long events are kept."""
+    """How long events are kept, and the owners of ended jobs."""
     max_events: Annotated[Positive, Field(ge=1000)] = 1_000_000
-    """The most events that are kept."""
+    """The most events that are kept, and the most ended jobs."""
     costs: Wait = 1100 * 86400.0
     """How long machine time is kept for `nodeward cost`."""
 
@@ -88,6 +89,8 @@ class Config(DaemonPaths):
     """Where [node agents](agent.md) reach the daemon. Without this table, none can."""
     web: WebTable | None = None
     """Where the page, the metrics and the health check are served. Without this table, they are not."""
+    login: LoginTable | None = None
+    """Where users of [login hosts](login-hosts.md) ask `nodeward why`. Without this table, no port is opened."""
     alerts: AlertsTable = AlertsTable()
     """The [webhook or command](monitoring.md#alerts) that is told when something needs a person."""
     evidence: EvidenceTable = EvidenceTable()

@@ -1,8 +1,8 @@
 """What the daemon's host gives it, simulated: its clocks, its state file, its lock and the site's own programs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nodeward.config.schema import HistoryTable
@@ -12,11 +12,13 @@ from nodeward.core.model.spec import TaskKind
 from nodeward.core.model.state import SINGLES, TABLES, Fleet, State, changes
 from nodeward.core.ports.actions import Task
 from nodeward.core.ports.inputs import Input, TaskDone
+from nodeward.core.ports.snapshot import Snapshot
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.loop.task_runner import TaskRunner
 from nodeward.daemon.meter import Meter, UsageRow
 from nodeward.daemon.process.clock import Clock
 from nodeward.daemon.store.protocol import ReadUsage, Store
+from nodeward.daemon.store.seen_jobs import JobKey, Queue, SeenJob, number_of, queue_of
 
 Disk = dict[tuple[str, str], Any]
 """A state file's records, by table and key."""
@@ -51,6 +53,8 @@ class MemoryStore:
         self.history: list[Event] = []
         self.is_copy = False
         self._usage: list[UsageRow] = []
+        self._queued: dict[JobKey, SeenJob] = {}
+        self._left: list[SeenJob] = []
         self._committed = committed
         self._epochs = 0
 
@@ -70,7 +74,9 @@ class MemoryStore:
         self._epochs += 1
         return f"life{self._epochs}x"
 
-    def commit(self, decision: Decision, meter: Meter | None = None) -> None:
+    def commit(self, decision: Decision, meter: Meter | None = None, seen: Snapshot | None = None) -> None:
+        if seen:
+            self._follow(queue_of(seen))
         for change in decision.changes:
             if change.record is None:
                 del self.disk[change.table, change.key]
@@ -80,6 +86,12 @@ class MemoryStore:
         self._usage += meter.unsaved.items() if meter else ()
         self.is_copy = False
         self._committed(decision)
+
+    def _follow(self, queue: Queue) -> None:
+        before, last = self._queued, len(self.history)
+        if queue.keys() != before.keys():
+            self._left += (replace(job, until=last) for key, job in before.items() if key not in queue)
+            self._queued = {key: before.get(key) or SeenJob(key.id, key.user, queue[key], last) for key in queue}
 
     def meter(self, now: float) -> Meter:
         return Meter(now, now)
@@ -94,6 +106,18 @@ class MemoryStore:
         for key, name in (about or {}).items():
             rows = [row for row in rows if (name in row["nodes"] if key == "node" else row[key] == name)]
         return [row for row in rows[::-1] if row["at"] >= since and row["id"] > after][:limit][::-1]
+
+    def seen_jobs(self, job: str, user: str | None) -> list[SeenJob]:
+        found = (seen for seen in (*self._left, *self._queued.values()) if user in (None, seen.user))
+        return [seen for seen in found if seen.id == job or number_of(seen.label) == number_of(job)]
+
+    def job_events(self, jobs: Sequence[SeenJob], *, limit: int) -> list[dict[str, Any]]:
+        rows, first = [], dict[tuple[str, str | None], int]()
+        for number, event in enumerate(self.history, 1):
+            began = first.setdefault((event.machine, event.job), number) if event.machine else number
+            if any(j.id == event.job and j.after < began and (j.until is None or began <= j.until) for j in jobs):
+                rows.append(_row(number, event))
+        return rows[-limit:]
 
     def usage_snapshot(self) -> AbstractContextManager[ReadUsage]:
         rows = list(self._usage)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from nodeward.cli import find_daemon
 from nodeward.cli.client import Client
 from nodeward.cli.options import ConfigOption, JsonOption, seconds, to_json
 from nodeward.core.model.reasons import one_line
@@ -54,13 +55,12 @@ def why(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Say why a job waits, what a pool is doing, or all that has happened to a node."""
-    client = Client.of(config)
-    answer = client.get("/v1/why", subject=subject)
+    """Say why a job waits, what a pool is doing, or all that has happened to a node. Works on a login host too."""
+    answer, ask = find_daemon.first_answer(subject, config)
     if "asked_at" in answer:
         print("Waiting for the daemon's next reading of the scheduler, since the job may be new.", file=sys.stderr)
     while "asked_at" in answer:
-        answer = client.get("/v1/why", subject=subject, asked_at=answer["asked_at"])
+        answer = ask(subject, answer["asked_at"])
     if as_json:
         print(to_json(answer))
         return
@@ -76,6 +76,6 @@ def _without_escapes(text: str) -> str:
 
 
 def _event_line(event: Any) -> str:
-    about = event_log.subject(event["nodes"], event["job"], event["pool"])
+    about = event_log.subject(event["nodes"], event.get("known_as", event["job"]), event["pool"])
     at = datetime.fromisoformat(event["at"]).astimezone()
     return f"{at:%Y-%m-%d %H:%M:%S}  {about} {event['kind']}: {event['text']}"

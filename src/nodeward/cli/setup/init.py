@@ -15,6 +15,7 @@ import typer
 
 from nodeward.cli.options import ConfigOption
 from nodeward.config import file, hostlist
+from nodeward.config.login import LOGIN_PORT
 from nodeward.config.monitoring import WEB_PORT
 from nodeward.config.values import is_name
 from nodeward.core.model.reasons import one_line
@@ -97,8 +98,8 @@ def _create(path: Path, text: str) -> None:
 
 def _config_text(kind: str, survey: Survey) -> str:
     """Return the text of a first config. It loads as it is, and under it nodeward manages no node."""
-    parts = [_top(survey), _scheduler(kind, survey), _web(), _provider(), _pools(kind, survey)]
-    return "\n\n".join("\n".join(part) for part in parts) + "\n"
+    parts = [_top(survey), _scheduler(kind, survey), _web(), _login(kind), _provider(), _pools(kind, survey)]
+    return "\n\n".join(filter(None, map("\n".join, parts))) + "\n"
 
 
 def _comment(text: str) -> list[str]:
@@ -140,6 +141,12 @@ def _scheduler(kind: str, survey: Survey) -> Iterator[str]:
 def _web() -> Iterator[str]:
     yield from _comment("The page, /metrics and /healthz, on loopback. `nodeward web` prints the page's address.")
     yield f"[web]\nport = {WEB_PORT}"
+
+
+def _login(kind: str) -> Iterator[str]:
+    if kind == "slurm":
+        yield from _comment("Lets users ask `nodeward why` about their own jobs on a login host. It needs munge.")
+        yield f"#[login]\n#port = {LOGIN_PORT}"
 
 
 def _provider() -> Iterator[str]:

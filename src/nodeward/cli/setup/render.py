@@ -138,7 +138,7 @@ def _unit_sandbox(loaded: LoadedConfig) -> Iterator[str]:
     torque = config.scheduler["kind"] == "torque"
     if not torque and not any(path.is_relative_to(shared) for path in used for shared in ("/tmp", "/var/tmp")):
         yield "PrivateTmp=yes"
-    if any(table and table.port < _FIRST_FREE_PORT for table in (agent, config.web)):
+    if any(table and table.port < _FIRST_FREE_PORT for table in (agent, config.web, config.login)):
         yield "AmbientCapabilities=CAP_NET_BIND_SERVICE"
 
 

@@ -1,7 +1,6 @@
 """The routes on the daemon's socket. They are internal: the commands are the public way in."""
 
 import asyncio
-import contextlib
 import json
 import time
 from collections.abc import Awaitable, Callable
@@ -18,20 +17,19 @@ from nodeward.core.model.machine import DrainKind, Phase
 from nodeward.core.ports.inputs import Command
 from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.api.access import Caller
+from nodeward.daemon.api.questions import Questions
 from nodeward.daemon.evidence.folder import EvidenceFolder
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.loop.prolog_gates import Gate
 from nodeward.daemon.loop.reload import Reloader
 from nodeward.daemon.process.threads import in_thread, until
-from nodeward.daemon.reports import cost, periods, plan, pool_test, status, why
+from nodeward.daemon.reports import cost, periods, plan, pool_test, status
 
 Route = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _HEARTBEAT = 1.0
-_FRESH_READING = 10.0
-"""The longest that a request waits for a new reading. Commands give up after 20 s, so `why` then asks again."""
 _LARGEST_REQUEST = 64 * 1024 * 1024
 """Room for a command that names every node."""
-_MOMENT = TypeAdapter(FiniteFloat)
+_MOMENT: TypeAdapter[float | None] = TypeAdapter(FiniteFloat | None)
 _COMMAND = TypeAdapter(Command)
 
 
@@ -55,6 +53,7 @@ class Api:
     def __init__(self, daemon: Daemon, reloader: Reloader) -> None:
         self._daemon = daemon
         self._reloader = reloader
+        self._questions = Questions(daemon)
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[_explain], client_max_size=_LARGEST_REQUEST)
@@ -96,34 +95,9 @@ class Api:
         return web.json_response(text=await asyncio.to_thread(lambda: json.dumps(now(brief=brief) | dry)))
 
     async def _why(self, request: web.Request) -> web.Response:
-        """Answer `why`. An unknown subject may be a job that was just submitted, so it waits for the next reading.
-
-        The route does not ask for a reading, or any user could set the pace at which the scheduler is read.
-        """
-        daemon, now = self._daemon, time.monotonic()
-        asked_at = min(_MOMENT.validate_python(request.query.get("asked_at", now)), now)
-        with contextlib.suppress(why.UnknownSubject):
-            return await self._why_now(request)
-        while daemon.read_from < asked_at:
-            if request.transport is None:
-                raise ConnectionResetError
-            if time.monotonic() > now + _FRESH_READING:
-                if await in_thread(partial(_caller(request).is_operator, daemon.loaded.config.operators)):
-                    daemon.wake()
-                return web.json_response({"asked_at": asked_at})
-            await asyncio.sleep(0.05)
-        return await self._why_now(request)
-
-    async def _why_now(self, request: web.Request) -> web.Response:
-        daemon, caller = self._daemon, _caller(request)
-        cluster, last_pass = Cluster(daemon.state, daemon.loaded.spec, time.time(), daemon.snapshot), daemon.last_pass
-
-        def answer() -> status.Json:
-            asker = why.Asker(caller.name(), caller.is_operator(daemon.loaded.config.operators))
-            subject = request.query.get("subject", "")
-            return why.answer(cluster, last_pass, daemon.store, subject, asker, dry=daemon.dry_run is not None)
-
-        return web.json_response(await asyncio.to_thread(answer))
+        subject, asked_at = request.query.get("subject", ""), _MOMENT.validate_python(request.query.get("asked_at"))
+        answer = await self._questions.ask(_caller(request), subject, asked_at, lambda: request.transport is not None)
+        return web.json_response(answer)
 
     async def _plan(self, request: web.Request) -> web.Response:
         daemon = self._daemon

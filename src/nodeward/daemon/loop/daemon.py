@@ -280,7 +280,7 @@ class Daemon:
                 "machines may not be launched or ended. The daemon's log has the traceback; please report it"
             ) from None
         due = meter.due(decision)
-        self.store.commit(decision, meter if due else None)
+        self.store.commit(decision, meter if due else None, decision.last_pass.snapshot if decision.last_pass else None)
         self._meter = meter.saved() if due else meter
         event_log.write(self.state, decision)
         return decision

@@ -13,6 +13,7 @@ from nodeward.daemon.alerts.sender import AlertSender
 from nodeward.daemon.api.listener import ApiListener, start_locator
 from nodeward.daemon.api.routes import Api
 from nodeward.daemon.loaded_config import LoadedConfig
+from nodeward.daemon.login.service import LoginPort
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.loop.reload import Reloader
 from nodeward.daemon.loop.scheduler_loop import SchedulerLoop
@@ -58,7 +59,7 @@ async def _serve(loaded: LoadedConfig, store: Store, lock: Lock, beside: Beside,
         log.warning("%s; %s", caveat.summary, caveat.fix)
     tune_interpreter()
     systemd.notify("READY=1")
-    work = [daemon.run(), scheduler_loop.run(), reloader.run(), stop.wait(), listener.run()]
+    work = [daemon.run(), scheduler_loop.run(), reloader.run(), stop.wait(), listener.run(), LoginPort(daemon).run()]
     work += [systemd.keep_feeding(lambda: daemon.progress.verdict()), keep_collecting_garbage(scheduler_loop.under_way)]
     work += [] if dry else [agents.run(), AlertSender(daemon).run()]
     tasks = [asyncio.create_task(part) for part in (*work, beside(daemon))]

@@ -1,24 +1,23 @@
 """What `nodeward why --json` prints. Its keys are public: add to them, never take away."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from nodeward.core.cluster import Cluster
 from nodeward.core.model.reasons import Cause, Reason, one_line
-from nodeward.core.ports.snapshot import JobView, Snapshot
+from nodeward.core.ports.snapshot import JobView
 from nodeward.core.problem import BadInput, Problem
 from nodeward.core.queries import why
 from nodeward.core.queries.why import LastPass
+from nodeward.daemon.reports import job_ids
 from nodeward.daemon.reports.status import Json, reason_of, stamp
 from nodeward.daemon.store.protocol import Store
+from nodeward.daemon.store.seen_jobs import SeenJob, number_of
 
 _HISTORY = {"node": 200, "job": 50, "pool": 10}
-_SERVER = re.compile(r"(?<=[\d\]])\.[A-Za-z].*")
-"""PBS ends an id with its server's name, which qstat cuts short and qsub may print in full."""
-_TASK = re.compile(r"\d+_(\d{1,10})")
-_TASKS = re.compile(r"\d+_\[([\d,:-]+)(?:%\d+)?\]")
-"""How Slurm lists an array's waiting tasks, unless it has cut the list short."""
+_NAMED_JOB = re.compile(r"\bjob(?: ?id)?[ =](\d[^\s;)]*(?<![:,.]))", re.IGNORECASE)
+"""How our own sentences and a scheduler's name a job. A reason may quote another, so its cause does not tell."""
 _DRY = Reason(Cause.DRY_RUN, "this daemon is a dry run, so nothing is really launched, closed or ended")
 
 
@@ -32,42 +31,56 @@ class Asker:
     operator: bool
 
 
+@dataclass(frozen=True)
+class _Found:
+    """What the asker may know of the job in question."""
+
+    parts: Sequence[JobView] = ()
+    """The job and then its other components, if it is queued."""
+    seen: Sequence[SeenJob] = ()
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {job.id: job.label for job in self.seen} | {job.id: job.label for job in self.parts}
+
+
 def answer(
     cluster: Cluster, last_pass: LastPass | None, store: Store, subject: str, asker: Asker, *, dry: bool
 ) -> Json:
     kind = _kind(cluster, store, subject, asker)
     if kind == "node" and not asker.operator:
         raise Problem(f"{asker.user} is not an operator, and may ask only about pools and their own jobs")
-    job = _job(last_pass.snapshot, subject, asker) if last_pass and kind == "job" else None
+    found = _find_job(last_pass, store, subject, asker) if kind == "job" else _Found()
+    job = found.parts[0] if found.parts else None
     name = job.id if job else subject
-    # Events are stored by the scheduler's own id for each job or component.
-    ids = [part.id for part in last_pass.snapshot.parts(job)] if job and last_pass else [name]
-    found = (store.events(limit=_HISTORY[kind], about={kind: one}) for one in ids if asker.operator or job)
-    events = sorted((event for some in found for event in some), key=lambda event: event["id"])[-_HISTORY[kind] :]
+    events = _events(store, kind, name, found, asker)
     blind = cluster.fleet.blind
     if blind or last_pass is None:
-        reasons: Iterable[Reason] = [blind.reason if blind else Cause.BLIND.because(message="it has not been read yet")]
+        reasons: Iterable[Reason] = [_unread(blind.reason if blind else None, asker)]
     elif last_pass.spec is not cluster.spec:
         reasons = [Cause.RELOADED.because()]
     elif kind == "pool":
         reasons = why.of_pool(cluster, last_pass, cluster.spec.pools[name])
     elif kind == "node":
         reasons = why.of_node(cluster, last_pass, name)
-    elif job or events:
+    elif job or found.seen or events:
         reasons = why.of_job(cluster, last_pass, job) if job else [Cause.JOB_GONE.because(job=name)]
     else:
         # The same words whether it is another's or nobody's.
         whose = "job" if asker.operator else "job of yours"
-        raise UnknownSubject(
-            f"{one_line(subject)!r} is no pool, node or {whose} that waits or runs in nodeward's pools"
-        )
+        raise UnknownSubject(f"{one_line(subject)!r} is no pool, node or {whose} that nodeward has seen")
+    labels = found.labels
+    if not asker.operator:
+        own = {number_of(one) for pair in labels.items() for one in pair}
+        reasons = [replace(reason, text=_without_other_jobs(reason.text, own)) for reason in reasons]
+        events = [{**event, "text": _without_other_jobs(event["text"], own)} for event in events]
     reasons = [*dict.fromkeys(reasons), *([_DRY] if dry else [])]
     return {
         "kind": kind,
         "name": subject if job and job.known_as else name,
         "summary": "; ".join(reason.text for reason in reasons),
         "reasons": [reason_of(reason) for reason in reasons],
-        "events": [{**event, "at": stamp(event["at"])} for event in events],
+        "events": [{**e, "at": stamp(e["at"]), "known_as": labels.get(e["job"], e["job"])} for e in events],
     }
 
 
@@ -78,31 +91,34 @@ def _kind(cluster: Cluster, store: Store, subject: str, asker: Asker) -> str:
     return "node" if cluster.owns(subject) or former else "job"
 
 
-def _job(snapshot: Snapshot, subject: str, asker: Asker) -> JobView | None:
-    """Find a job by the id that its user knows, which may be an array task's, or lack the server's name."""
-    visible = [job for job in snapshot.jobs.values() if asker.operator or job.user == asker.user]
-    bare = _SERVER.sub("", subject)
-    exact = (job for job in visible if subject == job.known_as or bare == _SERVER.sub("", job.id))
-    array = _number(subject)
-    # A task that is not listed by itself is one of those that still wait.
-    of_array = (job for job in visible if _number(job.label) == array)
-    of_array = (job for job in of_array if subject == array or _may_be_among(subject, job))
-    job = next(exact, None) or min(of_array, key=lambda job: not job.pending, default=None)
-    # An array's waiting tasks share one entry, which answers under the id that was asked for.
-    shared = job and "[" in job.known_as and (subject == array or _TASK.fullmatch(subject))
-    return replace(job, known_as=subject) if job and shared else job
+def _find_job(last_pass: LastPass | None, store: Store, subject: str, asker: Asker) -> _Found:
+    user = None if asker.operator else asker.user
+    visible = [job for job in last_pass.snapshot.jobs.values() if user in (None, job.user)] if last_pass else []
+    job = job_ids.queued(visible, subject)
+    if not (job and last_pass):
+        return _Found(seen=job_ids.earlier(store.seen_jobs(subject, user), subject))
+    parts = last_pass.snapshot.parts(job)
+    ids = {part.id for part in parts}
+    return _Found(parts, [seen for seen in store.seen_jobs(job.label, user) if seen.id in ids])
 
 
-def _may_be_among(subject: str, job: JobView) -> bool:
-    """Whether the task may be one of those that wait in this entry of an array."""
-    task, tasks = _TASK.fullmatch(subject), _TASKS.fullmatch(job.known_as)
-    if not (task and tasks):
-        return job.pending and not _TASK.fullmatch(job.known_as)
-    ranges = re.findall(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?", tasks[1])
-    return any(
-        int(task[1]) in range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in ranges
-    )
+def _events(store: Store, kind: str, name: str, found: _Found, asker: Asker) -> list[Json]:
+    """Return the subject's events. An operator also gets those of other jobs that had the id, or have no record."""
+    limit = _HISTORY[kind]
+    events = store.job_events(found.seen, limit=limit) if found.seen else []
+    if asker.operator:
+        for one in [part.id for part in found.parts] or [name]:
+            events += store.events(limit=limit, about={kind: one})
+    by_id = {event["id"]: event for event in events}
+    return [by_id[number] for number in sorted(by_id)[-limit:]]
 
 
-def _number(job_id: str) -> str:
-    return re.split(r"[_.\[]", job_id)[0]
+def _unread(reason: Reason | None, asker: Asker) -> Reason:
+    """Return why there is no reading. The scheduler's own words may quote any user's job."""
+    if reason is None:
+        return Cause.BLIND.because(message="it has not been read yet")
+    return reason if asker.operator else Cause.BLIND.because(message="an administrator can see the cause")
+
+
+def _without_other_jobs(text: str, own: Collection[str]) -> str:
+    return _NAMED_JOB.sub(lambda named: named[0] if number_of(named[1]) in own else "a job", text)

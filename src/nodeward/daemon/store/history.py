@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from nodeward.config.schema import HistoryTable
 from nodeward.daemon.meter import Heading, Usage, UsageRow, Use, millis, share_within
+from nodeward.daemon.store import job_history
 
 _MINUTE, _HOUR, _DAY = 60_000, 3_600_000, 86_400_000
 _COARSER = ((2 * _DAY, _HOUR), (92 * _DAY, _DAY))
@@ -79,6 +80,7 @@ def prune(connection: sqlite3.Connection, limits: HistoryTable, now: float) -> b
         connection.execute(f"DELETE FROM event_nodes WHERE (node, event) IN ({nodes})", (first_kept,))
         connection.execute("DELETE FROM events WHERE id < ?", (first_kept,))
         more = first_kept == oldest + _BATCH
+    more = more or job_history.prune(connection, limits, now, _BATCH)
     if not more:
         _prune_machines(connection, limits, now)
         coarsen_usage(connection, now, limits.costs)

@@ -1,13 +1,15 @@
 """What the daemon needs of a store, whichever database is behind it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from nodeward.config.schema import HistoryTable
 from nodeward.core.decide import Decision
 from nodeward.core.model.state import State
+from nodeward.core.ports.snapshot import Snapshot
 from nodeward.daemon.meter import Meter, UsageRow
+from nodeward.daemon.store.seen_jobs import SeenJob
 
 ReadUsage = Callable[[float, float], Iterable[UsageRow]]
 """Returns at least the saved rows that overlap the period between two times."""
@@ -16,7 +18,8 @@ ReadUsage = Callable[[float, float], Iterable[UsageRow]]
 class Store(Protocol):
     """The state, the events and the machine time. Any method may block, and raises a Problem if the database fails.
 
-    Any thread may call `events` and `usage_snapshot` at any time. The other methods are called one at a time.
+    Any thread may call `events`, `seen_jobs`, `job_events` and `usage_snapshot` at any time. The other methods are
+    called one at a time.
     """
 
     is_copy: bool
@@ -31,8 +34,8 @@ class Store(Protocol):
     def meter(self, now: float) -> Meter:
         """Return the meter with which the daemon goes on counting machine time after a start."""
 
-    def commit(self, decision: Decision, meter: Meter | None = None) -> None:
-        """Save a pass's changes and events, and the meter's unsaved time, durably and in one transaction.
+    def commit(self, decision: Decision, meter: Meter | None = None, seen: Snapshot | None = None) -> None:
+        """Save a pass's changes and events, the meter's unsaved time and whose jobs it saw, in one durable transaction.
 
         The daemon acts on a decision only after this returns. So a store that daemons share refuses a deposed one here.
         """
@@ -44,6 +47,15 @@ class Store(Protocol):
         self, *, limit: int, since: float = 0, after: int = 0, about: dict[str, str] | None = None
     ) -> list[dict[str, Any]]:
         """Return the newest events that match, oldest first. `about` may name a pool, node, machine or job."""
+
+    def seen_jobs(self, job: str, user: str | None) -> list[SeenJob]:
+        """Return the records of the jobs that had this id or share its number, oldest first. None means any user."""
+
+    def job_events(self, jobs: Sequence[SeenJob], *, limit: int) -> list[dict[str, Any]]:
+        """Return the newest events of these jobs, oldest first, and none of another job that had the same id.
+
+        All the events of a machine belong to the job that it was launched for, even after that job has left.
+        """
 
     def usage_snapshot(self) -> AbstractContextManager[ReadUsage]:
         """Give a reader of the machine time that was saved when the block was entered. Later commits do not show."""

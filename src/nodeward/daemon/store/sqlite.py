@@ -17,10 +17,12 @@ from nodeward.core.decide import Decision
 from nodeward.core.model.events import Event
 from nodeward.core.model.reasons import one_line
 from nodeward.core.model.state import SINGLES, TABLES, Change, Fleet, State, changes
+from nodeward.core.ports.snapshot import Snapshot
 from nodeward.core.problem import Problem
 from nodeward.daemon.meter import Meter
-from nodeward.daemon.store import files, history, migrations
+from nodeward.daemon.store import files, history, job_history, migrations
 from nodeward.daemon.store.protocol import ReadUsage
+from nodeward.daemon.store.seen_jobs import SeenJob, queue_of
 
 _CODECS: dict[str, TypeAdapter[Any]] = {name: TypeAdapter(kind) for name, kind in {**SINGLES, **TABLES}.items()}
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -37,6 +39,7 @@ class SqliteStore:
         self.path = path
         self._steps = steps
         self._complete = True
+        self._queued: job_history.Rows | None = None
         self._log = Path(f"{path}-wal")
         self._opened: dict[Path, os.stat_result] = {}
         with self._translate_errors():
@@ -70,12 +73,16 @@ class SqliteStore:
     def new_epoch(self) -> str:
         return secrets.token_hex(4)
 
-    def commit(self, decision: Decision, meter: Meter | None = None) -> None:
+    def commit(self, decision: Decision, meter: Meter | None = None, seen: Snapshot | None = None) -> None:
         with self._translate_errors():
             if not self._opened or any(map(self._replaced, self._opened)):
                 self._reopen()
             pending = decision.changes if self._complete else changes(None, decision.state)
-            if not (pending or decision.events or decision.gone or meter):
+            if self._queued is None or not self._complete:
+                self._queued = job_history.queued(self._connection)
+            queued, queue = self._queued, queue_of(seen) if seen else {}
+            jobs_changed = seen is not None and queue.keys() != queued.keys()
+            if not (pending or decision.events or decision.gone or meter or jobs_changed):
                 return
             # A write that fails may still have reached the disk, so the next one starts from nothing.
             whole, self._complete = not self._complete, False
@@ -83,10 +90,12 @@ class SqliteStore:
                 self._connection.execute("BEGIN IMMEDIATE")
                 if whole:
                     self._connection.execute("DELETE FROM records")
+                if seen and jobs_changed:
+                    queued = job_history.write(self._connection, queued, queue, self._last_event(), seen.at)
                 self._write(pending, decision)
                 if meter:
                     history.write_usage(self._connection, meter.unsaved, meter.until)
-            self._complete = True
+            self._complete, self._queued = True, queued
             if decision.events or whole:
                 files.write_marker(self.path, self._last_event())
 
@@ -115,7 +124,16 @@ class SqliteStore:
             reader.row_factory = sqlite3.Row
             query = f"SELECT * FROM events WHERE {where} ORDER BY id DESC LIMIT ?"
             rows = reader.execute(query, [since, after, *about.values(), limit]).fetchall()
-        return [{**dict(row), "nodes": json.loads(row["nodes"])} for row in reversed(rows)]
+        return [_event(row) for row in reversed(rows)]
+
+    def seen_jobs(self, job: str, user: str | None) -> list[SeenJob]:
+        with self._translate_errors(), files.read_only(self.path) as reader:
+            return job_history.find(reader, job, user)
+
+    def job_events(self, jobs: Sequence[SeenJob], *, limit: int) -> list[dict[str, Any]]:
+        with self._translate_errors(), files.read_only(self.path) as reader:
+            reader.row_factory = sqlite3.Row
+            return [_event(row) for row in reversed(job_history.events(reader, jobs, limit))]
 
     @contextmanager
     def usage_snapshot(self) -> Iterator[ReadUsage]:
@@ -266,6 +284,10 @@ def _code(error: Exception) -> int:
 def _encoded(kind: str, record: object) -> str:
     """Return a record as JSON. pydantic's own writer turns an infinite time into null, which cannot be read back."""
     return json.dumps(_CODECS[kind].dump_python(record, mode="json"), separators=(",", ":"))
+
+
+def _event(row: sqlite3.Row) -> dict[str, Any]:
+    return {**dict(row), "nodes": json.loads(row["nodes"])}
 
 
 def _row(event: Event) -> tuple[object, ...]:

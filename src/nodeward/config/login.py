@@ -1,0 +1,12 @@
+"""The `[login]` table."""
+
+from nodeward.config.values import IpAddress, Port, Table
+
+LOGIN_PORT = 7818
+
+
+class LoginTable(Table):
+    listen: IpAddress = "0.0.0.0"
+    """The address to listen on. Login hosts look for the daemon at the address in Slurm's `SlurmctldHost`."""
+    port: Port = LOGIN_PORT
+    """The port. A login host learns of another from a copy of this file, or from `NODEWARD_SERVER`."""

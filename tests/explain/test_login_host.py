@@ -1,0 +1,144 @@
+"""`why` from a host with no daemon, as ordinary users, on real Slurm and munge."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.waiting import wait_for
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
+ANA, BOB = "daemon", "bin"
+"""Two users that every Linux has."""
+USER = str(Path(__file__).with_name("login_user.py"))
+CROWD = """
+import socket
+def connect(): return socket.create_connection(("controller", 7818), timeout=30)
+for request in (b"GET /v1/status HTTP/1.0\\r\\n\\r\\n", b"x" * 16385, b'{"credentials": {"0": "x"}}\\n',
+                b'{"credentials": {"7": "x"}}\\n'):
+    with connect() as connection:
+        connection.sendall(request)
+        print(connection.makefile().readline().strip(), flush=True)
+idle = [connect() for _ in range(200)]
+print("closed" if idle[0].recv(1) == b"" else "open", flush=True)
+while True:
+    idle[-1].recv(1)
+    idle = [connect() for _ in range(200)]
+"""
+
+
+def site(lab, **options):
+    cluster = lab(**{"nodes": 2, "config": "[login]\n"} | options)
+    cluster.folder.chmod(0o755)
+    return cluster
+
+
+def command(user, *arguments, host="login", **variables):
+    settings = [f"{key}={value}" for key, value in variables.items()]
+    return ["unshare", "--uts", "env", "-u", "NODEWARD_CONFIG", *settings, sys.executable, USER, host, user, *arguments]
+
+
+def why(cluster, user, subject, *flags, **variables):
+    return cluster.lab.run(*command(user, "why", subject, *flags, **variables))
+
+
+def report(cluster, user, subject, **variables):
+    done = why(cluster, user, subject, "--json", **variables)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def refusal(cluster, user, subject, **variables):
+    done = why(cluster, user, subject, **variables)
+    assert done.returncode and not done.stdout and "Traceback" not in done.stderr, done.stderr
+    return done.returncode, done.stderr.splitlines()[-1].replace(repr(subject), "ID")
+
+
+def submit(cluster, user, *flags):
+    become = ("setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups")
+    return cluster.run(*become, "sbatch", "--parsable", "--output=/dev/null", "--chdir=/", *flags).strip()
+
+
+def listening(cluster, times=1):
+    wait_for(lambda: cluster.log("nodeward.log").count("login hosts may ask") >= times, "the port to open")
+
+
+def test_a_user_learns_why_their_job_waits_and_nothing_about_anothers(lab):
+    cluster = site(lab)
+    listening(cluster)
+    cluster.nodeward("pause", "--launches")
+    job = submit(cluster, ANA, "--wrap=true")
+    wait_for(lambda: "launches paused by an operator" in report(cluster, ANA, job)["summary"], "the reason")
+    nothing = refusal(cluster, BOB, "9999")
+    assert refusal(cluster, BOB, job) == nothing
+    assert nothing == (2, "nodeward: ID is no pool, node or job of yours that nodeward has seen")
+    assert "bin is not an operator" in refusal(cluster, BOB, "cpu-1")[1]
+    assert report(cluster, BOB, "cpu")["kind"] == "pool"
+    assert report(cluster, "root", job)["name"] == job
+
+    # A copy of the config, whose socket is not on this host, gives the port.
+    cluster.reload("[login]", "[login]\nport = 7900")
+    listening(cluster, 2)
+    copy = cluster.folder / "copy.toml"
+    copy.write_text(cluster.lab.layout.config.read_text().replace("nodeward.sock", "absent.sock"))
+    assert report(cluster, ANA, job, NODEWARD_CONFIG=copy)["name"] == job
+    assert report(cluster, ANA, job, NODEWARD_SERVER="controller:1,controller:7900")["name"] == job
+    code, words = refusal(cluster, ANA, job)
+    assert code == 1 and "Ask your administrator" in words and "[login]" in words and "nodeward run" not in words
+    code, words = refusal(cluster, ANA, job, host="controller", NODEWARD_CONFIG=copy)
+    assert code == 1 and words.endswith("start it with `nodeward run`")
+    assert refusal(cluster, ANA, job, NODEWARD_SERVER="controller:x")[0] == 2
+    assert "auth/slurm" in refusal(cluster, ANA, job, NODEWARD_SERVER="controller:7900", PATH="/absent")[1]
+
+    cluster.reload("[login]\nport = 7900", "")
+    wait_for(lambda: why(cluster, ANA, job, NODEWARD_CONFIG=copy).returncode == 1, "the port to close")
+    cluster.run("scancel", job)
+    cluster.nodeward("resume")
+
+
+def test_an_ended_job_is_known_to_its_owner_alone_after_a_restart_and_the_reuse_of_its_id(lab):
+    cluster = site(lab, slurm_conf="SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1")
+    listening(cluster)
+    plain = submit(cluster, ANA, "-pgpu", "--wrap=true")
+    array = submit(cluster, ANA, "--array=1-2", "--exclusive", "--wrap=true")
+    whole = submit(cluster, ANA, "--hold", ":", "--hold", "--wrap=true")
+    assert "held" in report(cluster, ANA, f"{whole}+1")["summary"]
+    cluster.run("scancel", whole)
+    wait_for(lambda: not cluster.run("squeue", "-h") and len(cluster.events("gone")) == 3, "the machines to go", 120)
+    cluster.fault("scheduler-amnesia")
+    cluster.lab.ask("kill-daemon")
+    cluster.lab.ask("start-daemon")
+    listening(cluster, 2)
+    assert submit(cluster, BOB, "--hold", "--wrap=true") == plain
+    wait_for(lambda: "held" in report(cluster, BOB, plain)["summary"], "the new job with the old id")
+    assert report(cluster, BOB, plain)["events"] == []
+
+    for subject, machines in {plain: 1, array: 2, f"{array}_1": 1, whole: 0, f"{whole}+1": 0}.items():
+        answer = report(cluster, ANA, subject)
+        assert (answer["name"], answer["summary"]) == (subject, f"job {subject} has left the queue")
+        kinds = [event["kind"] for event in answer["events"]]
+        assert kinds.count("ready") == kinds.count("gone") == machines, subject
+    assert {event["known_as"] for event in report(cluster, ANA, f"{array}_1")["events"]} == {f"{array}_1"}
+    nothing = refusal(cluster, BOB, "9999")
+    assert refusal(cluster, BOB, f"{array}_1") == refusal(cluster, BOB, f"{whole}+1") == nothing
+    assert refusal(cluster, ANA, f"{array}_3") == nothing
+    cluster.run("scancel", plain)
+
+
+def test_bad_requests_and_idle_connections_stop_no_answer_and_no_other_program_is_believed(lab):
+    cluster = site(lab)
+    listening(cluster)
+    crowd = cluster.start(sys.executable, "-c", CROWD)
+    refusals = [json.loads(crowd.stdout.readline())["refusal"] for _ in range(4)]
+    assert refusals == ["unreadable", "unreadable", "rejected", "other-user"]
+    assert crowd.stdout.readline() == "closed\n"
+    assert report(cluster, ANA, "cpu")["kind"] == "pool"
+
+    # Root's program can read the question, which shows that the other is refused for its user alone.
+    for user, port, read, words in ((BOB, 7901, False, "not this cluster's nodeward"), ("root", 7902, True, "made up")):
+        other = cluster.start(*command(user, "pose", str(port)))
+        assert other.stdout.readline() == "listening\n"
+        assert words in refusal(cluster, ANA, "cpu", NODEWARD_SERVER=f"127.0.0.1:{port}")[1]
+        assert ("Unauthorized credential" not in other.stdout.read()) == read
