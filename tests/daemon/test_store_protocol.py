@@ -1,29 +1,15 @@
-"""What every store must do. A new kind of store is added to the fixture."""
+"""What every store must do. A new kind of store is added to the `store` fixture in conftest.py."""
 
 from collections import Counter
-from contextlib import closing
 from dataclasses import replace
 from types import SimpleNamespace
 
-import pytest
-
 from nodeward.core.model.events import Event, EventKind
 from nodeward.daemon.meter import Heading, Meter, Use, totals
-from nodeward.daemon.store.sqlite import SqliteStore
-from nodeward.sim.host import MemoryStore
 from tests.cli.support import CLUSTER_ID
 from tests.daemon.records import REASON, commit, machine, with_everything
 
 IDLE = Heading("cpu", 1.5, Use.IDLE)
-
-
-@pytest.fixture(params=["sqlite", "memory"])
-def store(request, tmp_path):
-    if request.param == "memory":
-        yield MemoryStore(lambda decision: None)
-    else:
-        with closing(SqliteStore(tmp_path / "state.db")) as store:
-            yield store
 
 
 def test_a_new_store_is_empty_and_then_gives_back_the_last_commit(store):

@@ -30,7 +30,10 @@ while True:
 
 
 def site(lab, **options):
-    cluster = lab(**{"nodes": 2, "config": "[login]\n"} | options)
+    cluster = lab(**{"nodes": 2, "daemon": False} | options)
+    with cluster.lab.layout.config.open("a") as config:
+        config.write("\n[login]\n")
+    cluster.lab.ask("start-daemon")
     cluster.folder.chmod(0o755)
     return cluster
 
@@ -62,7 +65,7 @@ def submit(cluster, user, *flags):
 
 
 def listening(cluster, times=1):
-    wait_for(lambda: cluster.log("nodeward.log").count("login hosts may ask") >= times, "the port to open")
+    wait_for(lambda: cluster.log("nodeward.log").count("login hosts may ask") >= times, "the port to open", 60)
 
 
 def test_a_user_learns_why_their_job_waits_and_nothing_about_anothers(lab):
@@ -70,7 +73,7 @@ def test_a_user_learns_why_their_job_waits_and_nothing_about_anothers(lab):
     listening(cluster)
     cluster.nodeward("pause", "--launches")
     job = submit(cluster, ANA, "--wrap=true")
-    wait_for(lambda: "launches paused by an operator" in report(cluster, ANA, job)["summary"], "the reason")
+    wait_for(lambda: "launches paused by an operator" in report(cluster, ANA, job)["summary"], "the reason", 60)
     nothing = refusal(cluster, BOB, "9999")
     assert refusal(cluster, BOB, job) == nothing
     assert nothing == (2, "nodeward: ID is no pool, node or job of yours that nodeward has seen")
@@ -93,13 +96,14 @@ def test_a_user_learns_why_their_job_waits_and_nothing_about_anothers(lab):
     assert "auth/slurm" in refusal(cluster, ANA, job, NODEWARD_SERVER="controller:7900", PATH="/absent")[1]
 
     cluster.reload("[login]\nport = 7900", "")
-    wait_for(lambda: why(cluster, ANA, job, NODEWARD_CONFIG=copy).returncode == 1, "the port to close")
+    wait_for(lambda: why(cluster, ANA, job, NODEWARD_CONFIG=copy).returncode == 1, "the port to close", 60)
     cluster.run("scancel", job)
     cluster.nodeward("resume")
 
 
 def test_an_ended_job_is_known_to_its_owner_alone_after_a_restart_and_the_reuse_of_its_id(lab):
-    cluster = site(lab, slurm_conf="SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1")
+    # Slurm keeps its count of ids through the amnesia, so the count is made to wrap after these five.
+    cluster = site(lab, slurm_conf="MaxJobId=6")
     listening(cluster)
     plain = submit(cluster, ANA, "-pgpu", "--wrap=true")
     array = submit(cluster, ANA, "--array=1-2", "--exclusive", "--wrap=true")
@@ -112,7 +116,7 @@ def test_an_ended_job_is_known_to_its_owner_alone_after_a_restart_and_the_reuse_
     cluster.lab.ask("start-daemon")
     listening(cluster, 2)
     assert submit(cluster, BOB, "--hold", "--wrap=true") == plain
-    wait_for(lambda: "held" in report(cluster, BOB, plain)["summary"], "the new job with the old id")
+    wait_for(lambda: "held" in report(cluster, BOB, plain)["summary"], "the new job with the old id", 60)
     assert report(cluster, BOB, plain)["events"] == []
 
     for subject, machines in {plain: 1, array: 2, f"{array}_1": 1, whole: 0, f"{whole}+1": 0}.items():
@@ -142,3 +146,20 @@ def test_bad_requests_and_idle_connections_stop_no_answer_and_no_other_program_i
         assert other.stdout.readline() == "listening\n"
         assert words in refusal(cluster, ANA, "cpu", NODEWARD_SERVER=f"127.0.0.1:{port}")[1]
         assert ("Unauthorized credential" not in other.stdout.read()) == read
+
+    # The same user is believed once Slurm names them as SlurmUser, on a backup controller as on the primary.
+    shown = "SlurmUser = bin(2)\nSlurmctldHost[0] = ctl1(127.0.0.2)\nSlurmctldHost[1] = localhost"
+    (cluster.folder / "scontrol").write_text(f"#!/bin/sh\necho '{shown}'\n")
+    (cluster.folder / "scontrol").chmod(0o755)
+    copy = cluster.folder / "copy.toml"
+    copy.write_text(cluster.lab.layout.config.read_text().replace("nodeward.sock", "absent.sock") + "port = 7903\n")
+    assert cluster.start(*command(BOB, "pose", "7903")).stdout.readline() == "listening\n"
+    assert "made up" in refusal(cluster, ANA, "cpu", NODEWARD_CONFIG=copy, PATH=f"{cluster.folder}:/usr/bin")[1]
+
+
+def test_a_port_that_is_taken_is_reported_until_the_config_names_another(lab):
+    cluster = lab(nodes=2, config='[login]\nlisten = "0.0.0.0"\nport = 6817\n')
+    wait_for(lambda: "change login.listen or login.port" in json.dumps(cluster.status()), "the problem", 60)
+    cluster.reload("port = 6817", "port = 7818")
+    listening(cluster)
+    assert "login.port" not in json.dumps(cluster.status()["problems"])

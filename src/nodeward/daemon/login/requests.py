@@ -81,7 +81,7 @@ class LoginRequests:
         self._open[caller.uid] += 1
         try:
             answer = await self._answer(caller, question, writer)
-            return Reply(credential=await self._munge(lambda: munge.encode(_fitted(answer), caller.uid), writer))
+            return Reply(credential=await self._munge(lambda: munge.encode(wire.fitted(answer), caller.uid), writer))
         finally:
             self._open -= Counter([caller.uid])
 
@@ -100,14 +100,3 @@ class LoginRequests:
                 return await in_thread(call)
             finally:
                 await asyncio.sleep(_MUNGE_PAUSE)
-
-
-def _fitted(answer: Answer) -> bytes:
-    """Return the answer as JSON, less its oldest events if it is too large. One event can name thousands of nodes."""
-    while len(data := answer.model_dump_json().encode()) > wire.LARGEST_ANSWER:
-        events = answer.report.get("events")
-        if events:
-            answer = Answer(nonce=answer.nonce, report={**answer.report, "events": events[(len(events) + 1) // 2 :]})
-        else:
-            answer = Answer(nonce=answer.nonce, error="the answer is too large to send; ask on the daemon's host")
-    return data

@@ -53,3 +53,14 @@ class Reply(BaseModel):
 
 def line(message: Request | Reply) -> bytes:
     return message.model_dump_json().encode() + b"\n"
+
+
+def fitted(answer: Answer) -> bytes:
+    """Return the answer as JSON, less its oldest events if it is too large. One event can name thousands of nodes."""
+    while len(data := answer.model_dump_json().encode()) > LARGEST_ANSWER:
+        events = answer.report.get("events")
+        if events:
+            answer = Answer(nonce=answer.nonce, report={**answer.report, "events": events[(len(events) + 1) // 2 :]})
+        else:
+            answer = Answer(nonce=answer.nonce, error="the answer is too large to send; ask on the daemon's host")
+    return data
