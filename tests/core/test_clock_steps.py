@@ -86,7 +86,9 @@ def test_a_breakers_probe_comes_on_time_after_a_step_forward_and_back(story):
 def test_a_step_blinds_no_reading_and_changes_no_cost(story, step, monkeypatch):
     world, saved = story(), []
     commit = world.daemon.store.commit
-    monkeypatch.setattr(world.daemon.store, "commit", lambda decision, meter: commit(decision, saved.append(meter)))
+    monkeypatch.setattr(
+        world.daemon.store, "commit", lambda decision, meter, seen: commit(decision, saved.append(meter), seen)
+    )
     world.busy(1, runtime=20)
     world.tick(1)
     world.step_clock(step)

@@ -121,7 +121,8 @@ def test_an_ended_job_is_known_to_its_owner_alone_after_a_restart_and_the_reuse_
 
     for subject, machines in {plain: 1, array: 2, f"{array}_1": 1, whole: 0, f"{whole}+1": 0}.items():
         answer = report(cluster, ANA, subject)
-        assert (answer["name"], answer["summary"]) == (subject, f"job {subject} has left the queue")
+        assert answer["name"] == subject and answer["summary"].startswith(f"job {subject} has left the queue")
+        assert ("no record of doing anything" in answer["summary"]) == (not machines)
         kinds = [event["kind"] for event in answer["events"]]
         assert kinds.count("ready") == kinds.count("gone") == machines, subject
     assert {event["known_as"] for event in report(cluster, ANA, f"{array}_1")["events"]} == {f"{array}_1"}

@@ -64,7 +64,7 @@ def answer(
     elif kind == "node":
         reasons = why.of_node(cluster, last_pass, name)
     elif job or found.seen or events:
-        reasons = why.of_job(cluster, last_pass, job) if job else [Cause.JOB_GONE.because(job=name)]
+        reasons = why.of_job(cluster, last_pass, job) if job else [_gone(name, events)]
     else:
         # The same words whether it is another's or nobody's.
         whose = "job" if asker.operator else "job of yours"
@@ -98,8 +98,7 @@ def _find_job(last_pass: LastPass | None, store: Store, subject: str, asker: Ask
     if not (job and last_pass):
         return _Found(seen=job_ids.earlier(store.seen_jobs(subject, user), subject))
     parts = last_pass.snapshot.parts(job)
-    ids = {part.id for part in parts}
-    return _Found(parts, [seen for seen in store.seen_jobs(job.label, user) if seen.id in ids])
+    return _Found(parts, [seen for part in parts for seen in store.seen_jobs(part.id, user) if seen.id == part.id])
 
 
 def _events(store: Store, kind: str, name: str, found: _Found, asker: Asker) -> list[Json]:
@@ -111,6 +110,13 @@ def _events(store: Store, kind: str, name: str, found: _Found, asker: Asker) -> 
             events += store.events(limit=limit, about={kind: one})
     by_id = {event["id"]: event for event in events}
     return [by_id[number] for number in sorted(by_id)[-limit:]]
+
+
+def _gone(name: str, events: Sequence[Json]) -> Reason:
+    """Return what became of a job. Slurm's readings leave out one that was requeued in a partition that has no pool."""
+    gone = Cause.JOB_GONE.because(job=name)
+    rest = ", or waits outside nodeward's pools; nodeward has no record of doing anything for it"
+    return gone if events else replace(gone, text=gone.text + rest)
 
 
 def _unread(reason: Reason | None, asker: Asker) -> Reason:
