@@ -36,6 +36,8 @@ class Administrator:
         self.config = cluster.lab.layout.config
         self.include = cluster.folder / "etc/nodeward/slurm.conf"
         self.restarts = 0
+        release = re.search(r"\d\d\.\d\d", cluster.run("scontrol", "--version"))[0]
+        self.reconfigure_restarts_slurmd = release >= "23.11"
 
     def edit(self, old, new, after=""):
         head, mark, tail = self.config.read_text().partition(after) if after else ("", "", self.config.read_text())
@@ -78,6 +80,8 @@ class Administrator:
             else:
                 assert hosts == "controller"
                 self.cluster.run(*command.split())
+                if command == "scontrol reconfigure" and self.reconfigure_restarts_slurmd:
+                    self.restarts += 1
         assert "is UP" in self.cluster.run("scontrol", "ping")
         wait_for(lambda: not self.status_advice(), "the advice to go", limit=60)
 
