@@ -259,6 +259,7 @@ def test_a_partition_that_goes_stays_defined_for_running_jobs_that_may_list_it(s
     assert change.steps[0].text.startswith("Copy") and change.steps[-1].command == "scontrol reconfigure"
 
 
+@pytest.mark.newer_slurm
 @pytest.mark.parametrize(
     ("key", "option", "words"),
     [
@@ -267,7 +268,7 @@ def test_a_partition_that_goes_stays_defined_for_running_jobs_that_may_list_it(s
         ("node_options", "Wieght=3", "unrecognized key: Wieght"),
     ],
 )
-def test_an_option_that_slurms_own_parser_refuses_is_never_written(site, key, option, words):
+def test_an_option_that_slurms_own_parser_refuses_is_never_written(real_slurm, site, key, option, words):
     real, shown = shutil.which("scontrol"), f"for last; do :; done; cat {site.folder.path}/shown-$last"
     site.folder.program("bin/scontrol", f'[ "$2" = hostnames ] && exec {real} "$@"; {shown}')
     before = site.files()
