@@ -1,15 +1,11 @@
 """`why` from a host with no daemon, as ordinary users, on real Slurm and munge."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.waiting import wait_for
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
 ANA, BOB = "daemon", "bin"
 """Two users that every Linux has."""
 USER = str(Path(__file__).with_name("login_user.py"))

@@ -1,5 +1,7 @@
 """A production-like site: accounting and limits, preemption, a backup controller and a login host."""
 
+import json
+
 import pytest
 
 from tests.lab.administrator import Administrator
@@ -27,6 +29,26 @@ def test_a_site_that_was_set_up_by_the_manual_scales_and_runs_its_prolog_after_a
     assert {f"{with_agent} ctl1", f"{later} ctl2"} <= set(cluster.log("site-prolog.log").splitlines())
     assert len(cluster.machines()) == 5
     cluster.wait_at_rest()
+
+
+def test_a_user_on_the_login_host_learns_why_their_job_waits_and_nothing_of_anothers(lab):
+    cluster = lab(config='policy.capacity_rest = "10m"')
+    cluster.fault("capacity")
+    job = cluster.submit(**ALICE)
+    wait_for(lambda: "InsufficientCapacity" in cluster.run("nodeward", "why", job, **ALICE), "the shortage to be named")
+
+    def asked_by_bob(subject):
+        done = cluster.lab.run("runuser", "-u", "bob", "--", "nodeward", "why", subject, host="login")
+        return done.returncode, done.stdout, done.stderr.splitlines()[-1].replace(repr(subject), "ID")
+
+    assert asked_by_bob(job) == asked_by_bob("999") and asked_by_bob(job)[:2] == (2, "")
+    cluster.fault("clear")
+    cluster.nodeward("retry", "cpu")
+    cluster.wait_completed(job)
+    cluster.wait_at_rest()
+    ended = json.loads(cluster.run("nodeward", "why", job, "--json", **ALICE))
+    assert ended["name"] == job and any("InsufficientCapacity" in event["text"] for event in ended["events"])
+    assert asked_by_bob(job) == asked_by_bob("999")
 
 
 def test_jobs_over_a_limit_launch_nothing_and_a_suspended_job_keeps_its_machine(lab):

@@ -92,7 +92,7 @@ class SiteStack(SlurmStack):
         config = super().config()
         config["scheduler"] |= {"conf": f"{INSIDE}/etc/slurm.conf", "configless": True, "site_prolog": _PROLOG}
         config["scheduler"] |= {"hosts_file": f"{INSIDE}/state/hosts"}
-        return config
+        return config | {"login": {"listen": CONTROLLER}}
 
     def _settings(self, version: tuple[int, ...]) -> dict[str, str]:
         settings = super()._settings(version)
