@@ -172,7 +172,8 @@ class Administrator:
         if self.site:
             with self.following(""):
                 self.take_over()
-                self.cluster.run("systemctl", "restart", "slurmctld")
+                # On 26.05 a primary that starts while the backup is in charge may read the state as it is being saved.
+                self.cluster.fault("scheduler-restart")
 
 
 _LOST = ("FAILED", "NODE_FAIL")

@@ -53,6 +53,8 @@ async def start_servers(layout: Layout) -> None:
     await run(*as_slurm, "mariadb-install-db", "--no-defaults", *_DATABASE, "--skip-test-db", owner)
     server = ["mariadbd", "--no-defaults", *_DATABASE, f"--socket={_SOCKET}", "--skip-networking"]
     await start(layout / "log/mariadb.log", [*as_slurm, *server], lambda: answers(_SOCKET))
+    # slurmdbd would create it after a refused connection, but some client libraries cannot reuse such a connection.
+    await run(*as_slurm, "mariadb", "--no-defaults", f"--socket={_SOCKET}", "--execute=CREATE DATABASE slurm_acct_db")
     await start(layout / "log/slurmdbd.out", [*as_slurm, "slurmdbd", "-D"], _slurmdbd_answers)
     for record in _RECORDS:
         await run("sacctmgr", "--immediate", *record.split())
