@@ -304,3 +304,13 @@ def test_a_provisioned_agent_is_accepted_after_its_pool_was_removed_and_the_daem
     world.restart_daemon()
     world.wait(lambda: job.outcome)
     assert job.outcome == "completed"
+
+
+def test_a_computer_whose_name_is_removed_before_a_new_state_has_its_first_listing_is_still_powered_off(story):
+    world = story(metal=True)
+    world.busy(3, runtime=40)
+    world.daemon.call_time = 3.0
+    world.restart_daemon(lose_state=True)
+    world.run(1)
+    world.reload(metal=True, size=1)
+    world.wait(lambda: not world.alive(), limit=120)

@@ -139,6 +139,8 @@ class NodeState:
     """During that silence, the provider has listed a machine under its name as gone."""
     removed: bool = False
     """It has left our pools, and is ours only until it is closed and off."""
+    unlisted: bool = False
+    """It was removed before the running daemon had any listing, so its computer may be on although it has no machine."""
     changing: bool = False
     """It stays closed and gets no machine until the scheduler defines it as the config does."""
     hold: Hold | None = None
@@ -159,6 +161,11 @@ class NodeState:
     errors: int = 0
     retry_at: Deadline = 0.0
     breaker: Breaker | None = None
+
+    @property
+    def left_on(self) -> bool:
+        """Whether it was removed while its computer may be on, so that the next listing has to look for that."""
+        return self.removed and (self.unlisted or self.restart is not None)
 
     @property
     def set_aside(self) -> AdminDrain | Hold | None:

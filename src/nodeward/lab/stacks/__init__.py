@@ -9,7 +9,7 @@ from nodeward.lab.stacks.slurm import SlurmStack
 from nodeward.lab.stacks.stack import Stack
 
 STACKS: Mapping[str, type[Stack]] = {"slurm": SlurmStack, "gridengine": GridEngineStack}
-FOLDERS = tuple(name for stack in (*STACKS.values(), SiteStack) for name in stack.folders)
+FOLDERS = (*SiteStack.folders, *GridEngineStack.folders)
 
 
 def kind(options: Options) -> type[Stack]:

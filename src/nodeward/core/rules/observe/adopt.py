@@ -60,8 +60,8 @@ def _is_orphan(cluster: Cluster, provider: str, instance: Instance, launching: s
     """Whether to adopt the instance. `launching` are the offerings that have a launch under way."""
     name = instance.node or ""
     if cluster.spec.hardware[provider].bound_to_node:
-        # A computer whose node is in none of our pools is not ours, unless we left it on to restart it.
-        left_on = cluster.node(name).removed and cluster.node(name).restart is not None
+        # A computer whose node is in none of our pools is not ours, unless we may have left it on.
+        left_on = cluster.node(name).left_on
         unreadable_but_up = instance.state is InstanceState.UNKNOWN and (left_on or cluster.snapshot.answers(name))
         on = instance.state is InstanceState.ALIVE or unreadable_but_up
         # A repair whose call failed is about to be tried again.

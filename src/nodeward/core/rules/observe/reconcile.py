@@ -64,8 +64,8 @@ def _reconcile(tx: Transaction, provider: str, listing: Listing) -> None:
     adopt.orphans(tx, provider, unknown.values(), listed)
     if tx.spec.hardware[provider].bound_to_node:
         # A removed node's computer that was left on has now been adopted, or else its BMC has left the config too.
-        for name in [name for name, record in tx.nodes.items() if record.removed and record.restart]:
-            tx.set_node(name, restart=None)
+        for name in [name for name, record in tx.nodes.items() if record.left_on]:
+            tx.set_node(name, restart=None, unlisted=False)
 
 
 def _note_missing(tx: Transaction, absent: list[Machine], listing: Listing) -> bool:

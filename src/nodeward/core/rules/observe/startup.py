@@ -45,11 +45,13 @@ def follow_names(tx: Transaction) -> None:
     names = tx.spec.names
     if tx.roster.names is names:
         return
+    reloaded = not any(isinstance(item, Restarted) for item in tx.given.inputs)
+    unlisted = reloaded and any(tx.spec.hardware[n].bound_to_node and not p.listed for n, p in tx.providers.items())
     for name in tx.roster.names:
         if name not in tx.spec.pool_of:
-            tx.set_node(name, removed=True, demand=None)
+            tx.set_node(name, removed=True, unlisted=unlisted, demand=None)
     for name in [name for name in tx.nodes if name in tx.spec.pool_of]:
-        tx.set_node(name, removed=False)
+        tx.set_node(name, removed=False, unlisted=False)
     tx.roster = Roster(names)
 
 

@@ -34,8 +34,8 @@ def update_nodes(tx: Transaction) -> None:
 
 
 def _left_on(tx: Transaction, name: str) -> bool:
-    """Whether a removed node's computer still waits for a restart, so that the next listing has to find it."""
-    return tx.node(name).restart is not None and any(hardware.bound_to_node for hardware in tx.spec.hardware.values())
+    """Whether a removed node's computer may still be on, so that the next listing has to find it."""
+    return tx.node(name).left_on and any(hardware.bound_to_node for hardware in tx.spec.hardware.values())
 
 
 class _NodeUpdates:
