@@ -140,7 +140,7 @@ class NodeState:
     removed: bool = False
     """It has left our pools, and is ours only until it is closed and off."""
     unlisted: bool = False
-    """It was removed before the running daemon had any listing, so its computer may be on although it has no machine."""
+    """It was removed before the running daemon had any listing, so its computer may be on with no machine."""
     changing: bool = False
     """It stays closed and gets no machine until the scheduler defines it as the config does."""
     hold: Hold | None = None
