@@ -314,3 +314,15 @@ def test_a_computer_whose_name_is_removed_before_a_new_state_has_its_first_listi
     world.run(1)
     world.reload(metal=True, size=1)
     world.wait(lambda: not world.alive(), limit=120)
+
+
+def test_a_job_does_not_wait_without_end_on_a_removed_node_whose_launch_stays_in_doubt(story):
+    world = story()
+    world.provider.faults.next_refusals = [Failure(ErrorClass.UNKNOWN, "no answer")]
+    job = world.submit("gpu", 5, requeueable=False)
+    world.wait(lambda: world.events("launch-unsure"))
+    world.provider.faults.listing_fails = True
+    spec = world.daemon.spec
+    world.edit_config(replace(spec, pools={"cpu": spec.pools["cpu"]}))
+    world.wait(lambda: job.outcome, limit=100)
+    world.provider.faults.listing_fails = False

@@ -119,10 +119,20 @@ class _NodeUpdates:
             if not node.awaited:
                 # Its launch is in doubt. A job must not be given a name that a machine may already hold.
                 self._close(name, _DOWN, Cause.NOT_NEEDED.because())
-            elif (cause := self._pool_change(name)) and not self._snapshot.has_fragile_job(name):
+            elif (cause := self._pool_change(name)) and not self._must_wait(name, machines[0]):
                 # The node is to stay empty, so its job need not wait to learn what came of the launch.
                 self._close(name, _DOWN, cause.because())
                 self._power_off(name, node)
+
+    def _must_wait(self, name: str, machine: Machine) -> bool:
+        """Whether a job that cannot be requeued waits for this machine. On a removed node it waits for one boot."""
+        tx = self._tx
+        launch = tx.launches.get(machine.token)
+        since = launch.unsure_since if launch and tx.node(name).removed else None
+        # The pool may be gone, but its boot_timeout is part of the machine's deadline.
+        boot_timeout = (machine.deadline or machine.since) - machine.since - tx.policy.end_limit
+        too_late = since is not None and tx.due(since + boot_timeout)
+        return self._snapshot.has_fragile_job(name) and not too_late
 
     def _pool_change(self, name: str) -> Cause | None:
         """Return why the node must not open even for an instant: the scheduler's next restart would kill its job."""
