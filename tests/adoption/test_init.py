@@ -111,7 +111,9 @@ def test_another_scheduler_gets_a_starter_with_no_reading(cluster, written, kind
 def test_a_suggested_pool_keeps_the_layout_the_features_and_the_partitions_options(cluster, written):
     cluster.conf.write_text("PartitionName=main Nodes=n[1-2] Default=YES MaxTime=1-0 SuspendTime=9 DefMemPerCPU=99\n")
     layout = "Sockets=2 Boards=1 CoresPerSocket=4 ThreadsPerCore=2 AvailableFeatures=avx512,ib"
-    nodes = node("n1", cpus=16, more=layout) + node("n2", "", 16, more="Sockets=16 CoresPerSocket=1 ThreadsPerCore=1")
+    nodes = node("n1", cpus=16, more=layout) + node(
+        "n2", "small", 16, more="Sockets=16 CoresPerSocket=1 ThreadsPerCore=1"
+    )
     cluster.runs(nodes, "PartitionName=main AllowAccounts=bio AllowQos=ALL MaxTime=1-00:00:00 Nodes=n1\n")
     path = written()
     pools_of(path)
@@ -129,3 +131,11 @@ def test_it_notices_a_backup_controller_configless_nodes_and_a_power_action(clus
     table = LoadedConfig.load(written()).config.scheduler
     assert (table["configless"], table["site_resume"]) == (True, "/s/wake")
     assert "The controller ctl2 needs the hooks" in capsys.readouterr().err
+
+
+def test_a_node_in_no_partition_gets_no_pool_unless_no_node_is_in_one(cluster, written):
+    login = node("login", partitions="", cpus=1)
+    cluster.runs(node("n1") + login, "PartitionName=main Nodes=n1\n")
+    assert [pool.shape.cpus for pool in pools_of(written()).values()] == [4]
+    cluster.runs(login)
+    assert [pool.shape.cpus for pool in pools_of(written("second.toml")).values()] == [1]

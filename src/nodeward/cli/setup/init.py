@@ -156,7 +156,9 @@ def _provider() -> Iterator[str]:
 
 
 def _pools(kind: str, survey: Survey) -> Iterator[str]:
-    groups = sorted(survey.groups, key=lambda group: -len(group.nodes))
+    # A node in no partition or queue, such as a login host, runs no jobs.
+    working = [group for group in survey.groups if group.queues] or survey.groups
+    groups = sorted(working, key=lambda group: -len(group.nodes))
     if groups and kind != "slurm":
         yield from _comment("Pools of new nodes, each shaped like a group of yours. Your own nodes stay yours.")
     elif groups:
