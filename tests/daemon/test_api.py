@@ -11,13 +11,14 @@ from nodeward.cli.client import Client
 from nodeward.cli.report.history import why
 from nodeward.core.model.reasons import Cause
 from nodeward.core.ports.snapshot import JobView, Stage
-from nodeward.core.problem import BadInput
+from nodeward.core.problem import BadInput, Problem
 from nodeward.daemon.api import questions, routes
 from nodeward.daemon.api.access import Caller
 from nodeward.daemon.api.listener import ApiListener
 from nodeward.daemon.loop.reload import Reloader
 from nodeward.daemon.loop.scheduler_loop import SchedulerLoop
 from nodeward.providers.local import LocalProvider
+from nodeward.schedulers.scheduler import SchedulerError
 from tests.cli.support import pool
 from tests.service.support import daemon_in, running, soon
 
@@ -162,5 +163,30 @@ def test_any_exception_in_a_reload_is_a_refusal_that_changes_nothing(folder, mon
         assert daemon.loaded is loaded
         assert (await asyncio.to_thread(Client(folder.socket).post, "/v1/reload"))["accepted"]
         assert daemon.loaded.spec.pools["cpu"].max == 2
+
+    play(folder, scenario)
+
+
+def test_status_names_other_users_jobs_only_to_an_operator(folder, monkeypatch):
+    advice = "job 7 and job 8 wait; it waits for jobs 7, 8_[1-3,5], 9 and 4 more. It will end pending job 9."
+
+    async def texts(operator):
+        monkeypatch.setattr(Caller, "is_operator", lambda *_: operator)
+        return [one["text"] for one in (await asyncio.to_thread(Client(folder.socket).get, "/v1/status"))["problems"]]
+
+    def cut_short(focus):
+        raise SchedulerError("squeue was cut short at 8|bob")
+
+    async def scenario(daemon, scheduler_loop):
+        submit(daemon, HELD)
+        await scheduler_loop.one()
+        daemon.troubles.report("scheduler", Problem(advice))
+        monkeypatch.setattr(Caller, "privileged", False)
+        monkeypatch.setattr(Caller, "name", lambda _: HELD.user)
+        assert advice in await texts(operator=True)
+        assert "job 7 and a job wait; it waits for some jobs. It will end a pending job." in await texts(operator=False)
+        daemon.loaded.scheduler.read = cut_short
+        await scheduler_loop.one()
+        assert "8|bob" in str(await texts(operator=True)) and "bob" not in str(await texts(operator=False))
 
     play(folder, scenario)

@@ -23,7 +23,7 @@ from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.loop.prolog_gates import Gate
 from nodeward.daemon.loop.reload import Reloader
 from nodeward.daemon.process.threads import in_thread, until
-from nodeward.daemon.reports import cost, periods, plan, pool_test, status
+from nodeward.daemon.reports import cost, periods, plan, pool_test, privacy, status
 
 Route = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _HEARTBEAT = 1.0
@@ -80,19 +80,27 @@ class Api:
     def _for_operators(self, route: Route) -> Route:
         async def guarded(request: web.Request) -> web.StreamResponse:
             caller = _caller(request)
-            operators = self._daemon.loaded.config.operators
-            if caller.privileged or await in_thread(partial(caller.is_operator, operators)):
+            if await self._is_operator(caller):
                 return await route(request)
             name = await in_thread(caller.name)
             raise Problem(f"{name} is not an operator; run this as root, or add {name} to `operators` in the config")
 
         return guarded
 
+    async def _is_operator(self, caller: Caller) -> bool:
+        return caller.privileged or await in_thread(partial(caller.is_operator, self._daemon.loaded.config.operators))
+
     async def _status(self, request: web.Request) -> web.Response:
-        daemon = self._daemon
+        daemon, caller = self._daemon, _caller(request)
+        user = None if await self._is_operator(caller) else await in_thread(caller.name)
         now = partial(status.status, daemon.loaded, daemon.state, daemon.snapshot, dict(daemon.troubles), time.time())
         dry, brief = {"dry_run": daemon.dry_run is not None}, "brief" in request.query
-        return web.json_response(text=await asyncio.to_thread(lambda: json.dumps(now(brief=brief) | dry)))
+
+        def report() -> str:
+            whole = now(brief=brief) | dry
+            return json.dumps(whole if user is None else privacy.status_for(user, whole, daemon.snapshot))
+
+        return web.json_response(text=await asyncio.to_thread(report))
 
     async def _why(self, request: web.Request) -> web.Response:
         subject, asked_at = request.query.get("subject", ""), _MOMENT.validate_python(request.query.get("asked_at"))

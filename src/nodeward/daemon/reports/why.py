@@ -1,7 +1,6 @@
 """What `nodeward why --json` prints. Its keys are public: add to them, never take away."""
 
-import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from nodeward.core.cluster import Cluster
@@ -10,14 +9,12 @@ from nodeward.core.ports.snapshot import JobView
 from nodeward.core.problem import BadInput, Problem
 from nodeward.core.queries import why
 from nodeward.core.queries.why import LastPass
-from nodeward.daemon.reports import job_ids
+from nodeward.daemon.reports import job_ids, privacy
 from nodeward.daemon.reports.status import Json, reason_of, stamp
 from nodeward.daemon.store.protocol import Store
-from nodeward.daemon.store.seen_jobs import SeenJob, number_of
+from nodeward.daemon.store.seen_jobs import SeenJob
 
 _HISTORY = {"node": 200, "job": 50, "pool": 10}
-_NAMED_JOB = re.compile(r"\bjob(?: ?id)?[ =](\d[^\s;)]*(?<![:,.]))", re.IGNORECASE)
-"""How our own sentences and a scheduler's name a job. A reason may quote another, so its cause does not tell."""
 _DRY = Reason(Cause.DRY_RUN, "this daemon is a dry run, so nothing is really launched, closed or ended")
 
 
@@ -71,9 +68,9 @@ def answer(
         raise UnknownSubject(f"{one_line(subject)!r} is no pool, node or {whose} that nodeward has seen")
     labels = found.labels
     if not asker.operator:
-        own = {number_of(one) for pair in labels.items() for one in pair}
-        reasons = [replace(reason, text=_without_other_jobs(reason.text, own)) for reason in reasons]
-        events = [{**event, "text": _without_other_jobs(event["text"], own)} for event in events]
+        own = privacy.numbers([*labels, *labels.values()])
+        reasons = [replace(reason, text=privacy.without_other_jobs(reason.text, own)) for reason in reasons]
+        events = [{**event, "text": privacy.without_other_jobs(event["text"], own)} for event in events]
     reasons = [*dict.fromkeys(reasons), *([_DRY] if dry else [])]
     return {
         "kind": kind,
@@ -120,11 +117,7 @@ def _gone(name: str, events: Sequence[Json]) -> Reason:
 
 
 def _unread(reason: Reason | None, asker: Asker) -> Reason:
-    """Return why there is no reading. The scheduler's own words may quote any user's job."""
+    """Return why there is no reading."""
     if reason is None:
         return Cause.BLIND.because(message="it has not been read yet")
-    return reason if asker.operator else Cause.BLIND.because(message="an administrator can see the cause")
-
-
-def _without_other_jobs(text: str, own: Collection[str]) -> str:
-    return _NAMED_JOB.sub(lambda named: named[0] if number_of(named[1]) in own else "a job", text)
+    return reason if asker.operator else privacy.UNREAD
