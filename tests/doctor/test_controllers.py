@@ -49,3 +49,8 @@ def test_nodeward_is_said_to_have_taken_a_node_out_only_for_the_cause_in_its_rea
 
     assert summaries("idle for 2m") == {"conf-mismatch": False}
     assert summaries("wrong munge key") == {"auth-key": True, "conf-mismatch": False}
+
+
+def test_a_reconfigure_comes_with_a_warning_if_the_changed_file_could_not_be_compared_with_slurmctlds_nodes():
+    (finding,) = diagnose("HASH_VAL                = Different Ours=0x1 Slurmctld=0x2\n")
+    assert finding.fix[-1] == "scontrol reconfigure" and "restart slurmctld first" in finding.fix[-2]

@@ -98,6 +98,8 @@ class Evidence:
     version: tuple[int, ...] = ()
     needs_restart: bool = False
     """slurm.conf adds or removes nodes, and slurmctld is so old that a reconfigure would stop it."""
+    nodes_compared: bool = False
+    """The changed files were read whole and compared with the running slurmctld, so `endangered` is complete."""
     endangered: tuple[str, ...] = ()
     """The nodes whose jobs slurmctld would kill on reading its files as they now are."""
     notes: list[str] = field(default_factory=list)

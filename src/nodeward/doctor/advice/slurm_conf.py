@@ -25,7 +25,7 @@ def conf_mismatch(context: Context) -> Advice:
     if linked := [cause for cause in ("gres-count-changed", "gres-count-low") if cause in context.others]:
         summary += f" The same edit is the likely origin of {linked[0]}; follow that fix, which cures both."
     fix = [say("If the nodes have copies of slurm.conf, make them the same as the controller's first."), RECONFIGURE]
-    if not context.shows(Variant.FILE_CHANGED):
+    if not context.evidence.nodes_compared:
         fix.insert(1, say("If nodes were added or removed, restart slurmctld first, or the reconfigure can stop it."))
     return Advice(summary, fix)
 

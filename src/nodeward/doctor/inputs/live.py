@@ -126,6 +126,7 @@ def _compare_nodes(evidence: Evidence, running: scontrol.Running) -> None:
         defined = {name: line.values for name, line in conf.nodes.items()}
         partitions = {line.values["partitionname"] for line in conf.partitions}
         evidence.endangered = tuple(differences.endangered(running.nodes, defined, partitions))
+        evidence.nodes_compared = True
     removed = any(name not in conf.nodes for name in evidence.endangered)
     evidence.needs_restart = evidence.version < RECONFIGURE_RESTARTS and (removed or _has_new_nodes(evidence))
 
