@@ -1,6 +1,8 @@
+from datetime import UTC
+
 import pytest
 
-from nodeward.replay import workload
+from nodeward.replay import sacct, workload
 from nodeward.replay.report import advise
 from nodeward.replay.run import Outcome
 from nodeward.replay.trace import Flaw, Row, Trace
@@ -80,3 +82,21 @@ def test_the_cheapest_that_adds_little_wait_is_recommended(figures, best):
     cost, wait = figures[best]
     assert (advice.best.idle, advice.added_wait) == (best, wait - 10)
     assert advice.saved_share == pytest.approx(1 - cost / 100)
+
+
+def test_it_is_told_that_jobs_of_a_partition_with_no_pool_are_priced_as_the_pools_jobs():
+    def notes(cluster, *partitions):
+        trace = Trace("sacct", [row(1, partition=name) for name in partitions])
+        arrivals(trace, cluster or workload.derived(trace.rows, boot=1))
+        return trace.notes
+
+    (note,) = notes(cluster_of(config_text()), "cpu", "batch", "batch", "")
+    assert "batch" in note and "50.0% of the CPU time" in note and "--partition" in note
+    assert notes(cluster_of(config_text()), "cpu", "") == notes(None, "batch") == []
+
+
+@pytest.mark.parametrize(("tres", "warned"), [("cpu=1", True), ("cpu=1,gres/gpu=1", False)])
+def test_it_is_told_that_sacct_may_not_record_gpus(tres, warned):
+    lines = [(2, f"1|2026-01-01T00:00:00|60|{tres}\n")]
+    trace = sacct.read("JobID|Submit|ElapsedRaw|AllocTRES\n", "|", iter(lines), UTC)
+    assert len(trace.rows) == 1 and any("AccountingStorageTRES" in note for note in trace.notes) == warned

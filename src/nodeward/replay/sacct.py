@@ -48,6 +48,10 @@ def read(header: str, delimiter: str, lines: Iterator[tuple[int, str]], zone: tz
             trace.add(_row(_cells(line, delimiter, names), number, zone))
         except Unusable as error:
             trace.leave_out(error.flaw, number, error.text)
+    if trace.rows and not any(row.gpus for row in trace.rows):
+        trace.notes.append(
+            "No job in the trace has a GPU. sacct shows GPUs only if slurm.conf has AccountingStorageTRES=gres/gpu."
+        )
     return trace
 
 

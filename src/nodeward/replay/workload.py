@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from nodeward.config import file, hostlist
 from nodeward.config.pools import PoolTable
 from nodeward.config.schema import Config
-from nodeward.core.model.reasons import span
+from nodeward.core.model.reasons import listed, one_line, span
 from nodeward.core.model.spec import Pool, Shape, Spec, Traits
 from nodeward.core.problem import BadInput
 from nodeward.replay.trace import Flaw, Row, Trace
@@ -54,6 +54,7 @@ def arrivals(trace: Trace, cluster: ReplayCluster) -> list[Arrival]:
     """Return each job's arrival and need. The jobs that no pool can run are counted in the trace's `left_out`."""
     needs: dict[tuple[object, ...], Need | Flaw] = {}
     found, unplaced = [], 0
+    work: Counter[str] = Counter()
     for row in trace.rows:
         kind = row.cpus, row.nodes, row.memory_mb, row.gpus, row.partition
         if kind not in needs:
@@ -63,13 +64,26 @@ def arrivals(trace: Trace, cluster: ReplayCluster) -> list[Arrival]:
             unplaced += row.cpus * row.runtime
         else:
             found.append(Arrival(row.submitted, row.runtime, need))
+            work[row.partition] += row.cpus * row.runtime
     if not found:
         raise trace.no_jobs("give the pools larger nodes or more of them, or leave out the config")
     if unplaced:
         # A few wide jobs may be most of a site's bill.
         share = unplaced / sum(row.cpus * row.runtime for row in trace.rows)
         trace.notes.append(f"The jobs that no pool can run have {share:.1%} of the CPU time, and are in no figure.")
+    trace.notes.extend(_priced_from_elsewhere(work, cluster))
     return found
+
+
+def _priced_from_elsewhere(work: Counter[str], cluster: ReplayCluster) -> Iterator[str]:
+    """Yield a note on the partitions that have no pool. `work` is the replayed CPU time of each partition."""
+    others = [name for name, _ in work.most_common() if name and name not in cluster.partitions.values()]
+    if others and cluster.partitions and work.total():
+        share = sum(work[name] for name in others) / work.total()
+        yield (
+            f"No pool is in partition {one_line(listed(others))}. Those jobs have {share:.1%} of the CPU time that is "
+            "replayed, and are priced as if the pools ran them. To leave them out, give --partition."
+        )
 
 
 def _need(row: Row, cluster: ReplayCluster) -> Need | Flaw:
