@@ -16,6 +16,7 @@ from nodeward.core.ports.snapshot import JobView, Snapshot, Stage
 from nodeward.core.queries.why import LastPass
 from nodeward.daemon.login import wire
 from nodeward.daemon.reports import why
+from nodeward.daemon.store import migrations
 from nodeward.daemon.store.sqlite import SqliteStore
 from tests.cli.support import CLUSTER_ID
 from tests.stories.small import small_spec
@@ -158,3 +159,19 @@ def test_an_answer_that_is_too_large_for_munge_keeps_its_newest_events():
     events = [{"id": number, "nodes": ["cpu-1"] * 10_000} for number in range(20)]
     data = wire.fitted(wire.Answer(nonce="n", report={"events": events}))
     assert len(data) <= wire.LARGEST_ANSWER and wire.Answer.model_validate_json(data).report["events"] == events[-5:]
+
+
+def test_an_empty_id_is_no_job(store):
+    readings = Readings(store)
+    readings.show(job("1"))
+    assert (readings.told("ana", "1"), readings.told("ana", "")) == ([], None)
+
+
+def test_a_state_file_from_before_jobs_were_recorded_gets_their_table(tmp_path):
+    format_3 = [[line for line in step if "seen_jobs" not in line] for step in migrations.STEPS[:3]]
+    with closing(SqliteStore(tmp_path / "state.db", format_3)) as before:
+        before.load(CLUSTER_ID, 0)
+    with closing(SqliteStore(tmp_path / "state.db")) as upgraded:
+        readings = Readings(upgraded)
+        readings.show(job("1"), events=[event("1", "after")])
+        assert readings.told("ana", "1") == ["after"]

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from nodeward.core.model.machine import Machine
 from nodeward.core.model.state import SINGLES
+from nodeward.daemon.store.migrations import STEPS
 from nodeward.daemon.store.sqlite import SqliteStore, StoreError
 from tests.released.support import NAMES, unpack
 
@@ -99,13 +100,13 @@ def test_a_field_that_no_migration_knows_is_an_error_and_not_a_default(upgraded,
     query(tmp_path, "UPDATE records SET body = json_set(body, '$.switches.halted', 1) WHERE kind = 'fleet'")
     with pytest.raises(StoreError, match="does not know, halted"), closing(SqliteStore(tmp_path / "state.db")) as store:
         store.load("unused", 0.0)
-    assert query(tmp_path, "PRAGMA user_version") == [(3 if upgraded else 2,)]
+    assert query(tmp_path, "PRAGMA user_version") == [(len(STEPS) if upgraded else 2,)]
 
 
 def test_a_record_that_cannot_be_converted_leaves_the_file_as_it_was(tmp_path):
     unpack(NAMES[0], tmp_path)
     query(tmp_path, "INSERT INTO records VALUES ('machines', 'last', '{}')")
     before = query(tmp_path, "SELECT * FROM records")
-    with pytest.raises(StoreError, match="cannot be upgraded to format 3"):
+    with pytest.raises(StoreError, match=f"cannot be upgraded to format {len(STEPS)}"):
         SqliteStore(tmp_path / "state.db")
     assert query(tmp_path, "SELECT * FROM records") == before and query(tmp_path, "PRAGMA user_version") == [(2,)]

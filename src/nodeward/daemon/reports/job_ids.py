@@ -17,7 +17,7 @@ _TASKS = re.compile(r"\d+_\[([\d,:-]+)(?:%\d+)?\]")
 def queued(jobs: Sequence[JobView], subject: str) -> JobView | None:
     """Find a job in the queue. The id may be an array task's, or lack the server's name."""
     bare = _bare(subject)
-    exact = (job for job in jobs if subject == job.known_as or bare == _bare(job.id))
+    exact = (job for job in jobs if subject == job.label or bare == _bare(job.id))
     array = number_of(subject)
     # A task that is not listed by itself is one of those that still wait.
     of_array = (job for job in jobs if number_of(job.label) == array and not job.part_of and "+" not in subject)
