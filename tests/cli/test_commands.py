@@ -56,3 +56,10 @@ def test_the_config_flag_wins_over_the_variable_before_or_after_the_command(fold
 
 def test_a_wrong_duration_names_its_flag(folder):
     assert "--since: 'lately' is not a duration" in refusal(folder.run("events", "--since", "lately"), 2)
+
+
+def test_why_with_no_daemon_asks_the_slurm_of_the_given_config_and_not_the_hosts_own(folder):
+    folder.program("bin/scontrol", f"touch {folder.path}/asked; exit 1")
+    other = folder.program("other/scontrol", f"touch {folder.path}/asked-the-other; exit 1")
+    assert folder.run("why", "1", PATH=f"{other.parent}:/usr/bin:/bin").returncode == 1
+    assert [path.name for path in folder.path.glob("asked*")] == ["asked"]

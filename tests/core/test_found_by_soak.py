@@ -326,3 +326,15 @@ def test_a_job_does_not_wait_without_end_on_a_removed_node_whose_launch_stays_in
     world.edit_config(replace(spec, pools={"cpu": spec.pools["cpu"]}))
     world.wait(lambda: job.outcome, limit=100)
     world.provider.faults.listing_fails = False
+
+
+@pytest.mark.parametrize("like", ["pbs", "gridengine"])
+def test_an_old_state_does_not_take_many_hosts_that_a_later_one_removed_for_a_mass_failure(story, like):
+    world = story(like=like)
+    world.busy(5, runtime=5)
+    old = world.copy_state()
+    world.provider.faults.endings_fail = True
+    world.wait(lambda: len(world.events("call-failed")) >= 5)
+    world.restore_state(old)
+    world.provider.faults.endings_fail = False
+    world.wait(lambda: not world.alive(), limit=200)

@@ -54,7 +54,7 @@ def _from_controllers(subject: str, config: Path | None, here: Problem) -> tuple
     try:
         if (copy and copy.scheduler.get("kind") != "slurm") or not shutil.which("scontrol"):
             raise here if _has_state(config) else type(here)(f"{here}; {_HINT}")
-        slurm = controllers.read()
+        slurm = controllers.read(copy)
     except SchedulerError as error:
         if _has_state(config):
             raise here from None

@@ -32,6 +32,7 @@ class MachineFacts(TypedDict, total=False):
     named: bool
     listed: bool
     host_seen: bool
+    host_doubted: bool
     used: bool
     failed: bool
     failed_check: Fault | None

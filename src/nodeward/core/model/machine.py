@@ -182,6 +182,8 @@ class Machine:
     """A listing has shown it running since the daemon started."""
     host_seen: bool = False
     """A scheduler that does not track power has shown its host since the daemon started."""
+    host_doubted: bool = False
+    """The state was found to be an old one, and the scheduler has not listed its host since."""
     for_job: str | None = None
     probe: bool = False
     """It was launched for a demand whose `probe` was set."""

@@ -17,7 +17,11 @@ def made_safe(fix: Sequence[str], evidence: Evidence) -> Iterator[str]:
             yield step
         elif evidence.endangered and evidence.conf.rendered:
             yield say(f"{_warning(evidence.endangered)} Run `nodeward apply --wait`, and then what it prints.")
+        elif evidence.needs_restart and evidence.conf.rendered:
+            yield say("The files add nodes. Run `nodeward apply`, which says what to restart and in which order.")
         else:
+            if evidence.needs_restart:
+                yield say("If there is a backup slurmctld, stop it first, give it the same files, and start it last.")
             shown = evidence.shown
             if busy := [name for name in evidence.endangered if name in shown and shown[name].flags & _IN_USE]:
                 yield say(f"{_warning(busy)} Keep new jobs off those nodes, and wait for the ones that run there.")

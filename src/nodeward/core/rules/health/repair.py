@@ -9,7 +9,7 @@ from nodeward.core.model.node import ReasonTag
 from nodeward.core.model.reasons import Cause, Reason, span
 from nodeward.core.ports.actions import NodeAction
 from nodeward.core.ports.snapshot import RESTING, NodeView, Power, SchedulerFault, Snapshot, Stage
-from nodeward.core.queries import ending, launching, staleness
+from nodeward.core.queries import ending, launching
 from nodeward.core.transaction import Transaction
 
 
@@ -21,9 +21,9 @@ def drain_sick(tx: Transaction) -> None:
     if not sick and not any(pool.mass_failure for pool in tx.pools.values()):
         return
     sizes = Counter(machine.pool for machine in joined)
-    counts = Counter((machine.pool, _never_shown(tx, machine)) for machine, _ in sick)
+    counts = Counter(machine.pool for machine, _ in sick if not _removed_later(tx.snapshot, machine))
     for name, pool in list(tx.pools.items()):
-        many = max(counts[name, False], counts[name, True]) > tx.policy.many_of(sizes[name])
+        many = counts[name] > tx.policy.many_of(sizes[name])
         if many != pool.mass_failure:
             tx.set_pool(name, mass_failure=many, mass_changed_at=tx.now)
     for machine, node in sick:
@@ -36,12 +36,9 @@ def drain_sick(tx: Transaction) -> None:
                 _drain_silent(tx, machine)
 
 
-def _never_shown(tx: Transaction, machine: Machine) -> bool:
-    """Whether the scheduler has not listed the machine's host since this start, so that the record may be an old one.
-
-    Many such machines are a mass failure too, since the scheduler may be hiding them. But they add to no other.
-    """
-    return not (tx.snapshot.traits.tracks_power or machine.host_seen or staleness.made_since_start(tx, machine))
+def _removed_later(snapshot: Snapshot, machine: Machine) -> bool:
+    """Whether the record is an old one of a host that has no job and is not listed, as if a later state removed it."""
+    return machine.host_doubted and not (snapshot.traits.tracks_power or snapshot.jobs_on(machine.node or ""))
 
 
 def _in_service(machine: Machine) -> bool:
@@ -61,8 +58,8 @@ def _track_health(tx: Transaction, machine: Machine) -> tuple[Machine, NodeView]
     node = tx.snapshot.nodes.get(name)
     if node is None:
         return None
-    if not machine.host_seen and name in tx.snapshot.hosts:
-        machine = tx.update(machine, host_seen=True)
+    if (machine.host_doubted or not machine.host_seen) and name in tx.snapshot.hosts:
+        machine = tx.update(machine, host_seen=True, host_doubted=False)
     excused = node.rebooting or name in tx.snapshot.in_maintenance or tx.node(name).set_aside
     # After a start a loss must be reported again. If the listing has dropped the machine, only its silence is left.
     lost = machine.drain and machine.drains_as(DrainKind.LOST) and (machine.evict or machine.missing_since is None)

@@ -75,6 +75,8 @@ def _distrust(tx: Transaction, why: str, since: float) -> None:
         tx.set_pool(name, switches=replace(pool.switches, forced=False))
     for name in tx.providers:
         tx.set_provider(name, reconciled=False)
+    for machine in list(tx.machines.values()):
+        tx.update(machine, host_doubted=True)
     # A node that was released and not yet opened may have been held again since. Its reason in the scheduler decides.
     for name, record in list(tx.nodes.items()):
         if record.closed and record.closed.tag is ReasonTag.HELD and not record.hold:
