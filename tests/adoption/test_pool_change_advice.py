@@ -185,7 +185,14 @@ def test_nodes_are_not_removed_while_a_file_of_the_site_cannot_be_read(site):
                 ("s1 cpu-1", "systemctl restart slurmd"),
             ],
         ),
-        ("26.05.1", [*[("ctl1", "scontrol reconfigure")] * 2, ("ctl2", "systemctl restart slurmctld")]),
+        (
+            "26.05.1",
+            [
+                ("ctl2", "systemctl stop slurmctld"),
+                *[("ctl1", "scontrol reconfigure")] * 2,
+                ("ctl2", "systemctl start slurmctld"),
+            ],
+        ),
     ],
 )
 def test_the_steps_name_every_controller_and_wait_for_a_primary_that_is_down(site, version, commands):
@@ -193,10 +200,31 @@ def test_the_steps_name_every_controller_and_wait_for_a_primary_that_is_down(sit
     shrink(site)
     change = site.change()
     assert [(" ".join(step.hosts), step.command) for step in change.steps if step.command] == commands
-    assert change.steps[0].text.startswith("Copy") and change.steps[0].hosts == ("ctl2",)
+    assert change.steps[1].text.startswith("Copy") and change.steps[1].hosts == ("ctl2",)
+    assert "would die at a takeover" in site.folder.run("apply").stdout.partition("wrote ")[0]
     assert not change.obstacles
     (site.folder.path / "shown-ping").write_text("Slurmctld(primary) at ctl1 is DOWN\n")
     assert site.change().obstacles[0].fix == "start slurmctld on ctl1"
+    site.folder.write(pools=pool(nodes="cpu-[1-5]"))
+    assert site.change().obstacles[0].fix == "start slurmctld on ctl1"
+
+
+def test_an_edit_of_gres_conf_that_is_left_over_from_an_undone_change_is_an_obstacle(site):
+    site.folder.write(pools=pool(extra="gpus = 2"))
+    site.write()
+    site.runs(gres="gpu:2", GresTypes="gpu", SelectType="select/cons_tres")
+    gres = site.folder.path / "gres.conf"
+    gres.write_text("NodeName=cpu-[1-4] Name=gpu File=/dev/nvidia[0-1]\n")
+    assert not site.change().pending
+    gres.write_text("NodeName=cpu-[1-4] Name=gpu File=/dev/nvidia0\n")
+    assert site.change().pending and site.folder.run("apply").returncode == 1
+
+
+def test_the_line_that_kept_a_removed_partition_is_to_go_when_its_pool_is_added_again(site):
+    site.conf('PartitionName=gpu Nodes="" State=INACTIVE')
+    site.folder.write(pools=pool() + pool("gpu", "gpu-1"))
+    (obstacle,) = site.change().obstacles
+    assert [edit.new for edit in obstacle.edits] == [None]
 
 
 @pytest.mark.parametrize(("line", "needs"), [("MaxJobCount=9", "reconfigure"), ("NodeName=s2", "restart")])

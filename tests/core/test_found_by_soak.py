@@ -338,3 +338,22 @@ def test_an_old_state_does_not_take_many_hosts_that_a_later_one_removed_for_a_ma
     world.restore_state(old)
     world.provider.faults.endings_fail = False
     world.wait(lambda: not world.alive(), limit=200)
+
+
+def test_a_name_tag_that_is_overwritten_after_the_machine_joined_is_put_back(story):
+    world = story(names_at_launch=False, like="pbs")
+    (job,) = world.busy(1, runtime=200)
+    world.provider.name({world.computer("cpu-1").instance.id: "cpu-2"}, world.now)
+    world.run(70)
+    world.restart_daemon(lose_state=True)
+    world.wait(lambda: job.outcome)
+    assert (job.outcome, len(world.launched())) == ("completed", 1)
+
+
+def test_a_machine_that_joined_under_another_name_than_a_listing_confirmed_is_adopted_there(story):
+    world = story(names_at_launch=False, boot=20)
+    jobs = [world.submit("cpu", 30)]
+    world.wait(lambda: any(machine.named for machine in world.daemon.state.machines.values()))
+    world.provider.name({world.computer("cpu-1").instance.id: "cpu-2"}, world.now)
+    world.wait(lambda: world.events("gone", "renamed"), limit=40)
+    world.wait(lambda: all(job.outcome for job in jobs))

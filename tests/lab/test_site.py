@@ -41,6 +41,8 @@ def test_a_user_on_the_login_host_learns_why_their_job_waits_and_nothing_of_anot
         done = cluster.lab.run("runuser", "-u", "bob", "--", "nodeward", "why", subject, host="login")
         return done.returncode, done.stdout, done.stderr.splitlines()[-1].replace(repr(subject), "ID")
 
+    on_the_sites_nodes = cluster.submit("-p", "batch", "--array=1-2", "--hold", counted=False, **ALICE)
+    assert "it is held" in cluster.run("nodeward", "why", f"{on_the_sites_nodes}_2", **ALICE)
     assert asked_by_bob(job) == asked_by_bob("999") and asked_by_bob(job)[:2] == (2, "")
     cluster.fault("clear")
     cluster.nodeward("retry", "cpu")

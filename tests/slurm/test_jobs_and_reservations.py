@@ -78,8 +78,8 @@ def test_a_job_that_is_not_pending_keeps_its_nodes_in_any_partition(state, stage
     assert (job.stage, job.nodes) == (stage, ("cpu-3",))
 
 
-def test_a_job_pending_in_another_partition_is_left_out():
-    assert parse(record(reason="Resources", partition="theirs")) == {}
+def test_a_job_pending_in_another_partition_waits_for_no_pool():
+    assert parse(record(reason="Resources", partition="theirs"))["99"].pools == frozenset()
 
 
 def test_an_interactive_job_cannot_be_requeued():
@@ -173,7 +173,7 @@ def components(*parts):
 def test_a_heterogeneous_job_that_touches_our_pools_is_shown_whole():
     theirs = {"Partition": "theirs"}
     assert {(part.label, part.part_of) for part in components(theirs, {})} == {("20+0", "20"), ("20+1", "20")}
-    assert components(theirs, theirs) == []
+    assert not any(part.pools for part in components(theirs, theirs))
 
 
 def test_a_heterogeneous_job_is_blocked_or_fragile_if_any_component_is():

@@ -59,7 +59,10 @@ def _from_controllers(subject: str, config: Path | None, here: Problem) -> tuple
         if _has_state(config):
             raise here from None
         if isinstance(here, BadInput):
-            raise BadInput(f"{here}. On a login host none is needed, but Slurm must answer ({error})") from None
+            raise BadInput(
+                f"Slurm does not answer ({error}), so the daemon cannot be found. On a login host, try again later. "
+                f"On the controller: {here}"
+            ) from None
         raise Problem(
             f"the daemon is not running on this host, and Slurm does not say where its controllers are ({error}). "
             "On a login host, try again later; on the controller, start it with `nodeward run`"

@@ -16,7 +16,10 @@ _CONNECT_TIMEOUT = 5.0
 _TIMEOUT = 30.0
 _REFUSALS = {
     Refusal.UNREADABLE: "it cannot read the question; ask your administrator for the same nodeward on both hosts",
-    Refusal.OTHER_USER: "it runs as neither root nor SlurmUser; ask your administrator to run it as one of them",
+    Refusal.OTHER_USER: (
+        "it runs neither as root nor as a SlurmUser that this host could learn of. If slurmctld does not answer, try "
+        "again later; otherwise ask your administrator to run it as one of them"
+    ),
     Refusal.NO_MUNGE: "munge does not work on that host; tell your administrator",
     Refusal.WRONG_TIME: "its clock and this host's are too far apart for munge; tell your administrator",
     Refusal.REJECTED: "munge there rejects your credential; ask your administrator if both hosts have the same key",

@@ -31,6 +31,7 @@ class MachineFacts(TypedDict, total=False):
     address: str | None
     named: bool
     listed: bool
+    misnamed: bool
     host_seen: bool
     host_doubted: bool
     used: bool

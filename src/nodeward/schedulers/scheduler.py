@@ -104,6 +104,8 @@ class PoolChange:
     stranded: tuple[str, ...] = ()
     """The pending jobs that the change will end. They could never start, so they are not waited for."""
     notes: tuple[str, ...] = ()
+    risks: tuple[str, ...] = ()
+    """What may go wrong between the writing of the files and the last step. It is told before they are written."""
     needs: Reload | None = None
     steps: tuple[Instruction, ...] = ()
     """What makes the scheduler take the files, once they are written."""

@@ -40,7 +40,7 @@ class SimHostScheduler(SimScheduler):
             super().step(now, ())
             return
         for computer in computers:
-            node = self.nodes.get(computer.instance.node or "")
+            node = self.nodes.get(computer.fact.node or "")
             reports = computer.running and computer.reachable and computer.ready_at <= now and computer.fact.ours
             # An entry is bound to the first machine that reports under it.
             if node and reports and node.power is Power.STARTING:

@@ -149,7 +149,8 @@ class SimProvider:
             if computer := self.computers.get(key):
                 computer.instance = replace(computer.instance, node=name)
                 computer.fact.named = now if computer.fact.node is None else computer.fact.named
-                computer.fact.node = name
+                # A machine that has joined keeps the name that it joined under, whatever its tag says later.
+                computer.fact.node = name if computer.fact.joined == math.inf else computer.fact.node
 
     def end(self, ids: Iterable[str], now: float, asked: float | None = None) -> Failure | None:
         if self.faults.endings_fail:

@@ -246,7 +246,7 @@ class SimScheduler:
         self._turned_away.clear()
 
     def _register(self, computer: Computer, now: float) -> None:
-        node = self.nodes.get(computer.instance.node or "")
+        node = self.nodes.get(computer.fact.node or "")
         if node is None:
             return
         if node.power is Power.STARTING and max(computer.ready_at, computer.fact.named_from) < node.since:

@@ -62,7 +62,8 @@ def _look(machine: Machine, snapshot: Snapshot | None) -> Look:
 
 
 def waiting_jobs(snapshot: Snapshot) -> list[JobView]:
-    return [job for job in snapshot.jobs.values() if job.pending or job.stage is Stage.STARTING]
+    ours = (job for job in snapshot.jobs.values() if job.pools or job.nodes or not snapshot.traits.asks_for_nodes)
+    return [job for job in ours if job.pending or job.stage is Stage.STARTING]
 
 
 def count(cluster: Cluster, last_pass: LastPass | None) -> Count:

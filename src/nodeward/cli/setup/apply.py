@@ -73,6 +73,7 @@ class _Apply:
             self._say(f"Draining {hostlist.fold(change.undrained)}. Running jobs finish, and no new job starts there.")
         if change.waiting_for:
             self._say(f"The change must wait for {change_advice.jobs(change.waiting_for)}.")
+        self._say(*(f"{risk}." for risk in change.risks if change.stale))
 
     def _tell_daemon(self, change: PoolChange) -> None:
         """Have the daemon take the config and drain the nodes. With nothing to drain, no daemon is needed."""

@@ -178,6 +178,8 @@ class Machine:
     address: str | None = None
     named: bool = False
     """The provider has confirmed its node name."""
+    misnamed: bool = False
+    """The provider has since shown another name, although its own node answers. A lost state's late call does that."""
     listed: bool = False
     """A listing has shown it running since the daemon started."""
     host_seen: bool = False

@@ -110,9 +110,9 @@ def _events(store: Store, kind: str, name: str, found: _Found, asker: Asker) -> 
 
 
 def _gone(name: str, events: Sequence[Json]) -> Reason:
-    """Return what became of a job. Slurm's readings leave out one that was requeued in a partition that has no pool."""
+    """Return what became of a job."""
     gone = Cause.JOB_GONE.because(job=name)
-    rest = ", or waits outside nodeward's pools; nodeward has no record of doing anything for it"
+    rest = "; nodeward has no record of doing anything for it"
     return gone if events else replace(gone, text=gone.text + rest)
 
 

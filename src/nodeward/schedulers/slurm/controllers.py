@@ -33,7 +33,7 @@ def read(config: Config | None = None) -> Controllers:
     """Ask the Slurm that the config names, or else the one that this host's commands find by themselves."""
     table = scheduler_table(SlurmTable, config) if config else SlurmTable()
     # A login host's copy of the config may name paths that only the controller has.
-    here = {key: path for key in ("conf", "bin_dir") if (path := getattr(table, key)) and os.path.exists(path)}
+    here = {key: path for key in ("conf", "bin_dir") if (path := getattr(table, key)) and os.access(path, os.F_OK)}
     return parse(SlurmCommands(SlurmTable(**here)).configuration())
 
 

@@ -54,7 +54,7 @@ def _reconcile(tx: Transaction, provider: str, listing: Listing) -> None:
     for machine in list(tx.machines.values()):
         if machine.provider != provider or not machine.instance:
             continue
-        if _renamed(machine, listed.get(machine.instance)):
+        if _renamed(tx, machine, listed.get(machine.instance)):
             transitions.forget(tx, machine, Cause.RENAMED.because(name=listed[machine.instance].node))
         else:
             _compare(tx, machine, unknown.pop(machine.instance, None), listing, doubted=doubted)
@@ -147,11 +147,16 @@ def _launch_not_found(tx: Transaction, launch: Launch, waited: float) -> None:
         tx.repeats.append(launch.token)
 
 
-def _renamed(machine: Machine, instance: Instance | None) -> bool:
+def _renamed(tx: Transaction, machine: Machine, instance: Instance | None) -> bool:
     """Whether another state has named the instance since this record was made. It is then adopted afresh."""
-    if instance is None or instance.state is not InstanceState.ALIVE or machine.named or machine.end_accepted:
+    if instance is None or instance.state is not InstanceState.ALIVE or machine.end_accepted:
         return False
-    return instance.node not in (None, machine.node) and machine.phase is not Phase.HELD
+    if instance.node in (None, machine.node):
+        return False
+    # Either listing may be a stale one, so a name that one has confirmed gives way only to one that is in use.
+    answers = tx.snapshot.answers
+    in_use = answers(instance.node) and not (answers(machine.node) or tx.machines_on(instance.node))
+    return in_use if machine.named else machine.phase is not Phase.HELD
 
 
 def _compare(tx: Transaction, machine: Machine, instance: Instance | None, listing: Listing, *, doubted: bool) -> None:
@@ -171,7 +176,8 @@ def _compare(tx: Transaction, machine: Machine, instance: Instance | None, listi
 
 def _follow_instance(tx: Transaction, machine: Machine, instance: Instance) -> None:
     named = machine.named or (instance.node is not None and instance.node == machine.node)
-    machine = tx.update(machine, address=instance.address or machine.address, named=named)
+    misnamed = named and instance.node not in (None, machine.node) and tx.snapshot.answers(machine.node)
+    machine = tx.update(machine, address=instance.address or machine.address, named=named, misnamed=misnamed)
     if machine.missing_since:
         machine = tx.update(machine, missing_since=None, contradicted=False)
     if instance.state is InstanceState.ALIVE:

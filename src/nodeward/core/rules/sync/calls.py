@@ -27,6 +27,7 @@ def start_tasks(tx: Transaction) -> None:
 
 def name_and_end(tx: Transaction) -> None:
     nameless = [machine for machine in tx.in_phase(Phase.BOOTING) if not machine.named]
+    nameless += [machine for machine in tx.in_phase(Phase.READY, Phase.DRAINING, Phase.HELD) if machine.misnamed]
     for provider, batch in _batches(tx, nameless):
         tx.calls.append(NameCall(provider, {m.instance: m.node for m in batch if m.instance and m.node}))
     leaving = [machine for machine in tx.in_phase(Phase.ENDING) if ending.may_be_sent(tx, machine)]

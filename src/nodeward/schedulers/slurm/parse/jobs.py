@@ -31,7 +31,6 @@ FIELDS = (
 OLDER_FIELDS = tuple("BatchFlag" if name == "CronJob" else name for name in FIELDS)
 """The fields before 25.05, which has no CronJob. One that never says "Yes" keeps its place."""
 _SPELLED = FIELDS.index("JobArrayID")
-_PARTITIONS = FIELDS.index("Partition")
 
 Suited = Callable[[frozenset[str], Constraints, int], frozenset[str]]
 """Narrows the pools of a job's partitions to those that meet its constraints, given its least number of nodes."""
@@ -86,17 +85,11 @@ def parse(
         else:
             if job.part_of:
                 heterogeneous.setdefault(job.part_of, []).append(job)
-            # One that suits none of its partitions' pools is kept, so that `why` can answer for it.
-            if _concerns_us(job) or _pools(row[_PARTITIONS].strip(), pools_in):
-                queue.jobs[job.id] = job
+            # One that waits for none of our pools is kept too, so that `why` can answer for it.
+            queue.jobs[job.id] = job
     for parts in heterogeneous.values():
-        if any(part.id in queue.jobs for part in parts):
-            queue.jobs.update((part.id, part) for part in _as_one(parts))
+        queue.jobs.update((part.id, part) for part in _as_one(parts))
     return queue
-
-
-def _concerns_us(job: JobView) -> bool:
-    return bool(job.pools or job.nodes or not job.pending)
 
 
 def _as_one(parts: Sequence[JobView]) -> list[JobView]:
@@ -197,7 +190,7 @@ def _job(row: Sequence[str], pools_in: Mapping[str, frozenset[str]], now: float,
 @lru_cache(maxsize=1024)
 def _reason(words: str, stage: Stage) -> Reason:
     known = (cause for start, cause in _BLOCKS.items() if words.startswith(start) and stage is Stage.BLOCKED)
-    return next(known, Cause.SCHEDULER).because(message=words)
+    return next(known, Cause.SCHEDULER).because(message="nothing of it yet" if words == _NO_REASON else words)
 
 
 def _width(text: str) -> int:

@@ -20,10 +20,7 @@ def defects(
     settings: SlurmSettings, spec: Spec, ours: RenderedFile, site: ConfFile, running: Running | None, needs: Reload
 ) -> Iterator[Defect]:
     """Yield what is wrong with the gres.conf beside `site`, which is the site's slurm.conf."""
-    path = site.path.with_name("gres.conf")
-    conf = conf_file.read(path, ours.path) if path.exists() else ConfFile(path)
-    wanted = list(conf_file.lines_of(None, ours.text.split("\n")))
-    gpus = [line for line in conf.lines if line.values.get("name", "").lower() == "gpu"]
+    conf, gpus, wanted = _read(ours, site)
     if conf.ours_at or _by_node(gpus, spec) != _by_node(wanted, spec):
         if _cannot_include(settings, site, running):
             yield _write_out(spec, conf, gpus, wanted, needs)
@@ -35,6 +32,21 @@ def defects(
         for line in (line for line in gpus if "nodename" not in line.values):
             summary = f"{line.place} names no nodes, so its GPUs count for ours too, on top of our own line"
             yield Defect(summary, "begin it with NodeName= and the site's nodes that have those GPUs", needs=needs)
+
+
+def own_lines_differ(settings: SlurmSettings, spec: Spec, ours: RenderedFile, site: ConfFile, running: Running) -> bool:
+    """Return whether gres.conf holds our GPUs' lines itself, and they are not those of the config."""
+    conf, gpus, wanted = _read(ours, site)
+    own = _by_node(gpus, spec)
+    return not conf.ours_at and own != _by_node(wanted, spec) and bool(own or _cannot_include(settings, site, running))
+
+
+def _read(ours: RenderedFile, site: ConfFile) -> tuple[ConfFile, list[ConfLine], list[ConfLine]]:
+    """Return the site's gres.conf, its own lines for GPUs, and the lines of our file."""
+    path = site.path.with_name("gres.conf")
+    conf = conf_file.read(path, ours.path) if path.exists() else ConfFile(path)
+    gpus = [line for line in conf.lines if line.values.get("name", "").lower() == "gpu"]
+    return conf, gpus, list(conf_file.lines_of(None, ours.text.split("\n")))
 
 
 def _cannot_include(settings: SlurmSettings, site: ConfFile, running: Running | None) -> bool:
@@ -64,8 +76,8 @@ def _write_out(spec: Spec, conf: ConfFile, gpus: list[ConfLine], wanted: list[Co
     edits += [_removal(line, spec) for line in gpus if _ours_in(line, spec)]
     edits += [Edit(conf.path, None, None, "\n".join(line.text for line in wanted))] if wanted else []
     summary = (
-        "gres.conf must hold our GPUs' lines itself. On this Slurm, a backup controller may not send the files that "
-        "gres.conf includes, so no configless slurmd could start after a takeover"
+        "gres.conf must hold our GPUs' lines itself, as the config now has them. On this Slurm, a backup controller "
+        "may not send the files that gres.conf includes, so no configless slurmd could start after a takeover"
     )
     return Defect(summary, f"put the lines in {conf.path}, in place of any Include of our file", True, edits, needs)
 

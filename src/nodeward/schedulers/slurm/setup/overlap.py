@@ -53,6 +53,9 @@ def partitions(settings: SlurmSettings, spec: Spec, layout: TimerLayout, needs: 
             continue
         line, key = partition.line, f"pools.{ours[partition.name][0].name}.scheduler"
         summary = f"{line.place} defines partition {partition.name}, and so do we; slurmctld would not start"
+        if not line.values.get("nodes"):
+            yield Defect(summary, "remove that line, which names no nodes", True, [line.replaced_by(None)], needs)
+            continue
         if not partition.nodes or not partition.nodes <= spec.pool_of.keys():
             yield Defect(summary, f"it is for the site's own nodes, so set {key}.partition to another name")
             continue

@@ -36,6 +36,7 @@ from nodeward.schedulers.slurm.setup.changes import Defect
 _FIELDS = ("JobArrayID", "State", "Partition", "NodeList", "ReqNodes")
 _PENDING = ("PENDING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
 _NAMED = 20
+_OTHER_GPUS = "gres.conf does not describe the pools' GPUs as the config does"
 _CLOSED = frozenset({"DOWN", "DRAIN", "FAIL"})
 _IN_USE = frozenset({"ALLOCATED", "MIXED", "COMPLETING"})
 _OFF = frozenset({"POWERED_DOWN", "POWERING_DOWN"})
@@ -65,7 +66,9 @@ class Comparison:
         self._stale_conf = any(not file.program for file in self._stale)
         self._included = os.path.lexists(self._ours) and (conf is None or bool(conf.errors or conf.ours_at))
         self._drifted = self._included and has_drifted(running.config)
-        self._of_pools = self._stale_conf or bool(self.found.sentences)
+        own_lines = conf and self._included and gres.own_lines_differ(settings, spec, self._files[1], conf, running)
+        self._sentences = (*self.found.sentences, *([_OTHER_GPUS] if own_lines else []))
+        self._of_pools = self._stale_conf or bool(self._sentences)
 
     @property
     def under_way(self) -> bool:
@@ -78,7 +81,7 @@ class Comparison:
         jobs = self._jobs_at_risk(commands) if reload else _JobsAtRisk()
         drift = ["slurmctld has not read the latest slurm.conf"] if self._drifted and not found.sentences else []
         return PoolChange(
-            differences=(*found.sentences, *drift),
+            differences=(*self._sentences, *drift),
             stale=tuple(file.path for file in self._stale),
             of_pools=self.under_way,
             written=self._drifted or (self._included and self._of_pools and not self._stale_conf),
@@ -89,12 +92,14 @@ class Comparison:
             waiting_for=jobs.started,
             stranded=jobs.pending,
             notes=tuple(self._notes(jobs)) if reload else (),
+            risks=tuple(self._risks(reload)),
             needs=reload,
             steps=tuple(self._steps(reload, jobs)) if reload or self._stale else (),
         )
 
     def _steps(self, reload: Reload | None, jobs: _JobsAtRisk) -> Iterator[Instruction]:
         running, conf = self._running, self._conf
+        yield from restart_steps.stops(self._standbys(reload))
         if jobs.unsure:
             yield self._keep_partitions(jobs.unsure)
         if reload and conf and any(includes.defects(self._settings, conf, self._files[0], reload)):
@@ -102,6 +107,17 @@ class Comparison:
         yield from restart_steps.copies(self._files, running, conf, reread=reload is not None)
         if reload:
             yield from restart_steps.restarts(running, conf, self.found, reload)
+
+    def _standbys(self, reload: Reload | None) -> list[str]:
+        return restart_steps.to_stop(self._running, self._conf, self.found, reload)
+
+    def _risks(self, reload: Reload | None) -> Iterator[str]:
+        if self.found.removed and (standbys := ", ".join(self._standbys(reload))):
+            yield (
+                f"Once {standbys} has the new files, which on a shared disk is as soon as they are written, it would "
+                "die at a takeover until the primary has read them too. If you will not be there to do the printed "
+                f"steps at once, stop slurmctld on {standbys} now"
+            )
 
     def _keep_partitions(self, unsure: tuple[str, ...]) -> Instruction:
         """Return the step that keeps the lost partitions defined. A busy cluster is never without a job to wait for."""
@@ -171,10 +187,10 @@ class Comparison:
         if self._included:
             yield from changes.findings((d for d in self._site_defects() if d.problem), then="")
         hosts = backups.controllers(self._running, self._conf)
-        if hosts[1:] and self.found.removed:
+        if self._standbys(self._needs()):
             answers = commands.attempt("scontrol", "ping").out
             if any("(primary)" in line and "DOWN" in line for line in answers.split("\n")):
-                summary = f"the primary controller {hosts[0]} is down, and a backup cannot start with fewer nodes"
+                summary = f"the primary controller {hosts[0]} is down, and the backup has to be stopped for this change"
                 yield Finding(summary, f"start slurmctld on {hosts[0]}")
 
     def _site_defects(self) -> Iterator[Defect]:

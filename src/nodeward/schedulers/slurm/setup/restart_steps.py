@@ -30,26 +30,31 @@ def _copy(what: str, where: str, own: str) -> str:
     return f"Copy {what} to {where}, unless that is on a shared disk{own}"
 
 
+def to_stop(running: Running, conf: ConfFile | None, found: Differences, needs: Reload | None) -> list[str]:
+    """Return the backups that must be stopped while the files change.
+
+    One that took over half-way would read saved partitions that do not fit its files, and die.
+    """
+    return backups.controllers(running, conf)[1:] if needs is Reload.RESTART or (needs and found.of_nodes) else []
+
+
+def stops(standbys: list[str]) -> Iterator[Instruction]:
+    if standbys:
+        yield _run(standbys, "systemctl stop slurmctld")
+
+
 def restarts(running: Running, conf: ConfFile | None, found: Differences, needs: Reload) -> Iterator[Instruction]:
-    hosts = backups.controllers(running, conf)
-    primary, standbys = hosts[:1], hosts[1:]
+    primary, standbys = backups.controllers(running, conf)[:1], to_stop(running, conf, found, needs)
     command = "scontrol reconfigure" if needs is Reload.RECONFIGURE else _RESTART
     on_primary = [_run(primary, command)]
     if standbys and found.removed:
         # slurmctld saves its partitions when it stops, and otherwise only every five minutes.
         on_primary.append(_run(primary, command, " once more, which saves the new partitions for a takeover"))
-    if needs is Reload.RECONFIGURE:
-        yield from on_primary
-        if standbys and found.of_nodes:
-            yield _run(standbys, _RESTART)
-        return
-    # A backup that took over half-way would read saved partitions that do not fit its files, and die.
-    if standbys:
-        yield _run(standbys, "systemctl stop slurmctld")
     yield from on_primary
     if standbys:
         yield _run(standbys, "systemctl start slurmctld")
-    yield _restart_slurmd(running, {*found.removed, *found.redefined})
+    if needs is Reload.RESTART:
+        yield _restart_slurmd(running, {*found.removed, *found.redefined})
 
 
 def _sent_by_slurm(files: Sequence[RenderedFile], running: Running, conf: ConfFile | None) -> bool:
