@@ -1,6 +1,5 @@
-"""What `sacct -P` or `sacct -p` prints, with its header, in any order of columns."""
+"""What `sacct -P` or `sacct -p` prints, with its header, in any order of columns and with any delimiter."""
 
-import csv
 import math
 import re
 import sys
@@ -8,9 +7,13 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime, tzinfo
 
 from nodeward.core.problem import BadInput
+from nodeward.replay import columns
 from nodeward.replay.trace import Flaw, Row, Trace, Unusable, checked
 
-COMMAND = "sacct -a -X -P -S now-30days -o JobID,Partition,Submit,Eligible,Start,End,ElapsedRaw,NCPUS,NNodes,AllocTRES"
+COMMAND = (
+    "sacct -a -X -P -S now-30days -o "
+    "JobID,Partition,Submit,Eligible,Start,End,ElapsedRaw,NCPUS,NNodes,AllocTRES,NodeList"
+)
 
 _ARRIVALS = ("eligible", "submit", "start")
 """A job that was held, or waited for another, asked for no machine until it was eligible."""
@@ -18,51 +21,52 @@ _CPUS = ("alloccpus", "ncpus", "reqcpus")
 _NODES = ("allocnodes", "nnodes", "reqnodes")
 _TRES = ("alloctres", "reqtres")
 _IDS = ("jobid", "jobidraw")
-_KNOWN = {*_ARRIVALS, *_CPUS, *_NODES, *_TRES, *_IDS, "end", "elapsed", "elapsedraw", "partition", "state", "jobname"}
-_FREE_TEXT = ("jobname", "submitline", "comment", "constraints", "workdir", "admincomment")
-_BLANK = ("", "unknown", "none", "n/a")
+_USED = {*_ARRIVALS, *_CPUS, *_NODES, *_TRES, *_IDS, "end", "elapsed", "elapsedraw"}
+_USED |= {"partition", "state", "reqmem", "nodelist"}
+_KNOWN = {*_USED, "jobname"}
+_BLANK = ("", "unknown", "none", "n/a", "none assigned")
 _UNFINISHED = ("RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING")
-_DELIMITERS = "|\t;,"
-"""sacct has --delimiter, and a spreadsheet has its own."""
 _ELAPSED = re.compile(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d(?:\.\d+)?)")
 _AMOUNT = re.compile(r"(\d{1,15}(?:\.\d+)?)([KMGTP]?)([cn?]?)")
 _GROUPED = re.compile(r"\d{1,3}\.\d{3}")
 """sacct writes no such number. A spreadsheet may mean four thousand by 4.000, or four."""
+
+_NO_TRES = (
+    "The trace has no GPU data, since it has no AllocTRES column. A job that had GPUs is replayed as one with none."
+)
+_NO_GPUS = (
+    "The trace has no GPU data. sacct shows GPUs only if slurm.conf has AccountingStorageTRES=gres/gpu; without that, "
+    "a job that had GPUs is replayed as one with none."
+)
 
 Cells = Mapping[str, str]
 
 
 def delimiter_of(line: str) -> str | None:
     """Return the delimiter of a header line, or None if the line is not a header."""
-    return next((mark for mark in _DELIMITERS if len(_KNOWN.intersection(_names(line, mark))) > 1), None)
+    return columns.delimiter_of(line, _KNOWN)
 
 
 def read(header: str, delimiter: str, lines: Iterator[tuple[int, str]], zone: tzinfo) -> Trace:
-    names = _names(header, delimiter)
-    _require(set(names))
-    trace = Trace("sacct", notes=list(_notes(set(names))))
+    layout = columns.Columns(header, delimiter, _USED)
+    names = set(layout.names)
+    _require(names)
+    trace = Trace("sacct", notes=list(_notes(names)))
     for number, line in lines:
-        if not line.strip().strip(delimiter) or line.strip() == header.strip():
+        if not line.replace(delimiter, "").strip() or line.strip() == header.strip():
             continue
         try:
-            trace.add(_row(_cells(line, delimiter, names), number, zone))
+            trace.add(_agreed([_cells(layout.used, reading) for reading in layout.readings(line)], number, zone))
         except Unusable as error:
             trace.leave_out(error.flaw, number, error.text)
+    if Flaw.AMBIGUOUS in trace.left_out:
+        trace.notes.append(
+            f"A field of each ambiguous row holds the delimiter {delimiter!r}. To have those rows replayed, give "
+            "sacct a --delimiter that no field holds, or leave out columns such as JobName and Constraints."
+        )
+    if not any(row.gpus for row in trace.rows):
+        trace.notes.append(_NO_TRES if names.isdisjoint(_TRES) else _NO_GPUS)
     return trace
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    # sacct quotes nothing, so a quote within its lines is part of a name.
-    if delimiter == "|" and not line.startswith('"'):
-        return line.split("|")
-    try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:
-        return []
-
-
-def _names(header: str, delimiter: str) -> list[str]:
-    return [re.sub(r"[\s_]", "", name).lower() for name in _split(header, delimiter)]
 
 
 def _require(names: set[str]) -> None:
@@ -82,19 +86,24 @@ def _notes(names: set[str]) -> Iterator[str]:
         yield "The trace has no JobID column, so steps count as jobs unless sacct was given -X."
 
 
-def _cells(line: str, delimiter: str, names: list[str]) -> Cells:
-    fields = _split(line, delimiter)
-    if not names[-1] and len(fields) == len(names) - 1 and line.endswith("\n"):
-        fields.append("")
-    extra = len(fields) - len(names)
-    if extra > 0 and (text := next((name for name in _FREE_TEXT if name in names), None)):
-        del fields[names.index(text) : names.index(text) + extra]
-    elif extra > 0 and not "".join(fields[-extra:]).strip():
-        del fields[-extra:]
-    if len(fields) != len(names):
-        raise Unusable(Flaw.FIELDS if line.endswith("\n") else Flaw.CUT_OFF)
-    cells = zip(names, map(str.strip, fields), strict=True)
-    return {name: "" if cell.lower() in _BLANK else cell for name, cell in cells}
+def _cells(names: list[str], reading: columns.Reading) -> Cells:
+    return {name: "" if cell.lower() in _BLANK else cell for name, cell in zip(names, reading, strict=True)}
+
+
+def _agreed(readings: list[Cells], line: int, zone: tzinfo) -> Row:
+    """Return the job that every reading of a line gives. If they differ, the line is ambiguous."""
+    if len(readings) == 1:
+        return _row(readings[0], line, zone)
+    outcomes: set[Row | Flaw] = set()
+    for cells in readings:
+        try:
+            outcomes.add(_row(cells, line, zone))
+        except Unusable as error:
+            outcomes.add(error.flaw)
+    outcome = outcomes.pop() if len(outcomes) == 1 else Flaw.AMBIGUOUS
+    if isinstance(outcome, Flaw):
+        raise Unusable(outcome)
+    return outcome
 
 
 def _row(cells: Cells, line: int, zone: tzinfo) -> Row:
@@ -109,7 +118,8 @@ def _row(cells: Cells, line: int, zone: tzinfo) -> Row:
     memory = _megabytes(tres.get("mem") or cells.get("reqmem", ""), cpus, nodes)
     typed = sum(_amount(count) for name, count in tres.items() if name.startswith("gres/gpu:"))
     gpus = _amount(tres.get("gres/gpu", "")) or typed
-    return Row(submitted, line, runtime, cpus, nodes, memory, gpus, sys.intern(cells.get("partition", "")))
+    partition, hosts = sys.intern(cells.get("partition", "")), sys.intern(cells.get("nodelist", ""))
+    return Row(submitted, line, runtime, cpus, nodes, memory, gpus, partition, hosts)
 
 
 def _require_ended(cells: Cells) -> None:

@@ -31,6 +31,8 @@ def read(path: Path, zone: tzinfo) -> Trace:
         trace.leave_out(Flaw.CUT_OFF, data.count(b"\n") + 1)
     if not whole:
         trace.notes.append("The gzip file is cut off. What it holds up to there is replayed.")
+    if trace.format == "swf":
+        trace.notes.append("The Standard Workload Format has no GPU data, so every job is replayed as one with no GPU.")
     if not trace.rows:
         raise trace.no_jobs(_fix(trace))
     trace.rows.sort()

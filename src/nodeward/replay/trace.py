@@ -29,6 +29,8 @@ class Row(NamedTuple):
     memory_mb: int = 0
     gpus: int = 0
     partition: str = ""
+    hosts: str = ""
+    """The nodes that it ran on, as a host list, if the trace says."""
 
 
 class Flaw(StrEnum):
@@ -36,6 +38,7 @@ class Flaw(StrEnum):
 
     CUT_OFF = "the file is cut off here"
     FIELDS = "wrong number of fields"
+    AMBIGUOUS = "ambiguous, since its fields can be divided in more than one way"
     NOT_A_NUMBER = "a number that cannot be read"
     NOT_A_TIME = "a time that cannot be read"
     OUT_OF_RANGE = "a time or size beyond the limits"

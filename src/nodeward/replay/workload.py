@@ -13,6 +13,7 @@ from nodeward.config.schema import Config
 from nodeward.core.model.reasons import span
 from nodeward.core.model.spec import Pool, Shape, Spec, Traits
 from nodeward.core.problem import BadInput
+from nodeward.replay import own_nodes
 from nodeward.replay.trace import Flaw, Row, Trace
 
 _AMPLE_MB = 2**60
@@ -53,7 +54,7 @@ class ReplayCluster:
 def arrivals(trace: Trace, cluster: ReplayCluster) -> list[Arrival]:
     """Return each job's arrival and need. The jobs that no pool can run are counted in the trace's `left_out`."""
     needs: dict[tuple[object, ...], Need | Flaw] = {}
-    found, unplaced = [], 0
+    found, placed, unplaced = [], [], 0
     for row in trace.rows:
         kind = row.cpus, row.nodes, row.memory_mb, row.gpus, row.partition
         if kind not in needs:
@@ -63,12 +64,14 @@ def arrivals(trace: Trace, cluster: ReplayCluster) -> list[Arrival]:
             unplaced += row.cpus * row.runtime
         else:
             found.append(Arrival(row.submitted, row.runtime, need))
+            placed.append(row)
     if not found:
         raise trace.no_jobs("give the pools larger nodes or more of them, or leave out the config")
     if unplaced:
         # A few wide jobs may be most of a site's bill.
         share = unplaced / sum(row.cpus * row.runtime for row in trace.rows)
         trace.notes.append(f"The jobs that no pool can run have {share:.1%} of the CPU time, and are in no figure.")
+    trace.notes += own_nodes.notes(placed, trace.partition_names, cluster.partitions.values(), cluster.spec.pool_of)
     return found
 
 
