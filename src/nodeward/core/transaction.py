@@ -11,7 +11,7 @@ from nodeward.core.model.events import Event, EventKind
 from nodeward.core.model.instances import Notice
 from nodeward.core.model.machine import Drain, Fault, Machine, MachineHold, Phase
 from nodeward.core.model.node import NodeState, ReasonTag
-from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.reasons import Cause, Reason, one_line
 from nodeward.core.model.spec import Shape, TaskKind
 from nodeward.core.model.state import JobState, Launch, OfferingState, PoolState, ProviderState, State, Trouble
 from nodeward.core.planner.plan import Plan
@@ -210,7 +210,8 @@ class Transaction(Cluster):
     def order(self, action: NodeAction, name: str, reason: str = "", tag: ReasonTag = ReasonTag.OURS) -> None:
         """Order a change to a node. A node that an administrator drained takes only orders in that person's name."""
         if tag is ReasonTag.PERSONS or not self.node(name).admin_drain:
-            self._orders.setdefault((action, reason, tag), []).append(name)
+            words = reason if tag is ReasonTag.PERSONS else one_line(reason)
+            self._orders.setdefault((action, words, tag), []).append(name)
 
     def ordered(self, action: NodeAction) -> set[str]:
         return {name for key, names in self._orders.items() if key[0] is action for name in names}

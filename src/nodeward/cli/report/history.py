@@ -11,7 +11,7 @@ import typer
 from nodeward.cli import find_daemon
 from nodeward.cli.client import Client
 from nodeward.cli.options import ConfigOption, JsonOption, seconds, to_json
-from nodeward.core.model.reasons import one_line
+from nodeward.core.model.reasons import as_typed
 from nodeward.daemon.loop import event_log
 
 
@@ -64,7 +64,7 @@ def why(
     if as_json:
         print(to_json(answer))
         return
-    print(";\n  ".join(one_line(reason["text"]) for reason in answer["reasons"]))
+    print(";\n  ".join(as_typed(reason["text"]) for reason in answer["reasons"]))
     if answer["events"]:
         print("", *map(_event_line, answer["events"]), sep="\n")
 

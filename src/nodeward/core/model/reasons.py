@@ -4,6 +4,7 @@
 what matters most.
 """
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -11,6 +12,8 @@ from typing import Self
 
 _LONGEST = 600
 _NAMED = 4
+_SPELLING = frozenset("\u200c\u200d\u200e\u200f\u061c" + "".join(map(chr, range(0xE0020, 0xE0080))))
+"""Invisible characters that are part of words and emoji: joiners, marks of direction, and the tags of flags."""
 
 
 class Cause(StrEnum):
@@ -193,7 +196,7 @@ class Cause(StrEnum):
     DRY_RUN = "dry-run", "would {action}"
 
     def because(self, **facts: object) -> "Reason":
-        return Reason(self, one_line(self.sentence.format(**facts)))
+        return Reason(self, as_typed(self.sentence.format(**facts)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -202,11 +205,19 @@ class Reason:
     text: str
 
 
+def as_typed(text: str) -> str:
+    """Return outside text as one line for people to read. Its quotes and spelling are kept, and control codes go."""
+    if not text.isprintable():
+        # An emoji that is newer than this Python is unassigned (Cn).
+        text = "".join(c if c.isprintable() or c in _SPELLING or unicodedata.category(c) == "Cn" else " " for c in text)
+    line = " ".join(text.split())
+    return line if len(line) <= _LONGEST else line[: _LONGEST - 3] + "..."
+
+
 def one_line(text: str) -> str:
     """Return outside text made safe for a terminal and for a scheduler's reason field, which drops quotes."""
     printable = text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
-    line = " ".join(printable.replace('"', "'").split())
-    return line if len(line) <= _LONGEST else line[: _LONGEST - 3] + "..."
+    return as_typed(printable.replace('"', "'"))
 
 
 def listed(names: Sequence[str]) -> str:

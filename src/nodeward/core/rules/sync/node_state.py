@@ -6,7 +6,7 @@ from nodeward.core.failures import jobs
 from nodeward.core.model.events import EventKind
 from nodeward.core.model.machine import COMING, Machine, Phase
 from nodeward.core.model.node import Closure, Demand, Hold, ReasonTag
-from nodeward.core.model.reasons import Cause, Reason
+from nodeward.core.model.reasons import Cause, Reason, one_line
 from nodeward.core.model.spec import Pool
 from nodeward.core.ports.actions import NodeAction
 from nodeward.core.ports.snapshot import DrainedBy, NodeView, Power, Service, Stage
@@ -94,7 +94,7 @@ class _NodeUpdates:
             return
         self._tx.set_node(name, closed=Closure(demand.reason))
         # A node that is only down may be put back in service by the very joining of its machine.
-        if not node.drain_flag or node.drained_by is not DrainedBy.US or node.reason != demand.reason.text:
+        if not node.drain_flag or node.drained_by is not DrainedBy.US or node.reason != one_line(demand.reason.text):
             self._tx.order(_DRAIN, name, demand.reason.text)
 
     def _held(self, name: str, node: NodeView, hold: Hold, *, evict: bool) -> None:
@@ -209,7 +209,7 @@ class _NodeUpdates:
         settle = settle and not self._pool_change(name)
         if settle and (pool := tx.spec.pool_of.get(name)) and pool.name not in self._pools_with_pending_jobs:
             tx.order(NodeAction.SETTLE, name)
-        elif closed and node.drained_by is DrainedBy.US and (node.reason, node.tag) == (reason.text, tag):
+        elif closed and node.drained_by is DrainedBy.US and (node.reason, node.tag) == (one_line(reason.text), tag):
             return
         tx.order(action, name, reason.text, tag)
         if action is _DOWN:

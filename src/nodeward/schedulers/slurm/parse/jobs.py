@@ -196,6 +196,8 @@ def _job(row: Sequence[str], pools_in: Mapping[str, frozenset[str]], now: float,
 
 @lru_cache(maxsize=1024)
 def _reason(words: str, stage: Stage) -> Reason:
+    if words == _NO_REASON:
+        return Reason(Cause.SCHEDULER, "the scheduler has given no reason yet")
     known = (cause for start, cause in _BLOCKS.items() if words.startswith(start) and stage is Stage.BLOCKED)
     return next(known, Cause.SCHEDULER).because(message=words)
 
