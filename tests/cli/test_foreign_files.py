@@ -22,7 +22,7 @@ from nodeward.daemon.store.sqlite import SqliteStore
 from nodeward.lab.lab import Lab
 from nodeward.replay import plot
 from nodeward.replay.run import Outcome
-from nodeward.web import token
+from nodeward.web import chart_file, samples, token
 from tests.cli.support import CLUSTER_ID, pool, refusal
 from tests.daemon import test_shapes
 from tests.daemon.records import commit
@@ -158,6 +158,7 @@ def test_a_plot_replaces_only_an_earlier_plot(tmp_path, name):
         ("shapes.json", lambda folder: test_shapes.resolve(folder, "small")),
         ("alerts.json", lambda folder: write_outboxes(folder, b"{}")),
         ("web.token", token.keep),
+        ("chart.json", lambda folder: chart_file.write(folder, samples.Saved())),
         ("dry-run.db", lambda folder: dry_run_copy(folder / "state.db")),
     ],
 )

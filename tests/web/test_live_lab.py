@@ -14,6 +14,7 @@ from tests.waiting import wait_for
 from tests.web.support import get, listens
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)><b id=planted>bold</b>"
+TYPED = 'Disk "sdb" failed: کار نمی\u200cکند 👩\u200d🔧'
 
 
 @pytest.fixture
@@ -46,6 +47,13 @@ def test_the_page_follows_a_scale_up_and_a_breaker_and_shows_hostile_text_as_tex
     expect(page.locator("#spend")).to_contain_text("estimates")
     expect(page.locator("#events")).to_contain_text(f"job {first} needs it")
 
+    lab.drain("cpu-2", TYPED)
+    expect(page.locator("#nodes .node.draining")).to_have_text(["cpu-2"])
+    expect(page.locator("#pool-cpu")).to_contain_text("1 busy · 1 draining")
+    assert TYPED in page.locator("#nodes .causes").text_content()
+    lab.undrain("cpu-2")
+    expect(page.locator("#nodes .node.busy")).to_have_count(2)
+
     lab.fault("low-memory")
     waiting = [lab.submit() for _ in range(3)]
     expect(page.locator("#pool-cpu .head .badge")).to_have_text("breaker open")
@@ -53,9 +61,12 @@ def test_the_page_follows_a_scale_up_and_a_breaker_and_shows_hostile_text_as_tex
     expect(page.locator("#jobs li b")).to_have_text(waiting)
     expect(page.locator("#jobs")).to_contain_text("breaker open")
 
-    lab.nodeward("hold", "cpu-1", "--reason", HOSTILE)
+    lab.nodeward("hold", "cpu-1", "--reason", f"{HOSTILE} {TYPED}", "--for", "2h")
     expect(page.locator("#events")).to_contain_text(HOSTILE)
     expect(page.locator("#nodes .causes")).to_contain_text(HOSTILE)
+    expect(page.locator("#nodes .causes")).to_contain_text("for another 2 h")
+    assert TYPED in page.locator("#nodes .causes").text_content()
+    wait_for(lambda: "Disk 'sdb' failed" in lab.reasons().get("cpu-1", ""), "the hold's reason in Slurm")
     assert page.locator("main img, #planted").count() == 0
     page.locator("#nodes .node", has_text="cpu-1").click()
     for section in ("#node", "#timeline", "#logs"):
@@ -73,10 +84,15 @@ def test_the_page_follows_a_scale_up_and_a_breaker_and_shows_hostile_text_as_tex
     expect(page.locator("#jobs")).to_contain_text("No job is waiting")
 
     lab.lab.ask("kill-daemon")
+    expect(page.locator("#outage")).to_contain_text("The daemon does not answer")
     expect(page.locator("#pulse")).to_contain_text("No answer from the daemon")
     lab.lab.ask("start-daemon")
     expect(page.locator("#pulse")).to_contain_text("live")
     expect(page.locator("#events")).to_contain_text("breaker closed")
+    expect(page.locator("#plot rect.gap")).to_have_count(1)
+    assert page.locator("#plot path.busy").evaluate("path => path.getBBox().x") < float(
+        page.locator("#plot rect.gap").get_attribute("x")
+    )
 
     assert len(loads) == 1
     assert [url for url in asked if not url.startswith(origin)] == []

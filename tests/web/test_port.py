@@ -48,7 +48,7 @@ def test_only_the_token_shows_private_things_and_only_our_names_are_answered(fol
         assert printed["address"] == f"{address}#token={token}"
         assert file.stat().st_mode & 0o777 == 0o600
 
-        for route in ("/api/month", "/api/node?name=cpu-1", "/api/logs?name=cpu-1"):
+        for route in ("/api/month", "/api/node?name=cpu-1", "/api/logs?name=cpu-1", "/api/jobs?find=1"):
             assert [get(address, route, token=wrong)[0] for wrong in (None, token[:-1], "é")] == [401] * 3
         assert get(address, "/api/node?name=cpu-1", token=token)[0] == 200
         assert json.loads(get(address, "/api/month", token=token)[1])["estimate"]

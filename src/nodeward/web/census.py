@@ -1,12 +1,13 @@
 """What each node is doing, in the page's words, and how many machines the work calls for."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from enum import StrEnum
 from typing import NamedTuple
 
 from nodeward.core.cluster import Cluster
 from nodeward.core.model.machine import COMING, Machine, Phase
+from nodeward.core.model.reasons import Cause
 from nodeward.core.ports.snapshot import JobView, Snapshot, Stage
 from nodeward.core.queries import waiting
 from nodeward.core.queries.why import LastPass
@@ -33,6 +34,10 @@ _BY_PHASE = {
 }
 
 
+ROUTINE = (Cause.IDLE, Cause.NOT_NEEDED, Cause.GIVEN_BACK, Cause.TESTED, Cause.REPLACED, Cause.POWERED_OFF)
+"""The causes for which a node is closed only while its machine ends in the ordinary way."""
+
+
 class Count(NamedTuple):
     demand: int | None
     """None, like `waiting`, while the scheduler cannot be read."""
@@ -45,20 +50,34 @@ class Count(NamedTuple):
 
 def looks(cluster: Cluster, snapshot: Snapshot | None) -> dict[str, Look]:
     """Return how to draw each node that is not simply off."""
-    found = {name: Look.CLOSED for name, record in cluster.nodes.items() if record.out_of_service}
+    closed = ((name, record.out_of_service) for name, record in cluster.nodes.items())
+    found = {name: Look.CLOSED for name, reason in closed if reason and reason.cause not in ROUTINE}
     found |= {name: Look.HELD for name, record in cluster.nodes.items() if record.hold}
     # Oldest first, so that a node shows its new machine and not the one that is still ending.
     for machine in sorted(cluster.machines.values(), key=lambda machine: machine.requested_at):
-        if machine.node and not (machine.phase is Phase.READY and cluster.node(machine.node).set_aside):
-            found[machine.node] = _look(machine, snapshot)
+        if machine.node:
+            found[machine.node] = _look(cluster, machine, snapshot)
     return found
 
 
-def _look(machine: Machine, snapshot: Snapshot | None) -> Look:
+def machines_by_look(cluster: Cluster, snapshot: Snapshot | None) -> dict[str, Counter[Look]]:
+    """Count each pool's machines by what they are doing."""
+    found: dict[str, Counter[Look]] = defaultdict(Counter)
+    for machine in cluster.machines.values():
+        found[machine.pool][_look(cluster, machine, snapshot)] += 1
+    return found
+
+
+def _look(cluster: Cluster, machine: Machine, snapshot: Snapshot | None) -> Look:
     if machine.phase is not Phase.READY:
         return _BY_PHASE[machine.phase]
-    name = machine.node or ""
-    return Look.BUSY if snapshot and name in snapshot.nodes and snapshot.busy(name) else Look.IDLE
+    name, record = machine.node or "", cluster.node(machine.node)
+    node = snapshot.nodes.get(name) if snapshot else None
+    # With no reading, a machine is idle only if it was last seen so.
+    busy = snapshot.busy(name) if snapshot and node else machine.idle_since is None
+    if record.set_aside or (node and not node.open):
+        return Look.DRAINING if busy else Look.HELD if record.hold else Look.CLOSED
+    return Look.BUSY if busy else Look.IDLE
 
 
 def waiting_jobs(snapshot: Snapshot) -> list[JobView]:
@@ -66,7 +85,7 @@ def waiting_jobs(snapshot: Snapshot) -> list[JobView]:
 
 
 def count(cluster: Cluster, last_pass: LastPass | None) -> Count:
-    seen = Counter(_look(machine, last_pass.snapshot if last_pass else None) for machine in cluster.machines.values())
+    seen = sum(machines_by_look(cluster, last_pass.snapshot if last_pass else None).values(), Counter[Look]())
     machines = (seen[Look.BUSY], seen[Look.IDLE], seen[Look.BOOTING])
     other = seen.total() - sum(machines)
     if last_pass is None or cluster.fleet.blind:

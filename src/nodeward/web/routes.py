@@ -83,6 +83,7 @@ class Routes:
         self._overviews = {trusted: Cached(partial(self._build_overview, trusted)) for trusted in (False, True)}
         self._month = Cached(self._build_month)
         self._nodes = lru_cache(_NODES_CACHED)(lambda name: Cached(partial(self._build_node, name)))
+        self._jobs = lru_cache(_NODES_CACHED)(lambda text: Cached(partial(self._build_jobs, text)))
         self._saved = lru_cache(_NODES_CACHED)(lambda *which: Cached(partial(self._build_logs, *which)))
         self._exposition = Cached(partial(in_thread, partial(metrics.exposition, daemon)), fresh=0.0)
 
@@ -98,6 +99,7 @@ class Routes:
                 web.get("/api/overview", self._overview),
                 web.get("/api/month", self._with_token(lambda request: self._month)),
                 web.get("/api/node", self._with_token(lambda request: self._nodes(request.query.get("name", "")))),
+                web.get("/api/jobs", self._with_token(lambda request: self._jobs(request.query.get("find", "")))),
                 web.get("/api/logs", self._with_token(self._logs)),
             ]
         )
@@ -169,6 +171,9 @@ class Routes:
 
     async def _build_node(self, name: str) -> bytes:
         return await _packed(partial(views.node, views.Moment.of(self._daemon), self._daemon.store, name))
+
+    async def _build_jobs(self, text: str) -> bytes:
+        return await _packed(partial(views.found_jobs, views.Moment.of(self._daemon), text))
 
     async def _build_logs(self, name: str, machine: str | None) -> bytes:
         return await _packed(partial(folder.EvidenceFolder(self._daemon.loaded.config).read, name, machine))

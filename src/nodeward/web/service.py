@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import time
+from contextlib import suppress
 from functools import partial
 
 from aiohttp import web
@@ -15,11 +16,13 @@ from nodeward.core.problem import Problem
 from nodeward.core.queries.why import LastPass
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.process.threads import in_thread
-from nodeward.web import census, samples, token
+from nodeward.web import census, chart_file, samples, token
 from nodeward.web.routes import Routes
 
 log = logging.getLogger("nodeward")
 _TICK = 1.0
+_SAVE_EVERY = 10.0
+"""A daemon that is killed loses at most this many seconds of the chart."""
 MOST_CONNECTIONS = 256
 """The most connections at once. Each takes a file descriptor, and anyone may open one and say nothing."""
 _UNHEARD = logging.Logger("nodeward.web.requests", logging.CRITICAL)
@@ -28,7 +31,27 @@ _UNHEARD = logging.Logger("nodeward.web.requests", logging.CRITICAL)
 
 async def serve(daemon: Daemon) -> None:
     past = samples.Samples()
-    await asyncio.gather(_Service(daemon, past).run(), _keep_sampling(daemon, past))
+    past.restore(await in_thread(partial(chart_file.read, daemon.loaded.config.state_dir)))
+    await asyncio.gather(_Service(daemon, past).run(), _keep_sampling(daemon, past), _keep_saving(daemon, past))
+
+
+async def _keep_saving(daemon: Daemon, past: samples.Samples) -> None:
+    if daemon.dry_run is not None:
+        return
+    state_dir, failure = daemon.loaded.config.state_dir, ""
+    try:
+        while True:
+            await asyncio.sleep(_SAVE_EVERY)
+            try:
+                if daemon.loaded.config.web:
+                    await in_thread(partial(chart_file.write, state_dir, past.saved()))
+            except Problem as error:
+                if str(error) != failure:
+                    log.warning("%s", failure := str(error))
+    finally:
+        if daemon.loaded.config.web:
+            with suppress(Problem):
+                chart_file.write(state_dir, past.saved())
 
 
 async def _keep_sampling(daemon: Daemon, past: samples.Samples) -> None:

@@ -1,17 +1,17 @@
 """What the page is sent. All of it may be slow, and so is built off the loop, from a `Moment`."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from nodeward.config import hostlist
-from nodeward.core.cluster import Cluster
-from nodeward.core.model.reasons import Cause
+from nodeward.core.cluster import WHOLE_CLUSTER, Cluster
+from nodeward.core.model.events import EventKind
 from nodeward.core.model.state import State
-from nodeward.core.ports.snapshot import JobView, Snapshot
+from nodeward.core.ports.snapshot import Snapshot
 from nodeward.core.problem import BadInput
-from nodeward.core.queries import waiting, why
+from nodeward.core.queries import budgets
 from nodeward.core.queries.why import LastPass
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.loop import event_log
@@ -20,15 +20,15 @@ from nodeward.daemon.reports import cost, status
 from nodeward.daemon.reports import why as why_report
 from nodeward.daemon.reports.status import Json
 from nodeward.daemon.store.protocol import Store
-from nodeward.web import census
+from nodeward.web import census, jobs
 
-_JOBS = 50
 _EVENTS = 60
-_GROUPS = 6
+_GROUPS = 20
 _FOLDED = 500
 """Folding more names than this would take long, and seldom give anything short."""
 _OPERATOR = why_report.Asker("the page", operator=True)
 _POOL_FACTS = ("name", "nodes", "min", "max", "spare", "machines", "waiting_jobs", "proven", "boot_failures")
+_SPENT_ALERTS = {"budget-warning": "monthly-budget", "account-warning": "account-budget"}
 _SWITCHES = ("stopped", "launches_paused", "endings_paused")
 
 
@@ -68,11 +68,17 @@ def for_operators(moment: Moment, chart: list[Json], store: Store) -> Json:
     cluster = moment.cluster()
     return _common(moment, chart) | {
         "trusted": True,
-        "jobs": _jobs(cluster, moment.last_pass) if moment.last_pass and not cluster.fleet.blind else None,
+        "jobs": jobs.waiting_jobs(cluster, moment.last_pass) if moment.last_pass and not cluster.fleet.blind else None,
         "out_of_service": _out_of_service(cluster),
-        "spending": cost.spending(cluster),
+        "spending": [*cost.spending(cluster), *_removed_pools(cluster)],
         "events": [_event(event | {"at": status.stamp(event["at"])}) for event in store.events(limit=_EVENTS)[::-1]],
     }
+
+
+def found_jobs(moment: Moment, text: str) -> Json:
+    cluster = moment.cluster()
+    known = moment.last_pass if not cluster.fleet.blind else None
+    return {"find": text, "jobs": known and jobs.matching(cluster, known, text)}
 
 
 def node(moment: Moment, store: Store, name: str) -> Json:
@@ -85,6 +91,7 @@ def node(moment: Moment, store: Store, name: str) -> Json:
         "name": name,
         "pool": pool and pool.name,
         "look": census.looks(cluster, moment.snapshot).get(name, census.Look.OFF),
+        "until": _until(cluster, name),
         "reasons": [reason["text"] for reason in story["reasons"]],
         "machines": [status.machine_of(machine) for machine in cluster.machines_on(name)],
         "events": [_event(event) for event in story["events"][::-1]],
@@ -93,14 +100,20 @@ def node(moment: Moment, store: Store, name: str) -> Json:
 
 def _common(moment: Moment, chart: list[Json]) -> Json:
     report = status.status(moment.loaded, moment.state, moment.snapshot, moment.troubles, moment.now)
-    looks = census.looks(moment.cluster(), moment.snapshot)
+    cluster = moment.cluster()
+    looks, machines = census.looks(cluster, moment.snapshot), census.machines_by_look(cluster, moment.snapshot)
     return {
         **{key: report[key] for key in ("cluster", "read_at", "pools")},
         "problems": _problems(moment, report["problems"]),
         "now": moment.now,
         "dry_run": moment.dry_run,
         "map": [
-            {"pool": name, "names": pool.nodes, "looks": "".join(looks.get(n, census.Look.OFF) for n in pool.nodes)}
+            {
+                "pool": name,
+                "names": pool.nodes,
+                "looks": "".join(looks.get(node, census.Look.OFF) for node in pool.nodes),
+                "machines": machines[name],
+            }
             for name, pool in moment.loaded.spec.pools.items()
         ],
         "chart": chart,
@@ -113,18 +126,55 @@ def _problems(moment: Moment, problems: list[Json]) -> list[Json]:
     pools: dict[tuple[str, str], list[str | None]] = {}
     for key, alert in cluster.alerts.items():
         pools.setdefault((alert.reason.text, status.stamp(alert.since)), []).append(cluster.pool_of_alert(key))
+    # The warning at 80% stays raised for the alerts' receivers, but a spent budget is one problem.
+    outdated = {alert.reason.text for key, alert in cluster.alerts.items() if _spent_too(cluster, key)}
     return [
-        problem | {"pool": (pools.get((problem["text"], problem["since"])) or [None]).pop(0)} for problem in problems
+        problem | {"pool": (pools.get((problem["text"], problem["since"])) or [None]).pop(0)}
+        for problem in problems
+        if problem["text"] not in outdated
     ]
 
 
-def _out_of_service(cluster: Cluster) -> list[Json]:
-    groups: dict[str, list[str]] = {}
+def _spent_too(cluster: Cluster, key: str) -> bool:
+    """Return whether the alert warns of a budget that another alert says is spent."""
+    kind, _, whose = key.partition(":")
+    return kind in _SPENT_ALERTS and f"{_SPENT_ALERTS[kind]}:{whose}" in cluster.alerts
+
+
+def _removed_pools(cluster: Cluster) -> list[Json]:
+    """Return the spending of the pools that have left the config. The cluster's total still includes it."""
+    rates = budgets.rates(cluster)
+    return [
+        {
+            "pool": name,
+            "removed": True,
+            "per_hour": round(rates[name], 6),
+            "this_month": round(spent, 6),
+            "hourly_budget": None,
+            "monthly_budget": None,
+            "unpriced_machines": sum(m.pool == name and m.price is None for m in cluster.machines.values()),
+        }
+        for name, spent in cluster.spent.items()
+        if name != WHOLE_CLUSTER and name not in cluster.spec.pools
+    ]
+
+
+def _until(cluster: Cluster, name: str) -> str | None:
+    """Return when the node's hold or drain ends by itself, if it does."""
+    kept = cluster.node(name).set_aside
+    return status.stamp(kept.until) if kept and kept.until else None
+
+
+def _out_of_service(cluster: Cluster) -> Json:
+    """Return the nodes by reason, with the holds and drains of people first, and a count of the nodes left out."""
+    groups: dict[tuple[bool, str, str | None], list[str]] = {}
     for name, record in cluster.nodes.items():
-        if reason := record.out_of_service:
-            groups.setdefault(reason.text, []).append(name)
-    largest = sorted(groups.items(), key=lambda group: -len(group[1]))[:_GROUPS]
-    return [{"nodes": _folded(names), "text": text} for text, names in largest]
+        reason = record.set_aside.reason if record.set_aside else record.out_of_service
+        if reason and reason.cause not in census.ROUTINE:
+            groups.setdefault((not record.set_aside, reason.text, _until(cluster, name)), []).append(name)
+    ordered = sorted(groups.items(), key=lambda group: (group[0][0], -len(group[1])))
+    shown = [{"nodes": _folded(names), "text": text, "until": until} for (_, text, until), names in ordered[:_GROUPS]]
+    return {"groups": shown, "more": sum(len(names) for _, names in ordered[_GROUPS:])}
 
 
 def _folded(names: list[str]) -> str:
@@ -148,24 +198,11 @@ def _bare_breaker(breaker: Json | None) -> Json | None:
     return breaker and {"reason": {"cause": breaker["reason"]["cause"]}, "probe_at": breaker["probe_at"]}
 
 
-def _jobs(cluster: Cluster, last_pass: LastPass) -> Json:
-    jobs = census.waiting_jobs(last_pass.snapshot)
-    return {"total": len(jobs), "first": list(_explained(cluster, last_pass, jobs[:_JOBS]))}
-
-
-def _explained(cluster: Cluster, last_pass: LastPass, jobs: list[JobView]) -> Iterator[Json]:
-    # `why.of_job` would work out every planned job's fate again for each one.
-    planned = not last_pass.snapshot.traits.asks_for_nodes
-    waits = {wait.job.id: wait for wait in waiting.waits(cluster, last_pass.plan)} if planned else {}
-    for job in jobs:
-        reasons = [waits[job.id].reason] if job.id in waits else why.of_job(cluster, last_pass, job)
-        texts = (reason.text for reason in reasons if reason.cause is not Cause.POOL_SIZE)
-        yield {"id": job.label, "user": job.user, "tasks": job.count, "reasons": list(dict.fromkeys(texts))}
-
-
 def _event(event: Mapping[str, Any]) -> Json:
     nodes = event["nodes"]
-    return {key: event[key] for key in ("id", "at", "kind", "text", "machine")} | {
+    routine = event["kind"] == EventKind.OUT_OF_SERVICE and event["cause"] in census.ROUTINE
+    return {key: event[key] for key in ("id", "at", "text", "machine")} | {
+        "kind": "closing" if routine else event["kind"],
         "about": event_log.subject(nodes, event["job"], event["pool"]),
         "node": nodes[0] if len(nodes) == 1 else None,
     }

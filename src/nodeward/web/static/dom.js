@@ -20,15 +20,32 @@ export function show(parent, ...children) {
   patchChildren(parent, h("div", {}, children));
 }
 
+// What an element is about. One that has a key is never reused for another, so a link with the focus keeps its target.
+const keyOf = (node) => node.id || node.dataset?.key || (node.nodeName === "A" && node.getAttribute("href")) || "";
+const kindOf = (node) => `${node.nodeName} ${keyOf(node)}`;
+
 function patchChildren(old, fresh) {
-  const before = [...old.childNodes];
-  const after = [...fresh.childNodes];
-  after.forEach((node, index) => (before[index] ? patch(before[index], node) : old.append(node)));
-  before.slice(after.length).forEach((node) => node.remove());
+  const spare = new Map();
+  for (const node of old.childNodes) (spare.get(kindOf(node)) ?? spare.set(kindOf(node), []).get(kindOf(node))).push(node);
+  const pairs = [...fresh.childNodes].map((node) => [spare.get(kindOf(node))?.shift(), node]);
+  for (const left of spare.values()) left.forEach((node) => node.remove());
+  let next = old.firstChild;
+  for (const [kept, node] of pairs) {
+    if (kept) patch(kept, node);
+    // An element that is moved loses the focus, so the others move around it.
+    if (kept?.contains(document.activeElement)) while (next !== kept) next = moveToEnd(next);
+    if (kept && kept === next) next = next.nextSibling;
+    else old.insertBefore(kept ?? node, next);
+  }
+}
+
+function moveToEnd(node) {
+  const next = node.nextSibling;
+  node.parentNode.append(node);
+  return next;
 }
 
 function patch(old, fresh) {
-  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
   if (old.nodeType === Node.TEXT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return;

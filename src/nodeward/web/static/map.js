@@ -1,38 +1,41 @@
 // Every node by what it is doing: named links for a small pool, and one canvas for a large one.
 
 import { h } from "./dom.js";
-import { LOOKS, card, choice, key, nodeAddress, number, plural, prose, quiet, tone } from "./parts.js";
+import { LOOKS, card, choice, expiry, key, nodeAddress, number, plural, prose, quiet, tone } from "./parts.js";
+import { matcher } from "./match.js";
 
 const MOST_NAMED = 64;
 const MOST_MATCHES = 48;
 const grids = new WeakMap();
 
-export function nodeMap({ map, out_of_service: closed = [] }, view) {
+export function nodeMap({ map, now, out_of_service: closed }, view) {
   const counts = Object.fromEntries(Object.keys(LOOKS).map((look) => [look, 0]));
   for (const pool of map) for (const look of pool.looks) counts[look] += 1;
   const filter = (look) => choice("look", view.look === look ? "" : look, view.look === look,
     key(tone(look), `${LOOKS[look]} `, h("b", {}, number(counts[look]))));
   const legend = h("div", { class: "legend" }, Object.keys(LOOKS).map(filter));
   return card("nodes", "Nodes", legend, map.map((pool) => poolMap(pool, view)),
-    closed.length > 0 && h("ul", { class: "causes" }, closed.map(cause)));
+    closed?.groups.length > 0 && h("ul", { class: "causes" }, closed.groups.map((group) => cause(group, now)),
+      closed.more > 0 && h("li", { class: "quiet" }, `and ${plural(closed.more, "more node")}; a node's page gives its reason`)));
 }
 
-const cause = ({ nodes, text }) => h("li", {}, h("b", {}, nodes), " ", h("span", { class: "quiet" }, prose(text)));
+const cause = ({ nodes, text, until }, now) => h("li", {}, h("b", {}, nodes), " ",
+  h("span", { class: "quiet" }, prose(text), until && ["; ", expiry(until, now)]));
+
+export const nodeChip = (name, look, faded) => h("a", {
+  class: `node ${tone(look)}${faded ? " faded" : ""}`, href: nodeAddress(name), title: LOOKS[look],
+}, name);
 
 function wanted(pool, index, view) {
-  return (!view.look || pool.looks[index] === view.look) && pool.names[index].toLowerCase().includes(view.find);
+  return (!view.look || pool.looks[index] === view.look) && matcher(view.find)(pool.names[index], pool.pool);
 }
 
 function poolMap(pool, view) {
-  const chip = (index) => h("a", {
-    class: `node ${tone(pool.looks[index])}${wanted(pool, index, view) ? "" : " faded"}`,
-    href: nodeAddress(pool.names[index]),
-    title: LOOKS[pool.looks[index]],
-  }, pool.names[index]);
+  const chip = (index) => nodeChip(pool.names[index], pool.looks[index], !wanted(pool, index, view));
   const all = [...pool.names.keys()];
   const title = h("h3", {}, pool.pool, h("span", { class: "quiet" }, ` ${plural(all.length, "node")}`));
   if (all.length <= MOST_NAMED) return [title, h("div", { class: "chips" }, all.map(chip))];
-  const matches = view.look || view.find ? all.filter((index) => wanted(pool, index, view)) : [];
+  const matches = view.look ? all.filter((index) => wanted(pool, index, view)) : [];
   const more = matches.length > MOST_MATCHES && quiet(`and ${number(matches.length - MOST_MATCHES)} more`);
   return [
     title,

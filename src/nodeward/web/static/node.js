@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { eventRows } from "./lists.js";
-import { LOOKS, card, choice, prose, quiet, seconds, span, tone } from "./parts.js";
+import { LOOKS, card, choice, expiry, prose, quiet, seconds, span, tone } from "./parts.js";
 
 export const back = () => h("a", { id: "back", href: "#" }, "← All pools");
 
@@ -12,6 +12,7 @@ export function nodePage(name, node, logs, now) {
   return [
     card("node", name, h("span", { class: `node ${tone(node.look)}` }, LOOKS[node.look]),
       node.reasons.map((text) => h("p", {}, prose(text))),
+      node.until && h("p", {}, "It is kept out of service ", expiry(node.until, now), "."),
       node.machines.length ? node.machines.map((machine) => facts(machine, now)) : pairs({ Pool: node.pool })),
     card("timeline", "Timeline", h("span", { class: "quiet" }, "newest first"), eventRows(node.events, machineOf)),
     saved(logs),

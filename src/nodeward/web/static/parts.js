@@ -39,6 +39,8 @@ export function reason({ cause, text }) {
   return text ? prose(text) : `the cause is “${cause.replaceAll("-", " ")}”; the token shows more`;
 }
 
+export const expiry = (until, now) => [`for another ${span(seconds(until) - now)}, until `, when(until)];
+
 export const badge = (kind, text) => h("span", { class: `badge ${kind}` }, text);
 export const quiet = (...words) => h("p", { class: "quiet" }, words);
 export const key = (kind, ...words) => h("span", { class: "key" }, h("i", { class: kind }), words);
@@ -60,10 +62,9 @@ export function bar(parts, whole) {
 
 export function locked(refused) {
   const words = "Jobs, spend, events, logs and the words of each reason need the token. `nodeward web` prints it.";
-  return card("locked", "The rest needs the token", null,
+  return card("locked", refused ? h("span", { class: "wrong" }, "That is not this daemon's token") : "The rest needs the token", null,
     quiet(prose(words)),
     h("form", { id: "unlock" },
       h("input", { name: "token", type: "password", placeholder: "Token", "aria-label": "Token", autocomplete: "off" }),
-      h("button", {}, "Unlock")),
-    refused && h("p", { class: "wrong" }, "That is not this daemon's token."));
+      h("button", {}, "Unlock")));
 }

@@ -1,11 +1,20 @@
 // What needs a person, and each pool with its breaker and offerings.
 
 import { h } from "./dom.js";
-import { LOOKS, badge, bar, number, plural, prose, quiet, reason, seconds, span, tone } from "./parts.js";
+import { LOOKS, badge, bar, clock, number, plural, prose, quiet, reason, seconds, span, tone } from "./parts.js";
 
-export function attention({ problems, now, dry_run }) {
+// Takes the place of the problems, which cannot be known while the daemon does not answer.
+export function outage(data, error) {
+  const title = error ? `The page cannot be updated: ${error}` : "The daemon does not answer";
+  const past = data && `What is shown below is from ${clock(data.now)}, and may have changed. `;
+  return h("section", { id: "outage", class: "unwell", role: "alert" }, h("h2", {}, title),
+    h("p", {}, past, prose("The page keeps asking. On the daemon's host, `nodeward status` says whether it runs.")));
+}
+
+export function attention({ problems, now, dry_run, read_at }) {
   const dry = dry_run && quiet("This is a dry run: nothing is launched, ended or changed.");
-  if (!problems.length) return h("section", { id: "attention", class: "well" }, h("h2", {}, "Nothing needs a person"), dry);
+  const [kind, words] = read_at ? ["well", "Nothing needs a person"] : ["warn", "The scheduler has not been read yet"];
+  if (!problems.length) return h("section", { id: "attention", class: kind }, h("h2", {}, words), dry);
   const line = (problem) => h("li", {},
     h("span", {}, problem.pool && h("b", {}, `${problem.pool}: `), reason(problem)),
     problem.since && h("span", { class: "age" }, `for ${span(now - seconds(problem.since))}`));
@@ -20,9 +29,7 @@ export function pools(data) {
 
 function poolCard(pool, map, data) {
   const machines = Object.values(pool.machines).reduce((sum, count) => sum + count, 0);
-  const { ready, requested, booting, draining, ending, held } = pool.machines;
-  const busy = Math.min(ready, map.looks.split("j").length - 1);
-  const counts = Object.entries({ j: busy, i: ready - busy, b: requested + booting, d: draining, e: ending, h: held });
+  const counts = Object.keys(LOOKS).map((look) => [look, map.machines[look] ?? 0]);
   const summary = counts.filter(([, count]) => count).map(([look, count]) => `${number(count)} ${LOOKS[look]}`);
   const floor = [pool.min && `min ${number(pool.min)}`, pool.spare && `spare ${number(pool.spare)}`].filter(Boolean);
   return h("article", { id: `pool-${pool.name}`, class: "card pool" },

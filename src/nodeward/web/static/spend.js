@@ -8,17 +8,25 @@ const USES = { job: "busy", idle: "idle", boot: "booting", failed: "closed", hel
 const WARNING = 0.8;
 const money = (amount) => amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 
+// A removed pool whose machines had no price has spent nothing, so only the month's report knows of it.
+function unpricedPools(spending, month) {
+  const unlisted = (month?.rows ?? []).filter((row) => row.pool && !spending.some((line) => line.pool === row.pool));
+  return unlisted.map(({ pool, cost }) => (
+    { pool, removed: true, per_hour: 0, this_month: cost ?? 0, hourly_budget: null, monthly_budget: null }));
+}
+
 export function spend({ spending }, month) {
+  const lines = [...spending, ...unpricedPools(spending, month)];
   const head = ["", "Now, per hour", "This month"].map((label) => h("th", {}, label));
   return card("spend", "Spend", badge("plain", `estimates in ${spending[0].currency}, from the config's prices`),
-    h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, spending.map((line) => row(line, month)))),
+    h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, lines.map((line) => row(line, month)))),
     month?.total.machine_ms > 0 && uses(month.total));
 }
 
 function row(line, month) {
   const used = line.pool ? month?.rows.find((row) => row.pool === line.pool) : month?.total;
   return h("tr", {},
-    h("th", {}, line.pool ?? "All pools"),
+    h("th", {}, line.pool ?? "All pools", line.removed && quiet("no longer in the config")),
     gauge(line.per_hour, line.hourly_budget, line.unpriced_machines && plural(line.unpriced_machines, "machine")),
     gauge(line.this_month, line.monthly_budget, used?.unpriced_ms && hours(used.unpriced_ms)));
 }
