@@ -60,6 +60,8 @@ def serving(daemon):
         work = asyncio.create_task(service.serve(daemon))
         await asyncio.to_thread(stop.wait)
         work.cancel()
+        # Until its connections are closed, which a real daemon's exit would do.
+        await asyncio.wait(asyncio.all_tasks() - {asyncio.current_task()}, timeout=60)
 
     thread = threading.Thread(target=lambda: asyncio.run(run()))
     thread.start()
@@ -95,7 +97,7 @@ def test_one_node_in_ten_thousand_can_be_found_by_state_by_name_and_by_pointing(
         expect(page.locator("#nodes a.node")).to_have_text(["cpu-7777"])
         page.locator("#map-gpu").click(position={"x": 25, "y": 5})
         expect(page.locator("#node h2")).to_have_text("gpu-2")
-        page.get_by_label("Find a node").fill("cpu-7777")
+        page.get_by_label("Find a node").fill("u-7777")
         page.keyboard.press("Enter")
         expect(page.locator("#node")).to_contain_text("cpu-7777 has been held")
 

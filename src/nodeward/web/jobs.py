@@ -14,6 +14,7 @@ from nodeward.daemon.reports.status import Json
 from nodeward.web import census
 
 _MOST = 50
+_NO_OBSTACLE = (Cause.POOL_SIZE, *census.ROUTINE)
 
 
 def waiting_jobs(cluster: Cluster, last_pass: LastPass) -> Json:
@@ -43,7 +44,7 @@ def _listed(cluster: Cluster, last_pass: LastPass, jobs: Sequence[JobView]) -> J
     groups: dict[str, list[Json]] = {}
     causes: dict[str, None] = {}
     for job, reasons in _explained(cluster, last_pass, jobs[:_MOST]):
-        own, *others = [reason.text for reason in reasons if reason.cause is not Cause.POOL_SIZE] or [""]
+        own, *others = [reason.text for reason in reasons if reason.cause not in _NO_OBSTACLE] or [""]
         words = own.removeprefix(f"job {job.label} ").removeprefix("waits: ")
         groups.setdefault(words, []).append({"id": job.label, "user": job.user, "tasks": job.count})
         causes |= dict.fromkeys(others)

@@ -173,7 +173,15 @@ def _out_of_service(cluster: Cluster) -> Json:
         if reason and reason.cause not in census.ROUTINE:
             groups.setdefault((not record.set_aside, reason.text, _until(cluster, name)), []).append(name)
     ordered = sorted(groups.items(), key=lambda group: (group[0][0], -len(group[1])))
-    shown = [{"nodes": _folded(names), "text": text, "until": until} for (_, text, until), names in ordered[:_GROUPS]]
+    snapshot = cluster.snapshot if cluster.has_snapshot else None
+
+    def busy(name: str) -> bool:
+        return snapshot is not None and name in snapshot.nodes and snapshot.nodes[name].up and snapshot.busy(name)
+
+    shown = [
+        {"nodes": _folded(names), "text": text, "until": until, "busy": any(map(busy, names))}
+        for (_, text, until), names in ordered[:_GROUPS]
+    ]
     return {"groups": shown, "more": sum(len(names) for _, names in ordered[_GROUPS:])}
 
 

@@ -5,7 +5,7 @@ import { card, choice, clock, key, number, plural, quiet, span as length } from 
 
 // The places in a sample. A count for each of LAYERS follows.
 const [AT, DEMAND, WAITING, FIRST_LAYER] = [0, 1, 2, 3];
-const LAYERS = [["busy", "busy"], ["idle", "idle"], ["booting", "booting"], ["ending", "draining, ending or set aside"]];
+const LAYERS = [["busy", "busy"], ["idle", "idle"], ["booting", "booting"], ["ending", "draining, ending or out of service"]];
 const SPANS = { 600: "10 min", 3600: "1 h", 86400: "24 h" };
 const [LEFT, TOP, FLOOR, STRIP_TOP, STRIP_FLOOR, HEIGHT] = [46, 10, 170, 196, 228, 250];
 // What the pointer is read against.

@@ -25,9 +25,9 @@ export function jobGroups({ total, groups, causes }) {
     h("b", {}, id, tasks > 1 && ` × ${number(tasks)}`), " ", h("span", { class: "quiet" }, user));
   const group = ({ text, jobs }) => h("li", {}, h("div", { class: "words" }, prose(text)), h("div", { class: "chips" }, jobs.map(job)));
   return [
-    causes.length > 0 && h("ul", { class: "behind" }, causes.map((text) => h("li", {}, prose(text)))),
     scrolling("jobs", groups.map(group)),
     total > shown && quiet(`These are the first ${shown} of ${plural(total, "job")}. Search for a job's id to find another.`),
+    causes.length > 0 && [h("h3", {}, "In their pools"), h("ul", { class: "behind" }, causes.map((text) => h("li", {}, prose(text))))],
   ];
 }
 

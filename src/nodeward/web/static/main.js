@@ -156,7 +156,7 @@ byId("find").addEventListener("input", ({ target }) => {
   askForJobs();
 });
 
-addEventListener("submit", (event) => {
+addEventListener("submit", async (event) => {
   event.preventDefault();
   const field = event.target.querySelector("input");
   const typed = field.value.trim();
@@ -167,9 +167,13 @@ addEventListener("submit", (event) => {
     field.value = "";
     return askAll();
   }
+  // A number may be part of one node's name and also a job's id.
+  if (!foundJobs()) await askForJobs();
+  if (typed !== view.find) return;
   const node = known.overview && onlyNode(known.overview, typed, foundJobs());
   if (node) location.hash = nodeAddress(node);
-  else field.dispatchEvent(new Event("input", { bubbles: true }));
+  else if (view.node) field.dispatchEvent(new Event("input", { bubbles: true }));
+  else toTop();
 });
 
 byId("find").elements.node.value = view.find;

@@ -1,7 +1,7 @@
 // Every node by what it is doing: named links for a small pool, and one canvas for a large one.
 
 import { h } from "./dom.js";
-import { LOOKS, card, choice, expiry, key, nodeAddress, number, plural, prose, quiet, tone } from "./parts.js";
+import { LOOKS, badge, card, choice, expiry, key, nodeAddress, number, plural, prose, quiet, tone } from "./parts.js";
 import { matcher } from "./match.js";
 
 const MOST_NAMED = 64;
@@ -19,7 +19,8 @@ export function nodeMap({ map, now, out_of_service: closed }, view) {
       closed.more > 0 && h("li", { class: "quiet" }, `and ${plural(closed.more, "more node")}; a node's page gives its reason`)));
 }
 
-const cause = ({ nodes, text, until }, now) => h("li", {}, h("b", {}, nodes), " ",
+const cause = ({ nodes, text, until, busy }, now) => h("li", {}, h("b", {}, nodes), " ",
+  busy && badge("warn", "jobs still run"),
   h("span", { class: "quiet" }, prose(text), until && ["; ", expiry(until, now)]));
 
 export const nodeChip = (name, look, faded) => h("a", {

@@ -11,9 +11,12 @@ export function outage(data, error) {
     h("p", {}, past, prose("The page keeps asking. On the daemon's host, `nodeward status` says whether it runs.")));
 }
 
-export function attention({ problems, now, dry_run, read_at }) {
+export function attention({ problems, pools, now, dry_run, read_at }) {
   const dry = dry_run && quiet("This is a dry run: nothing is launched, ended or changed.");
-  const [kind, words] = read_at ? ["well", "Nothing needs a person"] : ["warn", "The scheduler has not been read yet"];
+  const stuck = pools.filter((pool) => pool.blocked && pool.waiting_jobs).map((pool) => pool.name).join(", ");
+  const [kind, words] = !read_at ? ["warn", "The scheduler has not been read yet"]
+    : stuck ? ["warn", `Jobs wait, and no machine can be launched now for: ${stuck}`]
+    : ["well", "Nothing needs a person"];
   if (!problems.length) return h("section", { id: "attention", class: kind }, h("h2", {}, words), dry);
   const line = (problem) => h("li", {},
     h("span", {}, problem.pool && h("b", {}, `${problem.pool}: `), reason(problem)),
@@ -57,8 +60,10 @@ function nextProbe(breaker, now) {
 
 function notes(pool, now) {
   const paused = ["launches", "endings"].filter((what) => pool[`${what}_paused`]).join(" and ");
+  // Each offering's row gives its own error.
+  const inRows = pool.blocked?.cause === "no-offering" && pool.offerings.some((o) => o.last_error && (o.breaker || o.rest_until));
   return [
-    pool.blocked && !pool.breaker && reason(pool.blocked),
+    pool.blocked && !pool.breaker && (inRows ? "No offering can launch a machine now." : reason(pool.blocked)),
     pool.breaker && prose(`${nextProbe(pool.breaker, now)}; \`nodeward retry ${pool.name}\` tries at once.`),
     !pool.breaker && pool.boot_failures && `${plural(pool.boot_failures, "boot failure")} in a row.`,
     paused && prose(`Its ${paused} are paused; \`nodeward resume\` lifts this.`),
