@@ -104,9 +104,7 @@ def test_nodes_jobs_events_and_spend_are_told_as_they_are(daemon, page):
         expect(page.locator("#events li", has_text="idle for 10m").locator(".badge.plain")).to_have_text("closing")
         expect(page.locator("#nodes button", has_text="out of service")).to_have_text("out of service 0")
 
-        expect(page.locator("#spend tbody th")).to_have_text(
-            ["All pools", "cpu", "accel", "oldno longer in the config"]
-        )
+        expect(page.locator("#spend tbody th")).to_have_text(["All pools", "cpu", "accel", "oldremoved"])
         expect(page.locator("#spend td:last-child b")).to_have_text(["42.50", "30.00", "0.00", "12.50"])
 
         expect(page.locator("#pool-cpu")).to_contain_text("60 jobs wait")

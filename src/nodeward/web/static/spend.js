@@ -26,7 +26,7 @@ export function spend({ spending }, month) {
 function row(line, month) {
   const used = line.pool ? month?.rows.find((row) => row.pool === line.pool) : month?.total;
   return h("tr", {},
-    h("th", {}, line.pool ?? "All pools", line.removed && quiet("no longer in the config")),
+    h("th", {}, line.pool ?? "All pools", line.removed && quiet("removed")),
     gauge(line.per_hour, line.hourly_budget, line.unpriced_machines && plural(line.unpriced_machines, "machine")),
     gauge(line.this_month, line.monthly_budget, used?.unpriced_ms && hours(used.unpriced_ms)));
 }
