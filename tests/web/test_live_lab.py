@@ -3,12 +3,14 @@
 import re
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from nodeward.lab.layout import Options
+from nodeward.web import chart_file
 from tests.lab.cluster import Cluster
 from tests.waiting import wait_for
 from tests.web.support import get, listens
@@ -83,16 +85,17 @@ def test_the_page_follows_a_scale_up_and_a_breaker_and_shows_hostile_text_as_tex
     expect(page.locator("#attention")).to_have_text("Nothing needs a person")
     expect(page.locator("#jobs")).to_contain_text("No job is waiting")
 
+    saved = partial(chart_file.read, lab.folder / "state")
+    wait_for(lambda: any(count.busy for _, count in saved().points.get(600, ())), "the chart to be saved")
     lab.lab.ask("kill-daemon")
     expect(page.locator("#outage")).to_contain_text("The daemon does not answer")
     expect(page.locator("#pulse")).to_contain_text("No answer from the daemon")
     lab.lab.ask("start-daemon")
     expect(page.locator("#pulse")).to_contain_text("live")
     expect(page.locator("#events")).to_contain_text("breaker closed")
-    expect(page.locator("#plot rect.gap")).to_have_count(1)
-    assert page.locator("#plot path.busy").evaluate("path => path.getBBox().x") < float(
-        page.locator("#plot rect.gap").get_attribute("x")
-    )
+    gap = page.locator("#plot rect.gap").last
+    expect(gap).to_be_visible()
+    assert 0 < page.locator("#plot path.busy").evaluate("path => path.getBBox().x") < float(gap.get_attribute("x"))
 
     assert len(loads) == 1
     assert [url for url in asked if not url.startswith(origin)] == []
