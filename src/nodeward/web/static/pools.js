@@ -1,11 +1,23 @@
 // What needs a person, and each pool with its breaker and offerings.
 
 import { h } from "./dom.js";
-import { LOOKS, badge, bar, number, plural, prose, quiet, reason, seconds, span, tone } from "./parts.js";
+import { LOOKS, badge, bar, clock, number, plural, prose, quiet, reason, seconds, span, tone } from "./parts.js";
 
-export function attention({ problems, now, dry_run }) {
+// Takes the place of the problems, which cannot be known while the daemon does not answer.
+export function outage(data, error) {
+  const title = error ? `The page cannot be updated: ${error}` : "The daemon does not answer";
+  const past = data && `What is shown below is from ${clock(data.now)}, and may have changed. `;
+  return h("section", { id: "outage", class: "unwell", role: "alert" }, h("h2", {}, title),
+    h("p", {}, past, prose("The page keeps asking. On the daemon's host, `nodeward status` says whether it runs.")));
+}
+
+export function attention({ problems, pools, now, dry_run, read_at }) {
   const dry = dry_run && quiet("This is a dry run: nothing is launched, ended or changed.");
-  if (!problems.length) return h("section", { id: "attention", class: "well" }, h("h2", {}, "Nothing needs a person"), dry);
+  const stuck = pools.filter((pool) => pool.blocked && pool.waiting_jobs).map((pool) => pool.name).join(", ");
+  const [kind, words] = !read_at ? ["warn", "The scheduler has not been read yet"]
+    : stuck ? ["warn", `Jobs wait, and no machine can be launched now for: ${stuck}`]
+    : ["well", "Nothing needs a person"];
+  if (!problems.length) return h("section", { id: "attention", class: kind }, h("h2", {}, words), dry);
   const line = (problem) => h("li", {},
     h("span", {}, problem.pool && h("b", {}, `${problem.pool}: `), reason(problem)),
     problem.since && h("span", { class: "age" }, `for ${span(now - seconds(problem.since))}`));
@@ -20,9 +32,7 @@ export function pools(data) {
 
 function poolCard(pool, map, data) {
   const machines = Object.values(pool.machines).reduce((sum, count) => sum + count, 0);
-  const { ready, requested, booting, draining, ending, held } = pool.machines;
-  const busy = Math.min(ready, map.looks.split("j").length - 1);
-  const counts = Object.entries({ j: busy, i: ready - busy, b: requested + booting, d: draining, e: ending, h: held });
+  const counts = Object.keys(LOOKS).map((look) => [look, map.machines[look] ?? 0]);
   const summary = counts.filter(([, count]) => count).map(([look, count]) => `${number(count)} ${LOOKS[look]}`);
   const floor = [pool.min && `min ${number(pool.min)}`, pool.spare && `spare ${number(pool.spare)}`].filter(Boolean);
   return h("article", { id: `pool-${pool.name}`, class: "card pool" },
@@ -50,8 +60,10 @@ function nextProbe(breaker, now) {
 
 function notes(pool, now) {
   const paused = ["launches", "endings"].filter((what) => pool[`${what}_paused`]).join(" and ");
+  // Each offering's row gives its own error.
+  const inRows = pool.blocked?.cause === "no-offering" && pool.offerings.some((o) => o.last_error && (o.breaker || o.rest_until));
   return [
-    pool.blocked && !pool.breaker && reason(pool.blocked),
+    pool.blocked && !pool.breaker && (inRows ? "No offering can launch a machine now." : reason(pool.blocked)),
     pool.breaker && prose(`${nextProbe(pool.breaker, now)}; \`nodeward retry ${pool.name}\` tries at once.`),
     !pool.breaker && pool.boot_failures && `${plural(pool.boot_failures, "boot failure")} in a row.`,
     paused && prose(`Its ${paused} are paused; \`nodeward resume\` lifts this.`),
