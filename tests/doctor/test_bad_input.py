@@ -15,6 +15,7 @@ from nodeward.doctor.inputs import reading
 from tests.doctor.support import SAMPLES, causes, commands, diagnose, log
 from tests.doctor.test_config import HEAD, MEASURED, POWER
 from tests.doctor.test_forms import FORMS, STORY
+from tests.doctor.test_starts import PASTES
 from tests.doctor.test_wordings import ROWS, stamped
 
 
@@ -45,8 +46,10 @@ def test_unknown_errors_and_unknown_files_are_owned_up_to(tmp_path):
     (tmp_path / "a").write_text(log("error: something new"))
     (tmp_path / "slurm.conf").write_text("command sbatch --export=PATH\noption mem=* --mem-per-cpu $0\n")
     known, both = (examine.files([str(tmp_path / name) for name in names]) for names in (["a"], ["a", "slurm.conf"]))
-    assert (known.exit_code, both.exit_code) == (0, 2)
-    assert "no rule for 1 of the error lines" in known.as_text()
+    (tmp_path / "a").write_text(log("all is well"))
+    quiet = examine.files([str(tmp_path / name) for name in ("a", "slurm.conf")])
+    assert (known.exit_code, both.exit_code, quiet.exit_code) == (1, 1, 2)
+    assert "1 error that doctor has no rule for" in known.as_text()
     assert "Not recognised" in both.as_text()
 
 
@@ -133,6 +136,7 @@ def test_every_fix_is_valid_shell():
 
 
 SEEDS = [
+    *PASTES.values(),
     *(form(STORY) for form in FORMS.values()),
     *("\n".join(stamped(message) for _, _, message in ROWS[at : at + 8]) for at in range(0, len(ROWS), 8)),
     *[HEAD + POWER + "SuspendTime=9\nNodeName=n2 Gres=gpu:a:2 RealMemory=99999\nName=gpu File=/dev/a[0-1] Count=2\n"]

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from nodeward.doctor import messages
+from nodeward.doctor import messages, sequels
 from nodeward.doctor.evidence import HOST, NO_YEAR, NOBODY, Evidence, Observation, Sure, is_after
 from nodeward.doctor.inputs.pasted import MENTIONED
 from nodeward.doctor.report import brief
+from nodeward.doctor.rules import launches, starts
 
 Seen = dict[str, list[Observation]]
 """Observations by node."""
 
 LAUNCH = ("quota", "no-capacity")
-SILENCING = (*messages.HANDSHAKE, "name-resolution", "gres-device-missing", "gres-config")
+SILENCING = (*messages.HANDSHAKE, "name-resolution", "gres-device-missing", "gres-config", *starts.OF_SLURMD)
 """The causes that keep a slurmd from being heard."""
 _VAGUE = (messages.REFUSED, messages.DROPPED, "daemon-stopped", "controller-unreachable")
 REGISTRATION = (
@@ -27,8 +28,10 @@ _BOOTS = ("resume-timeout", "reboot-timeout", "unexpected-reboot")
 _CONSEQUENCES = {
     messages.REFUSED: messages.HANDSHAKE,
     messages.DROPPED: (*messages.HANDSHAKE, messages.REFUSED),
-    "daemon-stopped": (*SILENCING, "spool-full", "power-saving-off"),
-    "controller-unreachable": (*messages.HANDSHAKE, "name-resolution", messages.REFUSED),
+    "accounting-unreachable": ("database-failed", "munge-down", "auth-key"),
+    "launch-timeout": messages.HANDSHAKE,
+    "launch-failed": launches.CAUSES,
+    "controller-unreachable": (*messages.HANDSHAKE, "name-resolution", messages.REFUSED, *starts.OF_SLURMCTLD),
     "invalid-registration": (*REGISTRATION[:-1], "gres-config", "conf-mismatch"),
     "gres-count-low": ("gres-device-missing", "gres-config"),
     "resume-timeout": (*LAUNCH, *SILENCING, "power-saving-off", messages.REFUSED),
@@ -105,7 +108,11 @@ def gather(evidence: Evidence) -> dict[str, Case]:
                 if node.startswith(HOST):
                     case.addresses.append(node[1:])
                 case.seen.setdefault(NOBODY if node.startswith(HOST) else node, []).extend(observations)
+    if "resume-timeout" not in cases and (failed := evidence.of(messages.RESUME_FAILED)):
+        cases["power-program-failed"] = Case("power-program-failed", {NOBODY: list(failed)})
     _drop_mentions(cases)
+    _drop_mended_accounting(evidence, cases)
+    _fold_sequels(cases)
     _drop_what_passed(evidence, cases)
     _settle_gpu_counts(cases)
     _settle_prologs(cases)
@@ -144,6 +151,24 @@ def _drop_what_passed(evidence: Evidence, cases: dict[str, Case]) -> None:
                 "missed a ping and then answered" if cause == "not-responding" else "waited for a GPU, which appeared"
             )
             evidence.note(f"{brief(sorted(passed, key=_natural))} {what}.")
+
+
+def _drop_mended_accounting(evidence: Evidence, cases: dict[str, Case]) -> None:
+    case, back = cases.get("accounting-unreachable"), evidence.of(messages.ACCOUNTING_BACK)
+    if case and any(all(is_after(later, seen) for seen in case.observations) for later in back):
+        del cases[case.cause]
+        evidence.note("slurmdbd could not be reached for a time, and then answered.")
+
+
+def _fold_sequels(cases: dict[str, Case]) -> None:
+    """Move each line that only reports the end of a failure to the case of the line that gives its cause."""
+    moves = sequels.moves({cause: case.seen for cause, case in cases.items()})
+    for node, seen, cause in moves:
+        source = cases[seen.cause].seen
+        source[node].remove(seen)
+        if not source[node]:
+            del source[node]
+        cases[cause].folded.setdefault(seen.cause, {}).setdefault(node, []).append(seen)
 
 
 def _move(source: Case, node: str, target: Case) -> None:

@@ -14,7 +14,7 @@ NOBODY = ""
 """Stands for the node where the evidence names none."""
 HOST = "@"
 """Leads a host name or an address, which may yet turn out to be a node's."""
-_WORDINGS_KEPT = 6
+_LEAD = re.compile(r"^.*?\b(?:error|fatal): +|^.*?\w\[\d+\]: ")
 
 
 class Sure(IntEnum):
@@ -39,6 +39,24 @@ class Variant(Enum):
     """GresTypes lacks a resource that a node line has."""
     FILE_CHANGED = auto()
     """slurm.conf on disk is not what slurmctld runs with."""
+    NO_DBUS = auto()
+    NOT_MOUNTED = auto()
+    NO_LIBRARY = auto()
+    NO_SERVER = auto()
+    """Nothing told the daemon where to fetch its config."""
+    OF_STATE = auto()
+    OF_SPOOL = auto()
+    OF_A_LOG = auto()
+    """The path is that of a log or a pid file."""
+    TOO_OPEN = auto()
+    DENIED = auto()
+    NO_CONNECTION = auto()
+    DEFINED_TWICE = auto()
+    OF_SYSTEMD = auto()
+    """systemd wrote the line, so the daemon's own words may stand anywhere in the input."""
+    PID_FILE = auto()
+    OUT_OF_MEMORY = auto()
+    OF_PARALLELCLUSTER = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +79,15 @@ class Observation:
     closed: bool = False
     """The line shows that the node was taken out of service."""
     variant: Variant | None = None
+    program: str = ""
+    """The program that the line is from or about, if that is known."""
+    explained_by: tuple[str, ...] = ()
+    """The causes of which this may be only a consequence."""
+
+    @property
+    def words(self) -> str:
+        """Return the line without its time, its writer and its level."""
+        return _LEAD.sub("", self.line, count=1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,12 +141,16 @@ class Evidence:
             elif self._kept >= limits.OBSERVATIONS and len(by_node) >= limits.ALWAYS_KEPT:
                 self.note(limits.LEFT_OUT)
                 return
-            elif len(known) < _WORDINGS_KEPT:
+            elif len(known) < limits.WORDINGS:
                 by_node[node] = (*known, observation)
                 self._kept += 1
             else:
                 weakest = min(known, key=lambda old: (old.sure, old.place))
                 by_node[node] = tuple(observation if old is weakest else old for old in known)
+                if not observation.cause.startswith("("):
+                    self.note(
+                        f"More than {limits.WORDINGS} different lines show {observation.cause}; some are left out."
+                    )
 
     def of(self, cause: str, node: str = NOBODY) -> tuple[Observation, ...]:
         return self.observations.get(cause, {}).get(node, ())

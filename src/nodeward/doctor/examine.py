@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from nodeward.core.problem import BadInput
-from nodeward.doctor import cases, messages
+from nodeward.doctor import cases, limits, messages
 from nodeward.doctor.advice import ADVICE, advise
 from nodeward.doctor.advice.context import Context
 from nodeward.doctor.advice.rereading import made_safe
@@ -15,13 +15,14 @@ from nodeward.doctor.checks import gres, nodes, power
 from nodeward.doctor.evidence import Evidence, Observation, Sure, is_after
 from nodeward.doctor.inputs import live, reading
 from nodeward.doctor.report import Confidence, Report, ReportedCause, brief, printable
+from nodeward.doctor.rules import harmless, starts
 
-_KINDS = "Slurm's logs, the output of sinfo, scontrol or `slurmd -C`, slurm.conf and gres.conf"
+_KINDS = "Slurm's logs, the output of sinfo, scontrol, systemctl or `slurmd -C`, slurm.conf and gres.conf"
 _CONFIDENCE: dict[Sure, Confidence] = {Sure.LOW: "low", Sure.MEDIUM: "medium", Sure.HIGH: "high"}
 _OWN_LINES = 6
 _OTHER_LINES = 3
 _OF_THE_CONFIG = ("conf-mismatch", "conf-error", "power-saving-trap")
-_NEVER_RESUMES = (*_OF_THE_CONFIG, "daemon-stopped", messages.REFUSED, messages.DROPPED)
+_NEVER_RESUMES = (*_OF_THE_CONFIG, "daemon-stopped", messages.UNKNOWN_ERROR, messages.REFUSED, messages.DROPPED)
 
 
 def files(names: Sequence[str]) -> Report:
@@ -75,7 +76,7 @@ def check_config(evidence: Evidence) -> None:
 
 def conclude(evidence: Evidence) -> list[ReportedCause]:
     found = cases.gather(evidence)
-    ordered = [found[cause] for cause in ADVICE if cause in found]
+    ordered = [part for cause in ADVICE if cause in found for part in _apart(found[cause])]
     resumer = {
         node: case.cause
         for case in ordered
@@ -90,6 +91,22 @@ def conclude(evidence: Evidence) -> list[ReportedCause]:
         findings.append(_finding(Context(case, names, closed, found, evidence)))
     _add_notes(evidence, found)
     return findings
+
+
+def _apart(case: Case) -> list[Case]:
+    """Return a case for each fatal error that has no rule, since nothing shows that they share a cause."""
+    fatal = [seen for seen in case.observations if not seen.explained_by] if case.cause == "daemon-stopped" else []
+    places = {seen.wording: seen.place for seen in fatal[: limits.WORDINGS]}
+    if len(places) < 2:
+        return [case]
+    parts = {wording: Case(case.cause, {}) for wording in sorted(places, key=places.__getitem__)}
+    for cause, by_node in ((None, case.seen), *case.folded.items()):
+        for node, group in by_node.items():
+            for seen in group:
+                nearest = min(places, key=lambda wording: abs(places[wording] - seen.place))
+                part = parts.get(seen.wording) or parts[nearest]
+                (part.folded.setdefault(cause, {}) if cause else part.seen).setdefault(node, []).append(seen)
+    return list(parts.values())
 
 
 def _is_closed(evidence: Evidence, case: Case, node: str) -> bool:
@@ -139,7 +156,9 @@ def _evidence_lines(evidence: Evidence, case: Case) -> Iterator[str]:
     marks = {"clock-skew": (messages.ENCODED, messages.DECODED), "resume-timeout": (messages.RESUME_FAILED,)}
     helping = [seen for mark in marks.get(case.cause, ()) for seen in evidence.of(mark) if seen.detail != "1970"]
     folded = [seen for by_node in case.folded.values() for group in islice(by_node.values(), 3) for seen in group]
-    chosen = [*_varied(case.observations, _OWN_LINES), *_varied(helping, 2), *_varied(folded, _OTHER_LINES)]
+    own = limits.WORDINGS if case.cause == messages.UNKNOWN_ERROR else _OWN_LINES
+    other = _OWN_LINES if case.cause in (*starts.CAUSES, "daemon-stopped") else _OTHER_LINES
+    chosen = [*_varied(case.observations, own), *_varied(helping, 2), *_varied(folded, other)]
     for seen in {seen.line: seen for seen in sorted(chosen, key=lambda seen: seen.place)}.values():
         yield seen.line + (f" [{seen.count:,} times]" if seen.count > 1 and seen.logged else "")
 
@@ -157,7 +176,14 @@ def _add_notes(evidence: Evidence, found: dict[str, Case]) -> None:
         evidence.note(
             f'{brief(admin_drained)}: out of service for a reason that is not Slurm\'s own, such as "{example}".'
         )
-    unknown = [*evidence.of(messages.UNKNOWN_ERROR), *evidence.of(messages.RESUME_FAILED)]
-    if unknown and not found:
-        count = sum(seen.count for seen in unknown)
-        evidence.note(f"Doctor has no rule for {count:,} of the error lines, such as: {unknown[0].line}")
+    _note_logged_drains(evidence, named)
+    if usual := sorted(evidence.of(harmless.CAUSE), key=lambda seen: seen.place):
+        for note in harmless.notes(usual):
+            evidence.note(note)
+
+
+def _note_logged_drains(evidence: Evidence, named: set[str]) -> None:
+    drains = evidence.observations.get(messages.TAKEN, {})
+    if taken := sorted(node for node in drains.keys() - named if node and _drained_by_person(evidence, node)):
+        example = drains[taken[0]][-1].line.partition("reason set to:")[2].strip()[:100]
+        evidence.note(f'{brief(taken)}: the log shows a reason set by a person or a program, such as "{example}".')

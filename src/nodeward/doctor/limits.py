@@ -17,6 +17,8 @@ CONF_LINES = 200_000
 NAMES = hostlist.MAX_NAMES
 OBSERVATIONS = 60_000
 """Different messages about different nodes. Repeats do not count, so this bounds memory for a log of any length."""
+WORDINGS = 20
+"""Different messages for one cause on one node."""
 ALWAYS_KEPT = 100
 """Nodes for each message that are kept beyond that limit, so that a flood of one cause hides no other."""
 LEFT_OUT = f"The limit of {OBSERVATIONS:,} different messages was reached, so some nodes are left out."

@@ -2,43 +2,19 @@
 
 A pattern sees a line with every digit turned into 0, so it must not ask for any other digit. Its named groups are
 `nodes` (a host list), `host` (a name that may be a node's), `a` and `b` (figures), `detail` (a path, name or year that
-the advice needs), and `reason` (a node's reason, to be diagnosed in turn).
+the advice needs), `unit` (the daemon that the line is about), and `reason`
+(a node's reason, to be diagnosed in turn).
 """
 
 import re
-from dataclasses import dataclass
-from enum import Enum, auto
 from functools import partial
 
 from nodeward.doctor.evidence import Sure, Variant
-
-
-class About(Enum):
-    """Which node a message concerns, if its words name none."""
-
-    NOBODY = auto()
-    WRITER = auto()
-    """Only a node writes the message, so it is about the writer."""
-    EITHER_END = auto()
-    """A refused connection: the writer if that is a node, and otherwise the peer."""
-
-
-@dataclass(frozen=True)
-class LogMessage:
-    keywords: str
-    """Whole words, of which a line must have one for the pattern to be tried."""
-    cause: str
-    pattern: str
-    sure: Sure = Sure.HIGH
-    about: About = About.NOBODY
-    closes: bool = False
-    """The message shows that the node left service."""
-    follows: bool = False
-    """The message has many possible causes, so it takes the cause of the line just before, if there is one."""
-    variant: Variant | None = None
-    updates: bool = False
-    """Slurm logs the message for `scontrol update`, so its reason may be a person's."""
-
+from nodeward.doctor.rules import harmless, launches, starts
+from nodeward.doctor.rules.message import HANDSHAKE as HANDSHAKE
+from nodeward.doctor.rules.message import NODES as _N
+from nodeward.doctor.rules.message import About as About
+from nodeward.doctor.rules.message import LogMessage as LogMessage
 
 # These stand where a cause would, and are never findings.
 REASON = "(reason)"
@@ -49,11 +25,11 @@ RELOADED = "(reloaded)"
 ENCODED = "(encoded)"
 DECODED = "(decoded)"
 RESUME_FAILED = "(resume program failed)"
-UNKNOWN_ERROR = "(unknown error)"
-# These two are findings only where nothing explains them.
+ACCOUNTING_BACK = "(slurmdbd answers)"
+# These three are findings only where nothing explains them.
+UNKNOWN_ERROR = "unknown-error"
 REFUSED = "authentication-failed"
 DROPPED = "connection-dropped"
-HANDSHAKE = ("clock-skew", "auth-key", "munge-down", "uid-mismatch", "version-mismatch")
 
 QUOTA = (
     r"VcpuLimitExc|(?<![a-z])InstanceLimitExc|MaxSpotInstanceC|VolumeLimitExc|QUOTA_EXCEED|[qQ]uota(?:Exceed|Limit)"
@@ -74,12 +50,12 @@ _CAPACITY_WORDS = (
     "SkuNotAvailable capacity"
 )
 
-_N = r"(?P<nodes>[\w.,\[\]-]++)"
 _LESS = r"(?: \((?P<a>0{1,18}) ?[</] ?(?P<b>0{1,18})\))?"
 _REASON = r" ?(?P<reason>(?:(?! \((?:JobId|StepId)=).){1,500})"
 _PATH = r"(?P<detail>[^\s:]++)"
 _MUNGE = r"(?:(?:Munge (?:de|en)code failed|signature check|munged(?:\[0+\])?|Info|Error): ++|STATUS: ++|^)"
 _NO_MUNGE = r"Failed to (?:access|connect to) \"[^\"]*munge"
+_NO_ANSWER = r"(?:slurm_load_\w+(?: error)?|submission failed|allocate resources): Socket timed out"
 _LOW, _MEDIUM = Sure.LOW, Sure.MEDIUM
 _on_node = partial(LogMessage, about=About.WRITER)
 _either_end = partial(LogMessage, about=About.EITHER_END)
@@ -88,13 +64,24 @@ _vague = partial(_either_end, sure=Sure.LOW, follows=True)
 # The first row that fits a line is taken.
 MESSAGES = (
     LogMessage("Setting", REASON, rf"Setting node {_N} state to \w+ with reason:{_REASON}", closes=True),
+    LogMessage(
+        "reason",
+        "health-check-failed",
+        rf"node {_N} reason set to: (?:Scheduler health check failed|Static node maintenance: unhealthy)",
+        _MEDIUM,
+        variant=Variant.OF_PARALLELCLUSTER,
+    ),
     LogMessage("reason", REASON, rf"node {_N} reason set to:{_REASON}", closes=True, updates=True),
+    LogMessage("Setting", "out-of-service", rf"error: Setting node {_N} state to (?:DRAIN|DOWN|INVAL)", _LOW),
     LogMessage("IDLE ALLOCATED MIXED", RESUMED, rf"node {_N} state set to (?:IDLE|ALLOCATED|MIXED)"),
     LogMessage("responding", BACK, rf"Node {_N} now responding"),
     LogMessage("returned", BACK, rf"node {_N} returned to service"),
     LogMessage("reconfigure_slurm Reconfiguration", RELOADED, r"reconfigure_slurm: completed|Reconfiguration Request"),
     LogMessage("REQUEST_RECONFIGURE", RELOADED, r"Processing RPC: REQUEST_RECONFIGURE"),
     LogMessage("started", RELOADED, r"slurmctld version (?P<a>00)\.(?P<b>00)\S* started"),
+    LogMessage("Registering", ACCOUNTING_BACK, r"Registering slurmctld at port 0+ with slurmdbd"),
+    *harmless.MESSAGES,
+    *starts.BEFORE_OTHERS,
     # Registration.
     LogMessage("different", "conf-mismatch", rf"Node {_N} appears to have a different"),
     LogMessage("real_memory", "low-memory", rf"Node {_N} has low real_memory(?: size)?{_LESS}", closes=True),
@@ -192,6 +179,9 @@ MESSAGES = (
     LogMessage("getaddrinfo", "name-resolution", r"getaddrinfo\([^()]*\) f[aA]iled", _MEDIUM),
     _on_node("establish", "name-resolution", r"Unable to establish control(?:ler)? machine", _MEDIUM),
     _on_node("contact", "controller-unreachable", r"Unable to contact slurm controller", _LOW),
+    _on_node("slurm_load_partitions slurm_load_jobs slurm_load_node", "controller-unreachable", _NO_ANSWER, _LOW),
+    LogMessage("submission allocate", "controller-unreachable", _NO_ANSWER, _LOW),
+    LogMessage("DOWN", "controller-unreachable", r"Slurmctld\(primary(?:/backup)?\) at \S+ (?:is|are) DOWN", _LOW),
     # Jobs.
     LogMessage("STEPD", "unkillable-step", rf"STEPD TERMINATED ON {_N}(?!.{{0,40}}NOT RUNNING)", closes=True),
     LogMessage("Kill", "unkillable-step", rf"[Nn]ode(?:\(s\))?[= ]{_N}: Kill task failed", closes=True),
@@ -202,7 +192,6 @@ MESSAGES = (
     LogMessage("prolog", "prolog-failed", rf"failed on node {_N}: Job prolog failed", closes=True),
     _on_node("prolog", "prolog-failed", r"prolog (?:failed(?: status=|: rc:)(?P<a>0{1,5})|.{0,40}timed out)"),
     LogMessage("prolog Prolog", "prolog-failed", r"Job prolog failed|Prolog launch failure", _MEDIUM),
-    LogMessage("held launch_failed_requeued_held", "prolog-failed", r"launch.failed.requeued.held", _LOW),
     LogMessage("epilog", "epilog-failed", rf"epilog error (?:on |.{{0,60}}Node=){_N}", closes=True),
     LogMessage("Epilog", "epilog-failed", rf"Epilog failure on host {_N}", closes=True),
     _on_node("epilog", "epilog-failed", r"epilog failed(?: status=|: rc:)(?P<a>0{1,5})"),
@@ -223,8 +212,11 @@ MESSAGES = (
     LogMessage("power_save", "power-saving-off", r"(?:error|fatal): power_save (?:module disabled|program)"),
     LogMessage(_QUOTA_WORDS, "quota", QUOTA),
     LogMessage(_CAPACITY_WORDS, "no-capacity", CAPACITY),
-    _either_end("fatal", "daemon-stopped", r"fatal: ", _LOW),
-    LogMessage("error", UNKNOWN_ERROR, r"error: "),
+    *launches.MESSAGES,
+    *starts.MESSAGES,
+    _either_end("fatal", "daemon-stopped", r"fatal: ", _LOW, varies=True),
+    _on_node("error", UNKNOWN_ERROR, r"error: ", _LOW, varies=True),
+    _on_node("Error", UNKNOWN_ERROR, r"munged(?:\[0+\])?: Error: | [+-]0000 Error: ", _LOW, varies=True),
 )
 
 _SEPARATORS = bytes(byte if chr(byte).isalpha() or byte == ord("_") else ord(" ") for byte in range(256))

@@ -4,7 +4,18 @@ from collections.abc import Callable
 
 from nodeward.core.model.node import ReasonTag
 from nodeward.doctor import cases, messages
-from nodeward.doctor.advice import gpus, handshake, jobs, silence, slurm_conf, steps
+from nodeward.doctor.advice import (
+    accounting,
+    gpus,
+    handshake,
+    jobs,
+    launches,
+    silence,
+    slurm_conf,
+    starts,
+    steps,
+    unexplained,
+)
 from nodeward.doctor.advice.context import Advice, Context
 from nodeward.doctor.advice.steps import say
 from nodeward.doctor.checks import controllers
@@ -19,9 +30,27 @@ ADVICE: dict[str, Callable[[Context], Advice]] = {
     "uid-mismatch": handshake.uid_mismatch,
     "version-mismatch": handshake.version_mismatch,
     "name-resolution": silence.name_resolution,
+    "unit-not-started": starts.unit_not_started,
+    "config-missing": starts.config_missing,
+    "config-fetch-failed": starts.config_fetch_failed,
+    "folder-unusable": starts.folder_unusable,
+    "key-file": starts.key_file,
+    "plugin-missing": starts.plugin_missing,
+    "cgroup-failed": starts.cgroup_failed,
+    "plugin-failed": starts.plugin_failed,
+    "port-in-use": starts.port_in_use,
+    "wrong-host": starts.wrong_host,
+    "wrong-user": starts.wrong_user,
+    "state-damaged": starts.state_damaged,
+    "cluster-name-mismatch": starts.cluster_name_mismatch,
+    "dbd-conf": accounting.dbd_conf,
+    "database-failed": accounting.database_failed,
+    "accounting-unreachable": accounting.unreachable,
+    "accounting-incomplete": accounting.incomplete,
     "controller-unreachable": silence.controller_unreachable,
     controllers.CAUSE: slurm_conf.program_missing,
     "power-saving-off": slurm_conf.power_saving_off,
+    "power-program-failed": silence.power_program_failed,
     "quota": silence.quota,
     "no-capacity": silence.no_capacity,
     "gres-device-missing": gpus.device_missing,
@@ -40,16 +69,24 @@ ADVICE: dict[str, Callable[[Context], Advice]] = {
     "controller-prolog-failed": jobs.controller_prolog_failed,
     "prolog-failed": jobs.prolog_failed,
     "epilog-failed": jobs.epilog_failed,
+    "spank-failed": launches.spank_failed,
+    "task-plugin-failed": launches.task_plugin_failed,
+    "task-prolog-failed": launches.task_prolog_failed,
+    "user-unknown": launches.user_unknown,
+    "mpi-failed": launches.mpi_failed,
+    "job-files": launches.job_files,
     "job-setup-failed": jobs.setup_failed,
     "unkillable-step": jobs.unkillable_step,
     "duplicate-job": jobs.duplicate_job,
     "switch-cleanup-failed": jobs.switch_cleanup_failed,
     "health-check-failed": jobs.health_check_failed,
+    "launch-timeout": launches.timeout,
+    "launch-failed": launches.failed,
     "not-responding": silence.not_responding,
     "resume-timeout": silence.resume_timeout,
     "reboot-timeout": silence.reboot_timeout,
     "unexpected-reboot": silence.unexpected_reboot,
-    "daemon-stopped": silence.daemon_stopped,
+    "daemon-stopped": unexplained.daemon_stopped,
     messages.REFUSED: handshake.refused,
     "invalid-registration": slurm_conf.invalid_registration,
     "out-of-service": silence.out_of_service,
@@ -57,6 +94,9 @@ ADVICE: dict[str, Callable[[Context], Advice]] = {
     "conf-mismatch": slurm_conf.conf_mismatch,
     "power-saving-trap": slurm_conf.conf_error,
     messages.DROPPED: handshake.dropped,
+    "request-refused": launches.request_refused,
+    "job-ended": launches.job_ended,
+    messages.UNKNOWN_ERROR: unexplained.unknown_error,
 }
 
 

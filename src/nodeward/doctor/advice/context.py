@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from nodeward.doctor.advice import steps
 from nodeward.doctor.cases import Case
-from nodeward.doctor.evidence import Evidence, Sure, Variant
+from nodeward.doctor.evidence import Evidence, Observation, Sure, Variant
+
+_DAEMONS = ("slurmd", "slurmctld", "slurmdbd")
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,38 @@ class Context:
     def explained(self) -> str:
         """Return the sentences that the config checks left."""
         return " ".join(self.details()[:5])
+
+    def _lines(self) -> list[Observation]:
+        """Return the case's own observations and those folded under it, in the order of the input."""
+        groups = (group for by_node in (self.case.seen, *self.case.folded.values()) for group in by_node.values())
+        return sorted((seen for group in groups for seen in group), key=lambda seen: seen.place)
+
+    def daemon(self, usual: str = "") -> str:
+        """Return the daemon that the lines are from, or `usual` if they do not show it."""
+        return next((seen.program for seen in self._lines() if seen.program in _DAEMONS), usual)
+
+    def exited(self, usual: str = "") -> str:
+        """Return a sentence that says that the daemon exited, if the evidence shows that."""
+        stopped = any(seen.cause == "daemon-stopped" or "fatal: " in seen.line for seen in self._lines())
+        return f"{self.daemon(usual) or 'A Slurm program'} exited. " if stopped else ""
+
+    def said(self) -> str:
+        """Return a sentence that quotes the first of the surest lines."""
+        first = min(self.case.observations, key=lambda seen: (-seen.sure, bool(seen.explained_by), seen.place))
+        return f'The log says: "{first.words[:200]}".'
+
+    def there(self, *commands: str, usual: str = "") -> list[str]:
+        """Return steps that run the commands on the host that wrote the lines."""
+        daemon = self.daemon(usual)
+        if self.nodes and daemon in ("slurmd", ""):
+            return [step for command in commands for step in steps.on(self.nodes, command)]
+        return [*([] if daemon == "slurmctld" else [steps.say("On the host that wrote these lines:")]), *commands]
+
+    def start_again(self, usual: str = "") -> list[str]:
+        if not (daemon := self.daemon(usual)):
+            return [steps.say("Start the daemon again.")]
+        start = f"systemctl restart {daemon}"
+        return [*steps.on(self.nodes, start), *self.resume()] if self.nodes and daemon == "slurmd" else [start]
 
     def setting(self, key: str, stock: str) -> str:
         """Return a value from slurm.conf if it is plain enough to stand in a command, or else `stock`."""

@@ -3,6 +3,7 @@
 from nodeward.doctor.advice import steps
 from nodeward.doctor.advice.context import Advice, Context
 from nodeward.doctor.advice.steps import RELEASE_HELD, say
+from nodeward.doctor.evidence import Variant
 
 _RELEASE = [say("Release the jobs that were held after a failed launch."), RELEASE_HELD]
 
@@ -76,6 +77,12 @@ def switch_cleanup_failed(context: Context) -> Advice:
 
 
 def health_check_failed(context: Context) -> Advice:
+    if context.shows(Variant.OF_PARALLELCLUSTER):
+        summary = (
+            "AWS ParallelCluster found the node unhealthy, took it out of service and ends its machine. This evidence "
+            "does not show why. Collect its log of the same minute, and the node's slurmd log."
+        )
+        return Advice(summary, ["tail -n 200 /var/log/parallelcluster/clustermgtd", *context.slurmd_log()])
     summary = "The site's health check, NHC, drained the node. Its reason, in the evidence, names the failed check."
     return Advice(
         summary,

@@ -127,13 +127,12 @@ def no_capacity(context: Context) -> Advice:
     return Advice(summary, [say("Try again later, or allow more machine types and zones."), *context.resume()])
 
 
-def daemon_stopped(context: Context) -> Advice:
-    summary = "A Slurm program stopped with a fatal error that doctor has no rule for. Its own words are the evidence."
-    return Advice(
-        summary, [say("Run it in the foreground, as `slurmd -Dvv` or `slurmctld -Dvv`, to see what leads to it.")]
-    )
+def power_program_failed(context: Context) -> Advice:
+    summary = "ResumeProgram failed, which Slurm only logs. Its own log says why; this evidence does not."
+    fix = ["scontrol show config | grep ResumeProgram", say("Run that program as SlurmUser, and read its log.")]
+    return Advice(summary, fix, Sure.MEDIUM)
 
 
 def out_of_service(context: Context) -> Advice:
-    summary = "Nodes are down or drained, and this listing does not say why. Collect their reasons."
+    summary = "Nodes are down or drained, and this evidence does not say why. Collect their reasons."
     return Advice(summary, ["sinfo -R -o '%N %T %E'", _AGAIN])

@@ -30,7 +30,7 @@ _BREAKS = frozenset({"br", "div", "p", "pre", "tr", "li", "blockquote", "table",
 _ENTITY = re.compile(r"&(?:lt|gt|amp|quot|nbsp|#\d{1,6}|#x[0-9a-fA-F]{1,5});")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
 _QUOTING = re.compile(r"^(?>(?:[ \t]*+>)+) ?", re.M)
-_STAMP_INSIDE = re.compile(r"(?<=[^\s:]) ++(?=\[\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[.\d]*\] )")
+_STAMP_INSIDE = re.compile(r"(?<=[^\s:|]) ++(?=\[\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[.\d]*\] )")
 _LOOKALIKES = str.maketrans(
     "\xa0\u2007\u202f\u2018\u2019\u201c\u201d\u2010\u2011\u2013", "   ''\"\"---", "\u200b\u200c\u200d\ufeff\xad"
 )

@@ -16,6 +16,7 @@ from nodeward.doctor.evidence import HOST, NOBODY, Evidence, ListedNode, Observa
 from nodeward.doctor.inputs import listings, reading
 from nodeward.doctor.inputs.origin import Origin
 from nodeward.doctor.report import counted
+from nodeward.doctor.rules import starts
 from nodeward.schedulers.commands import Commands
 from nodeward.schedulers.presence import SLURM_CONFS
 from nodeward.schedulers.scheduler import SchedulerError
@@ -31,7 +32,8 @@ _NODE_LOGS = 200
 _NEXT_PING = timedelta(minutes=1)
 _RECENT = timedelta(minutes=10)
 _BEFORE_THE_REASON = timedelta(hours=1)
-_OF_NO_NODE = (*messages.HANDSHAKE, "name-resolution", "quota", "no-capacity", "daemon-stopped")
+_OF_NO_NODE = (*messages.HANDSHAKE, "name-resolution", "quota", "no-capacity", "accounting-unreachable")
+_OF_A_STOPPED_CONTROLLER = (*starts.CAUSES, "daemon-stopped")
 _UNSETTLED = frozenset({"NOT_RESPONDING", "POWERING_UP", "UNKNOWN", "REBOOT"})
 
 
@@ -76,6 +78,7 @@ def read(evidence: Evidence) -> list[str]:
     done += _this_host(evidence, commands)
     done += _logs(evidence, commands, settings)
     _drop_just_resumed(evidence, datetime.now())
+    _note_unknown_errors(evidence, datetime.now())
     _keep_current(evidence, datetime.now(), answered=not failure)
     return done
 
@@ -211,15 +214,24 @@ def _drop_just_resumed(evidence: Evidence, now: datetime) -> None:
             evidence.observations.get("not-responding", {}).pop(node, None)
 
 
+def _note_unknown_errors(evidence: Evidence, now: datetime) -> None:
+    """Note the recent errors that have no rule. On a live cluster, the nodes' state says whether anything is wrong."""
+    if recent := [seen for seen in evidence.of(messages.UNKNOWN_ERROR) if seen.last and seen.last > now - _RECENT]:
+        evidence.note(
+            f"In the last 10 minutes the log has {counted(len(recent), 'error')} that doctor has no rule for, such as: "
+            f"{recent[-1].line} Give the log to doctor as a file to see them all."
+        )
+
+
 def _keep_current(evidence: Evidence, now: datetime, *, answered: bool) -> None:
     """Drop the logged faults that the nodes' present state shows to be over. A log remembers them long after."""
     reloaded = max((seen.place for seen in evidence.of(messages.RELOADED)), default=0)
     # If every node answers, an error that names no node ended when the last slurmd started.
     unheard = any(shown.flags & _UNSETTLED and not shown.off for shown in evidence.shown.values())
-    starts = (shown.started for shown in evidence.shown.values() if shown.started and not unheard)
-    mended = max(starts, default=datetime.min)
+    started = (shown.started for shown in evidence.shown.values() if shown.started and not unheard)
+    mended = max(started, default=datetime.min)
     for cause, by_node in list(evidence.observations.items()):
-        if cause in (messages.ENCODED, messages.DECODED):
+        if cause in (messages.ENCODED, messages.DECODED, messages.ACCOUNTING_BACK):
             continue
         named = {cases.node_of(evidence, key) for key in by_node} & evidence.shown.keys()
         kept = {}
@@ -244,7 +256,9 @@ def _still_stands(
     if shown is None:
         if cause == "power-saving-off":
             return seen.place > reloaded - 200
-        matters = cause in _OF_NO_NODE and (cause != "daemon-stopped" or not answered)
+        if cause == messages.UNKNOWN_ERROR:
+            return not answered and at > now - _RECENT
+        matters = cause in _OF_NO_NODE or (cause in _OF_A_STOPPED_CONTROLLER and not answered)
         # A look-up of no named host fails whenever a cloud node is off.
         matters &= cause != "name-resolution" or not answered or (node != NOBODY and not node.startswith(HOST))
         return matters and at > max(now - _RECENT, datetime.min if node else mended)
@@ -257,6 +271,6 @@ def _still_stands(
         return at >= (shown.since or now) - _BEFORE_THE_REASON
     unheard = bool(shown.flags & _UNSETTLED) or shown.off
     since = max(started, (shown.since if shown.closed and shown.since else now) - _BEFORE_THE_REASON)
-    explains = cause in (*cases.SILENCING, *cases.LAUNCH, messages.REFUSED, "daemon-stopped")
+    explains = cause in (*cases.SILENCING, *cases.LAUNCH, messages.REFUSED, "daemon-stopped", "conf-error")
     booting = "POWERING_UP" in shown.flags and cause == "name-resolution"
     return unheard and explains and not booting and at >= since

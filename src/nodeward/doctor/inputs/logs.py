@@ -13,7 +13,7 @@ from operator import itemgetter
 from nodeward.doctor import limits, messages
 from nodeward.doctor.evidence import HOST, Evidence, Observation, Sure, quoted, time_in
 from nodeward.doctor.inputs import listings
-from nodeward.doctor.inputs.origin import SLURM_LINE, Origin, Writer
+from nodeward.doctor.inputs.origin import SLURM_LINE, UNSIGNED_ERROR, Origin, Writer
 from nodeward.doctor.messages import About, LogMessage
 
 _CACHE_BYTES = 12 << 20
@@ -25,7 +25,9 @@ _STAMP_WIDTH = 60
 _JOB_HANDLE = re.compile(rb"SLUID=s\w{13}")
 """From 25.11 a job has a random name, which would give each of its lines a shape of its own."""
 _LISTED = re.compile(r"\['((?>(?:[\w.-]++(?:', ')?)+))'\]|\bnodes?[ =]((?=[\w.,\[-]*\d)[\w.,\[\]-]++)")
-_ON_NODES = ("slurmd", "slurmstepd", "munged", "systemd")
+_LEVEL = re.compile(r"(?:error|fatal): ")
+_NUMBER = re.compile("0+")
+_ON_NODES = ("slurmd", "slurmstepd", "munged", "munge", "systemd")
 
 
 @dataclass(slots=True)
@@ -45,6 +47,8 @@ class _Template:
     key: Callable[[str], object]
     leads: str
     follows: bool
+    words: str
+    """What tells this error from others that fit the same pattern."""
     tallies: dict[object, _Repeats] = field(default_factory=dict)
 
 
@@ -76,7 +80,15 @@ def _template(message: LogMessage, match: re.Match[str]) -> _Template:
     if message.cause in ("quota", "no-capacity") and (listed := _LISTED.search(match.string)):
         places["nodes"] = slice(*listed.span(1 if listed[1] else 2))
     leads = message.cause if message.cause in messages.HANDSHAKE and not message.follows else ""
-    return _Template(message, places, writer.program, _key(match.string, places), leads, message.follows)
+    words = ""
+    if message.varies:
+        level = _LEVEL.search(match.string)
+        start = min(match.start(), level.start()) if level else match.start()
+        words = _NUMBER.sub("0", match.string[start : start + limits.QUOTED])
+        # Errors that differ only in a job's number are one error. Each fatal one is a failed start of its own.
+        if words.startswith("fatal"):
+            places["words"] = slice(start, start + limits.QUOTED)
+    return _Template(message, places, writer.program, _key(match.string, places), leads, message.follows, words)
 
 
 def _key(shape: str, places: dict[str, slice]) -> Callable[[str], object]:
@@ -170,14 +182,19 @@ class LogScanner:
     def _record(self, template: _Template, tally: _Repeats) -> None:
         message, evidence = template.message, self._evidence
         fields = {name: tally.line[place] for name, place in template.places.items()}
-        if message.cause in (messages.UNKNOWN_ERROR, "daemon-stopped") and not SLURM_LINE.search(tally.line):
+        # Any program may print "error: ", so such a line needs some sign that it is Slurm's.
+        if message.cause in (messages.UNKNOWN_ERROR, "daemon-stopped") and not (
+            message.explained_by or SLURM_LINE.search(tally.line) or self._may_be_slurms(tally.line)
+        ):
             return
-        program = template.program or self._origin.program
+        program = fields.get("unit") or template.program or self._origin.program
         host = fields.get("writer") or self._origin.host
         if program == "slurmctld" and host:
             evidence.controllers.add(host.partition(".")[0])
         figures = tuple(int(fields[name][:18]) for name in "ab" if name in fields)
         if message.cause == "low-cpus" and figures and figures[0] >= figures[1]:
+            return
+        if message.cause == "daemon-stopped" and figures == (0,):
             return
         if message.cause == messages.RELOADED and figures:
             evidence.version = figures
@@ -185,18 +202,36 @@ class LogScanner:
             found = listings.causes(fields["reason"])
             if message.updates and listings.written_by_person(fields["reason"]):
                 found.append((messages.TAKEN, Sure.HIGH, ()))
+            elif not found and not message.updates:
+                found.append((messages.UNKNOWN_ERROR, Sure.LOW, ()))
         else:
             found = [(tally.lead or message.cause, Sure.LOW if tally.lead else message.sure, figures)]
         self.recognised = True
         nodes = _nodes(message, fields, program, host)
         first, last = time_in(tally.start), time_in(tally.line[:_STAMP_WIDTH])
+        detail = fields.get("detail", "")[:200]
         for cause, sure, numbers in found:
-            seen = (quoted(tally.line), sure, numbers, fields.get("detail", "")[:200], tally.count, tally.place)
-            wording = message.pattern + fields.get("detail", "")[:200] * (cause in (messages.ENCODED, messages.DECODED))
+            seen = (quoted(tally.line), sure, numbers, detail, tally.count, tally.place, first, last)
+            wording = message.pattern + detail * (cause in (messages.ENCODED, messages.DECODED))
+            if message.varies:
+                wording = fields.get("words", template.words) + fields.get("unit", "")
+            elif message.cause == messages.REASON and cause == messages.UNKNOWN_ERROR:
+                wording = fields["reason"]
             observation = Observation(
-                cause, wording, *seen, first, last, logged=True, closed=message.closes, variant=message.variant
+                cause,
+                wording,
+                *seen,
+                logged=True,
+                closed=message.closes,
+                variant=message.variant,
+                program=program,
+                explained_by=message.explained_by,
             )
             evidence.see(observation, nodes)
+
+    def _may_be_slurms(self, line: str) -> bool:
+        """Return whether a line with no writer's name is an error that stands among Slurm's lines."""
+        return bool((self._origin.program or self.recognised) and UNSIGNED_ERROR.match(line))
 
 
 def _nodes(message: LogMessage, fields: dict[str, str], program: str, host: str) -> tuple[str, ...]:

@@ -4,21 +4,32 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
-_PROGRAM = r"slurmctld|slurmdbd|slurmd|slurmstepd|slurmscriptd|munged|srun|sbatch|salloc|sinfo|squeue|scontrol"
+_PROGRAM = (
+    r"slurmctld|slurmdbd|slurmd|slurmstepd|slurmscriptd|slurmrestd|sackd|munged"
+    r"|srun|sbatch|salloc|sinfo|squeue|scontrol|sacctmgr|sacct|scancel|sreport|sshare|sstat"
+)
+_UNIT = r"(?:slurm(?:d|ctld|dbd)?|munge)\.service"
+_CONTAINER = r"(?:[\w.-]{1,100}+ ++\| |\[pod/\S{1,200}\] )"
+"""What `docker compose logs` and `kubectl logs --prefix` put before a line."""
 _DAY = r"(?:\d{4}-\d\d-\d\d[T ]|(?:[A-Z][a-z]{2} )?[A-Z][a-z]{2} +\d\d? )"
 _STAMP = rf"{_DAY}\d\d:\d\d:\d\d"
 _HOST = r"[A-Za-z0-9][\w.-]{0,200}+"
 STARTS_MESSAGE = re.compile(
-    rf"\s*+(?:\S{{1,200}}?: ?)??(?:\[?{_STAMP}|(?:{_PROGRAM})(?:-[\w.-]+)?(?:\[\d+\])?: )"
-    r"|\s*+(?:(?:error|fatal|debug\d?|warning|unmunge|remunge): |\{\"|STATUS: )",
+    rf"\s*+(?:(?=\S*(?:slurm|munge|mysql|maria)){_CONTAINER}|{_CONTAINER}--|(?:Job for )?{_UNIT}[: ]|slurm_load_)"
+    rf"|\s*+{_CONTAINER}?(?:\S{{1,200}}?: ?)??(?:\[?{_STAMP}|(?:{_PROGRAM})(?:-[\w.-]+)?(?:\[\d+\])?: )"
+    rf"|\s*+{_CONTAINER}?(?:(?:error|fatal|debug\d?|warning|unmunge|remunge): |\{{\"|STATUS: )",
     re.ASCII,
 )
 SLURM_LINE = re.compile(
-    rf"\[\d{{4}}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:[+-][\d:]+)?\] |\b(?:{_PROGRAM})(?:\[\d+\])?: "
+    rf"\[\d{{4}}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:[+-][\d:]+)?\] "
+    rf"|\b(?:(?:{_PROGRAM})(?:-[\w.-]{{1,100}}+)?(?:\[\d+\])?: |{_UNIT}|slurm[\w.-]{{0,100}}+ ++\| )|\[pod/slurm"
     r"|\d [+-]\d{4} (?:Info|Notice|Warning|Error): |\"SYSLOG_IDENTIFIER\" ?: ?\"(?:slurm|munge)",
     re.ASCII,
 )
 """Matches in any line that Slurm or munged wrote, whatever the line says."""
+UNSIGNED_ERROR = re.compile(rf"\s*+{_CONTAINER}?(?:\[?{_STAMP}\S*+ (?:std\w+ F )?)?(?:error|fatal): ", re.ASCII)
+_SERVICE = re.compile(r"\s*+(?:(?P<program>slurm(?:ctld|dbd|d))(?:[-_]\d+)?|(?P<host>[a-z]++\d++)) ++\| ", re.ASCII)
+"""A container is taken for a node only if it is named like one. Compose numbers its own names after a hyphen."""
 _TAGGED = re.compile(
     rf"(?:\d\d:\d\d:\d\d\S{{0,20}}+ (?:[A-Z]{{3,4}} )?(?P<host>{_HOST}) )?(?<![\w/-])(?P<program>{_PROGRAM}|systemd)"
     r"(?:-(?P<named>[\w.-]++))?(?:\[\d+\])?: ",
@@ -106,6 +117,9 @@ class Writer:
             program, host = tag["program"], slice(*tag.span(group)) if tag[group] else None
         if not host and (relayed := _RELAYED.match(line)):
             host = slice(*relayed.span("host"))
+        if service := _SERVICE.match(line):
+            program = program or service["program"] or ""
+            host = host or (slice(*service.span("host")) if service["host"] else None)
         if not program:
             program = "slurmctld" if _ONLY_SLURMCTLD.search(line) else "slurmd" if _ONLY_SLURMD.search(line) else ""
         peer = _PEER.search(line)

@@ -10,7 +10,7 @@ from typing import IO
 from nodeward.core.problem import BadInput
 from nodeward.doctor import conf, limits
 from nodeward.doctor.evidence import Evidence
-from nodeward.doctor.inputs import decoding, listings
+from nodeward.doctor.inputs import decoding, listings, units
 from nodeward.doctor.inputs.logs import LogScanner
 from nodeward.doctor.inputs.origin import STARTS_MESSAGE, Origin
 from nodeward.doctor.inputs.pasted import PasteReader, looks_measured
@@ -53,7 +53,7 @@ def text(evidence: Evidence, blocks: Iterable[str], origin: Origin) -> list[str]
             if scanner.scan(block):
                 paste.feed("\n".join("" if STARTS_MESSAGE.match(line) else line for line in block.split("\n")))
         else:
-            paste.feed(decoding.tidy(block))
+            paste.feed(units.condensed(decoding.tidy(block)))
     paste.finish()
     scanner.flush()
     return [*(["log lines"] if scanner.recognised else []), *paste.kinds]
