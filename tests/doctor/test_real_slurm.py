@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from nodeward.doctor import examine
 from nodeward.lab.layout import CONTROLLER, INSIDE, Options
 from tests.lab.cluster import Cluster
 from tests.waiting import wait_for
@@ -114,6 +115,12 @@ def test_a_healthy_cluster_has_no_findings_and_a_persons_drain_is_none(site):
     assert done.returncode == 0, done.stdout
     assert "No findings" in done.stdout
     assert "changing a fan" in done.stdout
+
+
+def test_a_healthy_clusters_log_has_no_error_without_a_rule(site):
+    findings = examine.files([str(site.folder / "log/slurmctld.log")]).findings
+    # The lab's own look at slurmctld's port is logged as a dropped connection.
+    assert {finding.cause for finding in findings} <= {"connection-dropped"}
 
 
 def test_a_boot_without_gpus_and_an_edit_to_the_one_shared_file_give_the_drain_and_the_mismatch(site):

@@ -45,6 +45,8 @@ fi
 setsid sh -c "$2 -D $name & echo \\$! >$2.pid; wait; touch $2.ended" </dev/null >"$2.log" 2>&1 &
 until [ -s "$2.pid" ]; do sleep 0.1; done
 """
+SSH = '#!/bin/sh\n[ "$1" = n1 ] && shift && exec sh -c "$*"\n'
+"""The node n1 is this host."""
 
 
 class Host:
@@ -54,8 +56,9 @@ class Host:
         self.folder.mkdir()
         (self.folder / "slurm.conf").write_text(SLURM_CONF)
         shutil.copy(cluster.folder / "etc/cgroup.conf", self.folder)
-        (self.folder / "systemctl").write_text(SYSTEMCTL)
-        (self.folder / "systemctl").chmod(0o755)
+        for name, script in (("systemctl", SYSTEMCTL), ("ssh", SSH)):
+            (self.folder / name).write_text(script)
+            (self.folder / name).chmod(0o755)
 
     def attempt(self, script):
         return self.lab.run("sh", "-ec", f"export SLURM_CONF={OWN}/slurm.conf PATH={OWN}:$PATH\n{script}")
@@ -73,12 +76,14 @@ class Host:
     def examined(self, daemon):
         return examine.files([str(self.folder / name) for name in (f"{daemon}.log", "slurm.conf")]).findings
 
-    def failure(self, daemon, cause):
-        """Start the daemon, wait for it to exit, and return doctor's only finding."""
+    def failure(self, daemon, *causes):
+        """Start the daemon, wait for it to exit, and return doctor's only finding, which has one of the causes."""
         self.shell(f"systemctl restart {daemon}")
         wait_for((self.folder / f"{daemon}.ended").exists, f"{daemon} to exit", limit=90)
         found = self.examined(daemon)
-        assert [finding.cause for finding in found] == [cause], (self.folder / f"{daemon}.log").read_text()
+        assert [finding.cause for finding in found] in [[cause] for cause in causes], (
+            self.folder / f"{daemon}.log"
+        ).read_text()
         return found[0]
 
     def wait_up(self, daemon):
@@ -143,7 +148,8 @@ def test_a_controller_that_is_started_on_another_host(host):
 
 def test_a_plugin_that_this_build_lacks(host):
     host.edit("proctrack/pgid", "proctrack/pgids")
-    finding = host.failure("slurmd", "plugin-missing")
+    # Slurm 26.05 logs only that the plugin could not be used, and not that its file is missing.
+    finding = host.failure("slurmd", "plugin-missing", "plugin-failed")
     assert "Check the name proctrack/pgids." in finding.fix[0]
     host.edit("proctrack/pgids", "proctrack/pgid")
     host.shell(*finding.fix)

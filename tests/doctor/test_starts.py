@@ -95,6 +95,19 @@ def test_a_cause_does_not_explain_a_death_at_another_time_or_place_or_in_other_w
     assert causes(f"Jun  2 10:00:00 n3 slurmd[9]: {CGROUP[0]}\n{end}\n").keys() == {"cgroup-failed", "daemon-stopped"}
 
 
+def test_a_failed_start_explains_only_its_own_daemons_silence():
+    unreachable = "sinfo: error: Unable to contact slurm controller (connect failure)\n"
+    missing = ": error: Couldn't find the specified plugin name for auth/munge looking at all files\n"
+    silent = "slurmctld: error: Nodes n1 not responding\n"
+    assert causes(f"slurmctld{missing}{unreachable}{silent}").keys() == {"plugin-missing", "not-responding"}
+    assert causes(f"slurmd{missing}{unreachable}").keys() == {"plugin-missing", "controller-unreachable"}
+
+
+def test_a_crash_counts_only_below_a_daemons_command():
+    assert causes("root@n3:~# slurmd -D\nSegmentation fault (core dumped)\n") == {"daemon-stopped": "n3"}
+    assert causes("srun: job 4 has been allocated resources\nSegmentation fault (core dumped)\n") == {}
+
+
 def test_a_harmless_error_is_not_blamed_for_a_death():
     (finding,) = diagnose(log("error: Configured MailProg is invalid", "error: slurmd initialization failed"))
     assert "do not say why" in finding.summary

@@ -31,7 +31,14 @@ _CONSEQUENCES = {
     "accounting-unreachable": ("database-failed", "munge-down", "auth-key"),
     "launch-timeout": messages.HANDSHAKE,
     "launch-failed": launches.CAUSES,
-    "controller-unreachable": (*messages.HANDSHAKE, "name-resolution", messages.REFUSED, *starts.OF_SLURMCTLD),
+    "controller-unreachable": (
+        *messages.HANDSHAKE,
+        "name-resolution",
+        messages.REFUSED,
+        *starts.OF_SLURMCTLD,
+        "conf-error",
+        "daemon-stopped",
+    ),
     "invalid-registration": (*REGISTRATION[:-1], "gres-config", "conf-mismatch"),
     "gres-count-low": ("gres-device-missing", "gres-config"),
     "resume-timeout": (*LAUNCH, *SILENCING, "power-saving-off", messages.REFUSED),
@@ -118,12 +125,22 @@ def gather(evidence: Evidence) -> dict[str, Case]:
     _settle_prologs(cases)
     for consequence, causes in _CONSEQUENCES.items():
         if consequence in cases:
-            _fold(cases[consequence], [cases[cause] for cause in causes if cause in cases])
+            _fold(cases[consequence], [cases[cause] for cause in causes if _may_explain(cases.get(cause), consequence)])
     if vague := cases.get("out-of-service"):
         named = {node for case in cases.values() if case is not vague for node in case.nodes} | evidence.admin_drained
         vague.seen = {node: seen for node, seen in vague.seen.items() if node not in named}
         _fold(vague, [case for case in cases.values() if case.cause in (*SILENCING, *REGISTRATION, *DRAINING)])
     return {cause: case for cause, case in cases.items() if case.seen}
+
+
+def _may_explain(case: Case | None, consequence: str) -> bool:
+    """Return whether a case can explain a consequence. A failed start explains only its own daemon's silence."""
+    if case is None or case.cause not in (*starts.CAUSES, "daemon-stopped"):
+        return case is not None
+    programs = {seen.program for node in case.seen for seen in case.about(node)}
+    if consequence == "controller-unreachable":
+        return "slurmctld" in programs or (case.cause in starts.OF_SLURMCTLD and "slurmd" not in programs)
+    return consequence not in SILENCE or "slurmd" in programs or not programs & {"slurmctld", "slurmdbd"}
 
 
 def _drop_mentions(cases: dict[str, Case]) -> None:

@@ -55,6 +55,9 @@ class Variant(Enum):
     OF_SYSTEMD = auto()
     """systemd wrote the line, so the daemon's own words may stand anywhere in the input."""
     PID_FILE = auto()
+    BAD_UNIT = auto()
+    TOLERATED = auto()
+    """Slurm complains of the setting and goes on."""
     OUT_OF_MEMORY = auto()
     OF_PARALLELCLUSTER = auto()
 

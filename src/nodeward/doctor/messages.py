@@ -178,6 +178,7 @@ MESSAGES = (
     ),
     LogMessage("getaddrinfo", "name-resolution", r"getaddrinfo\([^()]*\) f[aA]iled", _MEDIUM),
     _on_node("establish", "name-resolution", r"Unable to establish control(?:ler)? machine", _MEDIUM),
+    _on_node("register", "controller-unreachable", r"Unable to register with slurm controller", _LOW),
     _on_node("contact", "controller-unreachable", r"Unable to contact slurm controller", _LOW),
     _on_node("slurm_load_partitions slurm_load_jobs slurm_load_node", "controller-unreachable", _NO_ANSWER, _LOW),
     LogMessage("submission allocate", "controller-unreachable", _NO_ANSWER, _LOW),

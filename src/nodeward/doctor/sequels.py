@@ -19,7 +19,7 @@ _SECONDS = 120
 """systemd gives a start 90 seconds."""
 _BURST_LINES = 8
 _BURST_SECONDS = 5
-_HELPERS = ("", "systemd", "munged", "munge", "slurmstepd", "srun")
+_HELPERS = ("", "systemd", "munged", "munge", "slurm", "slurmstepd", "srun")
 """The programs whose lines may belong to the failure of any other."""
 
 
@@ -65,6 +65,7 @@ def _together(one: _Line, other: _Line) -> bool:
 
 def _cause_of(sequel: Observation, near: list[Observation]) -> Observation | None:
     causes = [seen for seen in near if seen.cause in sequel.explained_by and seen.cause != sequel.cause]
+    causes = [seen for seen in causes if seen.variant is not Variant.TOLERATED]
     if sequel.variant is not Variant.OF_SYSTEMD:
         causes = [seen for seen in causes if 0 < sequel.place - seen.place <= _LINES]
     return min(causes, key=lambda seen: abs(sequel.place - seen.place), default=None)

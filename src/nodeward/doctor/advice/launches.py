@@ -16,6 +16,7 @@ _REFUSALS = {
     "accounting/QOS policy": "The job is over a limit of its association or QOS; see `sacctmgr show qos`.",
     "time limit is invalid": "The time limit is missing or over the partition's MaxTime.",
     "More processors requested": "The step asks for more CPUs than its job or its partition has.",
+    "step creation": "Other steps hold the job's CPUs or memory; `srun --overlap` shares them.",
     "DOS line breaks": "The script has Windows line ends; convert it with dos2unix.",
 }
 

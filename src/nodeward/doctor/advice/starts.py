@@ -31,6 +31,10 @@ def slurms_paths(context: Context) -> list[str]:
 
 
 def unit_not_started(context: Context) -> Advice:
+    if context.shows(Variant.BAD_UNIT):
+        summary = f"systemd could not run {context.daemon('the daemon')} at all. {context.said()}"
+        fix = [say("The unit must be installed and not masked, and its ExecStart and User must exist on that host.")]
+        return Advice(summary, [*fix, "systemctl daemon-reload", *context.start_again()])
     path = next(filter(_PLAIN_PATH.fullmatch, context.details()), "")
     summary = (
         f"systemd never started {context.daemon('the daemon')}, because a condition in its unit was not met"
@@ -63,8 +67,9 @@ def config_fetch_failed(context: Context) -> Advice:
         ]
         return Advice(summary, [*fix, *context.start_again()])
     summary = (
-        f"{context.exited('slurmd')}The node could not fetch its config from slurmctld. {context.said()} The controller "
-        "may not have been ready yet. It also needs SlurmctldParameters=enable_configless, and an open port."
+        f"{context.exited('slurmd')}The node could not fetch its config from slurmctld. {context.said()} "
+        "The controller may not have been ready yet. It also needs an open port, and "
+        "SlurmctldParameters=enable_configless."
     )
     fix = [
         "scontrol ping",
@@ -82,9 +87,7 @@ def folder_unusable(context: Context) -> Advice:
     if any("No space left" in seen.line for seen in context.case.observations):
         return Advice(f"{summary} The disk is full.", [say("Make room on that disk."), *context.start_again(usual)])
     summary += " Slurm creates no parent folders, and the daemon's user must be able to write there."
-    files = {
-        seen.detail for seen in context.case.observations if seen.variant is Variant.OF_A_LOG and "file" in seen.words
-    }
+    files = {seen.detail for seen in context.case.observations if seen.variant is Variant.OF_A_LOG}
     folders = [str(PurePosixPath(path).parent) if path in files else path for path in slurms_paths(context)]
     # A log or a pid file may lie directly in a folder of the system's, which must keep its owner.
     folders = [folder for folder in dict.fromkeys(folders) if "slurm" in folder.lower() or not files]
@@ -134,8 +137,12 @@ def plugin_failed(context: Context) -> Advice:
         summary = f"{context.exited()}A library or a plugin could not be loaded. {context.said()}"
         fix = [say("Run `ldd` on that file. Install the library that it lacks, or rebuild it for this Slurm.")]
     else:
-        summary = f"{context.exited()}A plugin did not start, and these lines do not say why. {context.said()}"
-        fix = [say("Run the daemon with -Dvvv, and read the plugin's own error just above this line.")]
+        summary = f"{context.exited()}A plugin is missing or did not start; these lines do not say which. "
+        summary += context.said()
+        fix = [
+            *(say(f"Check the name {plugin}. Its file must be in PluginDir.") for plugin in context.details()[:3]),
+            say("If it is there, run the daemon with -Dvvv, and read the plugin's own error just above this line."),
+        ]
     return Advice(summary, [*fix, *context.start_again()])
 
 

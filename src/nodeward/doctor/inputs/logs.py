@@ -193,17 +193,15 @@ class LogScanner:
             evidence.controllers.add(host.partition(".")[0])
         figures = tuple(int(fields[name][:18]) for name in "ab" if name in fields)
         if message.cause == "low-cpus" and figures and figures[0] >= figures[1]:
+            if "error: " in tally.line:
+                evidence.note("A node's line in slurm.conf differs from its hardware, though no CPU is missing.")
             return
         if message.cause == "daemon-stopped" and figures == (0,):
             return
         if message.cause == messages.RELOADED and figures:
             evidence.version = figures
         if message.cause == messages.REASON:
-            found = listings.causes(fields["reason"])
-            if message.updates and listings.written_by_person(fields["reason"]):
-                found.append((messages.TAKEN, Sure.HIGH, ()))
-            elif not found and not message.updates:
-                found.append((messages.UNKNOWN_ERROR, Sure.LOW, ()))
+            found = _causes_of_reason(message, fields["reason"])
         else:
             found = [(tally.lead or message.cause, Sure.LOW if tally.lead else message.sure, figures)]
         self.recognised = True
@@ -231,7 +229,18 @@ class LogScanner:
 
     def _may_be_slurms(self, line: str) -> bool:
         """Return whether a line with no writer's name is an error that stands among Slurm's lines."""
+        if line.startswith(("Segmentation fault", "Aborted")):
+            return self._origin.program.startswith("slurm")
         return bool((self._origin.program or self.recognised) and UNSIGNED_ERROR.match(line))
+
+
+def _causes_of_reason(message: LogMessage, reason: str) -> list[tuple[str, Sure, tuple[int, ...]]]:
+    found = listings.causes(reason)
+    if message.updates and listings.written_by_person(reason):
+        found.append((messages.TAKEN, Sure.HIGH, ()))
+    elif not found and not message.updates:
+        found.append((messages.UNKNOWN_ERROR, Sure.LOW, ()))
+    return found
 
 
 def _nodes(message: LogMessage, fields: dict[str, str], program: str, host: str) -> tuple[str, ...]:

@@ -23,11 +23,13 @@ STARTS_MESSAGE = re.compile(
 SLURM_LINE = re.compile(
     rf"\[\d{{4}}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:[+-][\d:]+)?\] "
     rf"|\b(?:(?:{_PROGRAM})(?:-[\w.-]{{1,100}}+)?(?:\[\d+\])?: |{_UNIT}|slurm[\w.-]{{0,100}}+ ++\| )|\[pod/slurm"
+    r"|\bslurm_[a-z_]{1,40} error: "
     r"|\d [+-]\d{4} (?:Info|Notice|Warning|Error): |\"SYSLOG_IDENTIFIER\" ?: ?\"(?:slurm|munge)",
     re.ASCII,
 )
 """Matches in any line that Slurm or munged wrote, whatever the line says."""
-UNSIGNED_ERROR = re.compile(rf"\s*+{_CONTAINER}?(?:\[?{_STAMP}\S*+ (?:std\w+ F )?)?(?:error|fatal): ", re.ASCII)
+UNSIGNED_ERROR = re.compile(rf"\s*+{_CONTAINER}?(?:\[?{_STAMP}\S*+ (?:std\w+ F )?)?(?:error|fatal): (?!\[)", re.ASCII)
+"""Ansible's own errors go on with a host in brackets."""
 _SERVICE = re.compile(r"\s*+(?:(?P<program>slurm(?:ctld|dbd|d))(?:[-_]\d+)?|(?P<host>[a-z]++\d++)) ++\| ", re.ASCII)
 """A container is taken for a node only if it is named like one. Compose numbers its own names after a hyphen."""
 _TAGGED = re.compile(
@@ -83,7 +85,7 @@ def prompt(line: str) -> tuple[Origin, str] | None:
     command = found["command"]
     remote = re.search(rf"\bssh +(?:\w+@)?({_HOST})", command)
     named = _FILE_OF_NODE.search(command)
-    program = re.search(r"slurmctld|slurmdbd|slurmd|munged", command)
+    program = re.search(r"slurmctld|slurmdbd|slurmd|munged|(?:(?<=status )|(?<=-u ))munge", command)
     host = named[1] if named else remote[1] if remote else found["host"] or found["bare"] or ""
     # The host of any other command says nothing of the logs that are pasted further down.
     return Origin(program[0], host) if program else Origin(), command

@@ -2,7 +2,7 @@
 
 import re
 
-_HEAD = re.compile(r"(?:\S{1,3} )?(?P<unit>[\w@.-]++\.service)(?: - .*)?")
+_HEAD = re.compile(r"(?:\S{1,3} )?(?P<unit>[\w@.-]{1,200}\.service)(?: - .*)?")
 _LOADED = re.compile(r"Loaded: \w+ \(\S{0,200}/(?P<unit>[\w@.-]++)[;)]")
 _OURS = re.compile(r"(?:slurm(?:d|ctld|dbd)?|munge)\.service")
 _FIELD = re.compile(

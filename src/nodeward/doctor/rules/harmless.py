@@ -20,6 +20,11 @@ _MEANINGS = {
     r"Database settings not recommended|innodb_snapshot_isolation is enabled": (
         "slurmdbd advises other database settings, and runs without them. Its log names them."
     ),
+    r"Domain socket directory \S+ No such file|xcpuinfo_hwloc_topo_load: failed": (
+        "slurmd found no SlurmdSpoolDir. That is usual at its first start, when it creates the folder."
+    ),
+    r"default partition not set": "No partition has Default=YES, so every job must name one.",
+    r"error: chdir\(": "A daemon could not enter its log folder, so a core dump would be written elsewhere.",
     r"Configured MailProg is invalid": "MailProg does not exist, so Slurm sends no mail about jobs.",
     r"while in standby mode|_shutdown_bu_thread:|Backup\w* \S+ taking over": (
         "The log shows a backup controller that stood by, took over or did not answer. `scontrol ping` shows both now."
@@ -37,5 +42,5 @@ MESSAGES = tuple(LogMessage("error", CAUSE, pattern) for pattern in _MEANINGS)
 
 
 def notes(observations: Iterable[Observation]) -> list[str]:
-    """Return what the harmless errors among the observations mean."""
-    return [_MEANINGS[seen.wording] for seen in observations]
+    """Return what each harmless error means, with one line of it."""
+    return [f'{_MEANINGS[seen.wording]} For example: "{seen.words[:200]}".' for seen in observations]

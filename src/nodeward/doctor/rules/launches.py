@@ -82,6 +82,8 @@ MESSAGES = (
         variant=Variant.OUT_OF_MEMORY,
     ),
     LogMessage("Memory", "job-ended", rf"error: {NODES}: tasks? \S+ Out Of Memory", variant=Variant.OUT_OF_MEMORY),
-    _row("CANCELLED", "job-ended", r"CANCELLED AT \S+ DUE TO"),
+    LogMessage("disabled", "request-refused", r"srun: .{0,40}step creation (?:temporarily|still) disabled", _MEDIUM),
+    LogMessage("Required", "out-of-service", r"(?:srun|salloc): Required node not available", _LOW),
+    _row("CANCELLED", "job-ended", r"CANCELLED AT(?: \S+ DUE TO|$)"),
     _sequel("srun", "job-ended", rf"srun: error: {NODES}: tasks? [0,-]+: "),
 )

@@ -21,7 +21,7 @@ _PLUGIN = r"(?P<detail>[\w/.-]++)"
 _UNIT = r"(?P<unit>slurmd|slurmctld|slurmdbd|slurm)\.service"
 _FAILED = (
     r"(?:: (?:Failed with result|[Mm]ain process exited, code=\w+, status=(?!0/SUC)|[Cc]ontrol process exited"
-    r"|[Ss]tart(?:-pre)? operation timed out|Start request repeated|Failed (?:at step|to (?:execute|locate))"
+    r"|[Ss]tart(?:-pre)? operation timed out|Start request repeated|Failed to execute"
     r"|(?:Loaded: .{0,200})?Active: (?:failed|activating \(auto-restart|inactive|active \(exited))"
     r"| (?:failed|entered failed state))"
 )
@@ -36,6 +36,13 @@ _of_systemd = partial(_last_words, variant=Variant.OF_SYSTEMD)
 
 BEFORE_OTHERS = (
     _row("service", "unit-not-started", rf"{_UNIT}.{{0,300}}?Condition\w+=!?{_PATH}"),
+    _row(
+        "service",
+        "unit-not-started",
+        rf"{_UNIT}(?:: Failed (?:to locate executable|at step [A-Z]+)|: Loaded: (?:masked|not-found|bad-setting)"
+        r"| (?:could )?not (?:be )?found| is masked|: .{0,400}status=000/(?:EXEC|USER|GROUP|CHDIR))",
+        variant=Variant.BAD_UNIT,
+    ),
     _row("skipped", "unit-not-started", r"Condition check resulted in Slurm .{0,40} being skipped"),
     _row("skipped", "unit-not-started", rf"Slurm .{{0,40}} was skipped .{{0,60}}Condition\w+=!?{_PATH}"),
     _row("service", "munge-down", rf"\b(?P<unit>munge)\.service{_FAILED}"),
@@ -50,6 +57,7 @@ MESSAGES = (
     # Getting the config.
     _row("SRV", "config-fetch-failed", r"DNS SRV lookup failed", variant=Variant.NO_SERVER),
     _row("source", "config-fetch-failed", r"Could not establish a configuration source", variant=Variant.NO_SERVER),
+    _row("_establish_config_source", "config-fetch-failed", r"failed to fetch config", _MEDIUM),
     _row("fetch", "config-fetch-failed", r"failed to fetch remote configs"),
     _row("configs", "config-fetch-failed", rf"{ERROR}failed to load configs", _MEDIUM, explained_by=HANDSHAKE),
     _row("s_p_parse_file", "config-missing", rf"{ERROR}(?:unable to (?:status|read)|cannot stat)(?: file)? \"?{_PATH}"),
@@ -76,7 +84,7 @@ MESSAGES = (
         "accounting-unreachable",
         r"Sending (?:PersistInit|DbdInit) msg|Problem talking to the database|must be up at slurmctld start"
         r"|running with a database but for some reason|[Uu]nable to connect to database|PERSIST_RC"
-        r"|Failed to unpack persistent connection|Something happened with the receiving/processing"
+        r"|(?:to unpack|to send) persistent connection|Something happened with the receiving/processing"
         rf"|{ERROR}(?:DBD_\w+ failure|agent queue (?:filling|is full)|Association database appears down)",
         _MEDIUM,
         explained_by=(*HANDSHAKE, "name-resolution", "accounting-incomplete"),
@@ -125,14 +133,19 @@ MESSAGES = (
     # The config's content.
     LogMessage("Duplicated", "conf-error", rf"Duplicated Node(?:Host)?Name {NODES}", variant=Variant.DEFINED_TWICE),
     _conf(
-        rf"{ERROR}(?:Pars(?:e|ing) error|unrecognized key|(?:option|parameter) (?:has been|was) removed|is defunct"
-        r"|has been removed|no longer supported|Ignoring obsolete|specified more than once|is not a valid number"
+        rf"{ERROR}(?:Ignoring obsolete|is defunct|specified more than once|(?:CPUs|Procs)=0+ (?:doesn.t|does not) match"
+        r"|match no Sockets)",
+        _MEDIUM,
+        variant=Variant.TOLERATED,
+    ),
+    _conf(
+        rf"{ERROR}(?:Pars(?:e|ing) error|unrecognized key|(?:option|parameter) (?:has been|was) removed"
+        r"|has been removed|no longer supported|is not a valid number"
         r"|mutually exclusive|ClusterName needs|No (?:NodeName|PartitionName|SlurmctldHost)|Invalid node names? in"
         r"|At least as many|count must equal that of|Bad value |(?:Debug|Prolog)Flags invalid|reserved word"
         r"|Unable to create \w+ list|[Dd]uplicate (?:entry|Nodes) for|Invalid (?:Port|Licenses|DebugLevel|state) "
         r"|Invalid (?:SelectTypeParam|combination)|PrologFlags=\w+ is required|type tres need|being constrained by"
-        r"|Incompatible memory enforcement|only permitted in SlurmDBD|cannot be combined with"
-        r"|(?:CPUs|Procs)=0+ (?:doesn.t|does not) match|match no Sockets)"
+        r"|Incompatible memory enforcement|only permitted in SlurmDBD|cannot be combined with)"
     ),
     _cgroup(
         rf"{ERROR}(?:(?<![\w.])x?cgroup(?!\.conf)|_cgroup_|slurmstepd scope|scope (?:for|directory)|subtree.control"
@@ -156,11 +169,8 @@ MESSAGES = (
         r"Unable to initialize slurmd (?:spooldir|conf-cache)|SlurmdSpoolDir (?:is not|\w+ error)",
         variant=Variant.OF_SPOOL,
     ),
-    _folder(rf"error: (?:mkdir|chmod)\({_PATH}(?:, 0+)?\)|Domain socket directory /", _MEDIUM),
-    _folder(
-        rf"(?:[Uu]nable to (?:open|access|write to) (?:log ?|pid)file(?: at)? .|error: chdir\(){_PATH}",
-        variant=Variant.OF_A_LOG,
-    ),
+    _folder(rf"error: (?:mkdir|chmod)\({_PATH}(?:, 0+)?\)", _MEDIUM),
+    _folder(rf"[Uu]nable to (?:open|access|write to) (?:log ?|pid)file(?: at)? [`']?{_PATH}", variant=Variant.OF_A_LOG),
     # Ports, hosts and users.
     _row(
         "use",
@@ -196,13 +206,15 @@ MESSAGES = (
     _row(
         "PID",
         "daemon-stopped",
-        rf"(?:{_UNIT}: )?(?:Can.t open )?PID file \S*slurm\S* .{{0,20}}\(yet\?\)",
+        r"PID file \S{0,200}?(?P<unit>slurmd|slurmctld|slurmdbd)\.pid .{0,20}\(yet\?\)",
         _LOW,
         variant=Variant.PID_FILE,
         explained_by=_STOPPERS,
     ),
     _of_systemd("service", pattern=rf"{_UNIT}{_FAILED}"),
-    _of_systemd("Slurm", pattern=r"Failed to start (?:\S+ - )?Slurm (?:node|controller|DBD)"),
+    _of_systemd("Slurm", pattern=r"Failed to start (?:\S+ - )?Slurm node"),
+    _of_systemd("Slurm", pattern=r"Failed to start (?:\S+ - )?Slurm (?:controller|DBD)", about=About.NOBODY),
+    _row("Segmentation Aborted", "daemon-stopped", r"^(?:Segmentation fault|Aborted \(core dumped)", _LOW),
     _of_systemd(
         "exited",
         pattern=r"\b(?P<unit>slurmd|slurmctld|slurmdbd)(?:[-_]0+)? "
