@@ -163,7 +163,9 @@ MESSAGES = (
     ),
     _either_end("rpc", "version-mismatch", r"[Uu]nsupported RPC version|rpc version (?P<a>0{1,5}) .{0,20}support"),
     _on_node("mismatch", "version-mismatch", r"Credential data mismatch", _MEDIUM),
-    LogMessage("recover", "version-mismatch", r"Can not recover .{1,30}incompatible", variant=Variant.OF_SAVED_STATE),
+    LogMessage(
+        "recover", "version-mismatch", r"Can(?: not|.t) recover .{1,40}incompatible", variant=Variant.OF_SAVED_STATE
+    ),
     LogMessage("credential", REFUSED, rf"failed on node {_N}: Invalid job credential", _LOW, follows=True),
     _vague("authentication", REFUSED, r"(?:[Pp]rotocol|has) authentication error|authentication: \w"),
     _vague("credential", REFUSED, r"Invalid (?:authentication|job) credential|credential invalid"),

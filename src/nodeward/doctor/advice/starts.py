@@ -200,7 +200,7 @@ def wrong_user(context: Context) -> Advice:
 
 
 def state_damaged(context: Context) -> Advice:
-    summary = f"{context.exited('slurmctld')}A file in StateSaveLocation is cut short or damaged. {context.said()}"
+    summary = f"{context.exited('slurmctld')}A file in StateSaveLocation is missing or damaged. {context.said()}"
     fix = [
         say("Copy the whole folder somewhere safe, and check that its disk is not full."),
         say("Put the file's .old copy in its place. Failing that, `slurmctld -i` starts without what the file held."),

@@ -65,7 +65,12 @@ MESSAGES = (
     # slurmdbd and its database.
     LogMessage("slurmdbd", "dbd-conf", rf"slurmdbd\.conf file {_PATH} should be", variant=Variant.TOO_OPEN),
     LogMessage("slurmdbd", "dbd-conf", r"slurmdbd\.conf (?:not )?owned by|No slurmdbd\.conf file", varies=True),
-    LogMessage(_LEVELS, "dbd-conf", rf"{ERROR}(?:StorageType|DbdHost|No user entry for uid)", varies=True),
+    LogMessage(
+        "StorageType DbdHost entry archive pass_script",
+        "dbd-conf",
+        rf"{ERROR}(?:\bStorageType|DbdHost|No user entry for uid|archive (?:directory|script) |pass_script)",
+        varies=True,
+    ),
     _database(r"mysql_real_connect failed: 0+ (?:Access denied|Host .{0,100} not allowed)", variant=Variant.DENIED),
     _database(r"mysql_real_connect failed: 0+ (?:Can.t connect|Unknown \w* ?server)", variant=Variant.NO_CONNECTION),
     _database(r"The database must be up when starting", _MEDIUM),
@@ -147,6 +152,13 @@ MESSAGES = (
         r"|Invalid (?:SelectTypeParam|combination)|PrologFlags=\w+ is required|type tres need|being constrained by"
         r"|Incompatible memory enforcement|only permitted in SlurmDBD|cannot be combined with)"
     ),
+    _row(
+        "fatal",
+        "conf-error",
+        r"fatal: .{0,200}?(?:is invalid, must be|cannot exceed|cannot be zero|Empty NodeName|Front[Ee]nd|IPv0 support"
+        r"|Invalid configured licenses|not supported (?:with|on)|is not supported\. Please|Duplicate Allowed|relative QOS"
+        r"|port count is zero|Cannot use BcastAddr|not allowed in --conf|PowerSave required|establish controller port)",
+    ),
     _cgroup(
         rf"{ERROR}(?:(?<![\w.])x?cgroup(?!\.conf)|_cgroup_|slurmstepd scope|scope (?:for|directory)|subtree.control"
         r"|Controller \w+ is not enabled|\b[Ee]?BPF\b|\bbpf\b)",
@@ -159,6 +171,7 @@ MESSAGES = (
     _folder(
         rf"(?:permissions on state save loc|stat state save loc|State save loc): {_PATH}", variant=Variant.OF_STATE
     ),
+    LogMessage("fatal", "state-damaged", r"fatal: (?:Invalid \w+ data checkpoint|No \w+ state file )", varies=True),
     _folder(rf"fatal: mkdir\({_PATH}\)", variant=Variant.OF_STATE),
     _folder(
         rf"{ERROR}(?:Can.t save state|(?:[Cc]reate|writing) file).{{0,30}}?"
