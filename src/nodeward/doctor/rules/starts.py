@@ -156,8 +156,9 @@ MESSAGES = (
         "fatal",
         "conf-error",
         r"fatal: .{0,200}?(?:is invalid, must be|cannot exceed|cannot be zero|Empty NodeName|Front[Ee]nd|IPv0 support"
-        r"|Invalid configured licenses|not supported (?:with|on)|is not supported\. Please|Duplicate Allowed|relative QOS"
-        r"|port count is zero|Cannot use BcastAddr|not allowed in --conf|PowerSave required|establish controller port)",
+        r"|Invalid configured licenses|not supported (?:with|on)|is not supported\. Please|Duplicate Allowed"
+        r"|port count is zero|Cannot use BcastAddr|not allowed in --conf|PowerSave required"
+        r"|relative QOS|establish controller port)",
     ),
     _cgroup(
         rf"{ERROR}(?:(?<![\w.])x?cgroup(?!\.conf)|_cgroup_|slurmstepd scope|scope (?:for|directory)|subtree.control"
