@@ -25,6 +25,7 @@ SECTIONS = {
     "Offerings": pools.OfferingTable,
     "Schedules": ShiftTable,
     "Budgets": pools.BudgetTable,
+    "`[accounts.NAME]`": schema.AccountTable,
     "`[history]`": schema.HistoryTable,
     "`[evidence]`": schema.EvidenceTable,
     "`[policy]`": policy.PolicyTable,

@@ -32,7 +32,7 @@ def site():
     now, state = time.time(), with_machines(1)
     subjects = (("old", "m7", "11"), ("old", "m8", "12"), ("other", "m8", "13"))
     events = [Event(now, EventKind.ALERT, REASON, pool, (), machine, job) for pool, machine, job in subjects]
-    meter = SimpleNamespace(unsaved=Counter({an_hour_on(10): HOUR, an_hour_on(20): HOUR}), until=now)
+    meter = SimpleNamespace(unsaved=Counter({an_hour_on(10): HOUR, an_hour_on(20): HOUR}), jobs_to_save={}, until=now)
     with new_folder() as folder:
         folder.install_slurm()
         # A daemon that cannot read its scheduler leaves the machine as it is.

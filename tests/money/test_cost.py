@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
+from decimal import Decimal
 from itertools import pairwise
 from random import Random
 
@@ -19,7 +20,7 @@ from nodeward.daemon import meter
 from nodeward.daemon.loop import daemon
 from nodeward.daemon.meter import Heading, Meter, Use
 from nodeward.daemon.reports import cost, periods
-from nodeward.daemon.store import history
+from nodeward.daemon.store import history, job_usage
 from nodeward.daemon.store.files import back_up, read_only
 from nodeward.daemon.store.sqlite import SqliteStore
 from tests.daemon.records import REASON, commit, machine
@@ -37,6 +38,49 @@ def db(tmp_path):
         yield connection
 
 
+def assert_adds_up(report):
+    for key, total in report["total"].items():
+        if key.endswith("_ms") or key in ("cost", "full_cost"):
+            assert sum(Decimal(str(row[key] or 0)) for row in report["rows"]) == Decimal(str(total or 0)), key
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_costs_by_job_add_up_exactly_in_any_period_also_after_old_jobs_are_removed(db, seed):
+    random, now, expected = Random(seed), 100 * DAY, Counter()
+    for _ in range(1500):
+        start, time = random.randrange(90 * 86_400_000), random.choice([1, 700, 95_000, 10**8])
+        job, use = str(random.randrange(400)), random.choice([Use.JOB, Use.BOOT, Use.IDLE])
+        names = (random.choice("ab") for _ in range(4))
+        heading = Heading("p", random.choice([None, 0.0, 0.0137, 31.7]), use, *names, job)
+        end = start + min(time, 3_000_000) * random.choice([1, 3])
+        history.write_usage(db, Counter({(start, end, heading.without_job()): time}), now)
+        job_usage.write(db, {heading: (start, end, time)})
+        expected[job] += time
+
+    def report(by, *period):
+        whole, jobs = (meter.totals(history.read_usage(db, *period, jobs=jobs), *period) for jobs in (False, True))
+        found = cost.cost(meter.by_job(whole, jobs), by)
+        assert_adds_up(found)
+        assert found["total"] == pytest.approx(cost.cost(whole, ["pool"])["total"], abs=1.1e-6, rel=0)
+        return found
+
+    assert {row["job"]: row["full_ms"] for row in report(["job"], 0, now)["rows"] if row["job"]} == expected
+    while history.prune(db, HistoryTable(max_events=1000), now):
+        pass
+    assert 900 < db.execute("SELECT count(*) FROM job_usage").fetchone()[0] <= 1000
+    assert report(["job"], 0, now)["total"]["full_ms"] == expected.total()
+    for by in (["job"], ["job", "partition", "qos"], ["qos", "user"]):
+        report(by, *sorted(random.uniform(0, now) for _ in range(2)))
+
+
+def test_boot_and_idle_time_that_a_job_caused_leave_the_older_columns_as_they_were():
+    hours = {Use.JOB: 1, Use.BOOT: 2, Use.IDLE: 4}
+    totals = {Heading("p", 1.0, use, "ann"): count * 3_600_000 for use, count in hours.items()}
+    rows = cost.cost(totals | {Heading("p", 1.0, Use.IDLE): 8 * 3_600_000}, ["user"])["rows"]
+    keys = ("user", "cost", "boot_cost", "idle_cost", "caused_boot_cost", "caused_idle_cost", "full_cost")
+    assert [[row[key] for key in keys] for row in rows] == [[None, 14, 2, 12, 0, 8, 8], ["ann", 1, 0, 0, 2, 4, 7]]
+
+
 @pytest.mark.parametrize("seed", [3, 4, 9])
 def test_through_faults_and_crashes_the_five_uses_add_up_to_every_machines_life(db, monkeypatch, seed):
     chaos = Chaos(seed)
@@ -50,6 +94,7 @@ def test_through_faults_and_crashes_the_five_uses_add_up_to_every_machines_life(
         after = kept["meter"].after(state, kept["snapshot"], decision, now)
         if after.due(decision):
             history.write_usage(db, after.unsaved, after.until)
+            job_usage.write(db, after.jobs_to_save)
             after = after.saved()
         kept.update(meter=after, snapshot=decision.last_pass.snapshot if decision.last_pass else kept["snapshot"])
         lives.update({m.id: now - m.launched_at for m in [*decision.gone, *state.machines.values()] if m.launched_at})
@@ -60,11 +105,21 @@ def test_through_faults_and_crashes_the_five_uses_add_up_to_every_machines_life(
     for fault in ("restart_daemon", "restore_state", "step_clock"):
         monkeypatch.setattr(chaos.world, fault, lambda *_, **__: None)
     chaos.run()
-    unsaved = kept["meter"].unsaved + meter.still_booting(chaos.world.daemon.state.machines, kept["meter"].until)
-    rows = [*history.read_usage(db, 0, chaos.world.now), *unsaved.items()]
+    unsaved, unsaved_jobs = kept["meter"].unsaved_rows(chaos.world.daemon.state.machines)
+    rows = [*history.read_usage(db, 0, chaos.world.now), *unsaved]
     total = cost.cost(meter.totals(rows, 0, chaos.world.now), ["pool"])["total"]
     assert sum(total[f"{use}_ms"] for use in Use) == total["machine_ms"] == round(1000 * sum(lives.values()))
     assert total["job_ms"] and total["idle_ms"] and total["boot_ms"]
+
+    job_rows = [*history.read_usage(db, 0, chaos.world.now, jobs=True), *unsaved_jobs]
+    cuts = [sorted(random.uniform(chaos.began, chaos.world.now) for _ in range(2)) for _ in range(20)]
+    for period in [*cuts, (0, chaos.world.now)]:
+        whole = meter.totals(rows, *period)
+        report = cost.cost(meter.by_job(whole, meter.totals(job_rows, *period)), ["job"])
+        assert report["total"]["machine_ms"] == whole.total()
+        assert_adds_up(report)
+    named = [row for row in report["rows"] if row["job"]]
+    assert all(sum(row[key] for row in named) for key in ("job_ms", "caused_boot_ms", "caused_idle_ms"))
 
 
 def test_a_shared_machine_is_charged_to_its_jobs_by_their_cpus_to_the_millisecond():
@@ -75,8 +130,8 @@ def test_a_shared_machine_is_charged_to_its_jobs_by_their_cpus_to_the_millisecon
         "2": JobView("2", Stage.RUNNING, ("n", "other"), user="bo", cpus=4),
     }
     decision = type("Decision", (), {"gone": [], "state": state})
-    usage = meter.between(state, Snapshot(0, {}, jobs), 10.0, decision, 11.0)
-    assert {heading.user: time for (_, _, heading), time in usage.items()} == {"ann": 333, "bo": 667}
+    usage = meter.between(state, Snapshot(0, {}, jobs), 10.0, decision, 11.0, {})
+    assert {heading.user: time for (_, _, heading), time in usage} == {"ann": 333, "bo": 667}
 
 
 def test_counting_goes_on_when_a_clock_that_ran_far_ahead_is_put_right():

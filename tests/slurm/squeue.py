@@ -19,7 +19,7 @@ def job(JobID, **fields):
     plain = {"JobID": str(JobID), "JobArrayID": str(JobID), "UserName": "ann", "State": "PENDING", "Name": "wrap"}
     plain |= {"Partition": "cpu", "NodeList": "", "Reason": "Resources", "Account": "(null)", "MCSLabel": "(null)"}
     plain |= dict.fromkeys(("NumCPUs", "NumNodes", "BatchFlag", "Requeue"), "1")
-    plain |= {"CronJob": "No", "Feature": "(null)", "MinCPUs": "1", "MinMemory": "0", "ReqNodes": ""}
+    plain |= {"QOS": "(null)", "CronJob": "No", "Feature": "(null)", "MinCPUs": "1", "MinMemory": "0", "ReqNodes": ""}
     plain |= dict.fromkeys(("tres-per-node", "tres-per-job", "tres-per-task"), "N/A")
     return plain | dict.fromkeys(("RestartCnt", "EligibleTime", "TimeUsed", "TimeLimit"), "0") | fields
 

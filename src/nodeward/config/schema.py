@@ -15,8 +15,20 @@ from nodeward.config.agent import DEFAULTS, AgentTable
 from nodeward.config.login import LoginTable
 from nodeward.config.monitoring import AlertsTable, WebTable
 from nodeward.config.policy import PolicyTable
-from nodeward.config.pools import BudgetTable, PoolTable, pool_spec, require_distinct_names
-from nodeward.config.values import Count, FullPath, Megabytes, Name, Positive, Table, Text, Wait, ZoneName, host_list
+from nodeward.config.pools import BudgetTable, Money, PoolTable, pool_spec, require_distinct_names
+from nodeward.config.values import (
+    Count,
+    FullPath,
+    Megabytes,
+    Name,
+    NonEmpty,
+    Positive,
+    Table,
+    Text,
+    Wait,
+    ZoneName,
+    host_list,
+)
 from nodeward.core.model.spec import Policy, Shape, Spec, Traits
 
 _SOCKET_PATH_LIMIT = 107
@@ -43,11 +55,22 @@ class EvidenceTable(Table):
 
 class HistoryTable(Table):
     events: Wait = 90 * 86400.0
-    """How long events are kept, and the owners of ended jobs."""
+    """How long events are kept, and the owners and costs of single jobs."""
     max_events: Annotated[Positive, Field(ge=1000)] = 1_000_000
-    """The most events that are kept, and the most ended jobs."""
+    """The most events that are kept, the most ended jobs, and the most rows of costs by job."""
     costs: Wait = 1100 * 86400.0
     """How long machine time is kept for `nodeward cost`."""
+
+
+class AccountBudgetTable(Table):
+    monthly: Money | None = None
+    """Once the account's jobs have cost this in a calendar month, they get no new machines."""
+
+
+class AccountTable(Table):
+    budget: AccountBudgetTable = AccountBudgetTable()
+    """`{ monthly = 2000 }`: once the account's jobs have cost this in a calendar month, with the boot and idle time
+    that they caused, they [get no new machines](cost.md#a-budget-for-an-account)."""
 
 
 class DaemonPaths(Table):
@@ -71,6 +94,8 @@ class Config(DaemonPaths):
     """The most machines that may be billed at once, in all pools together."""
     budget: BudgetTable = BudgetTable()
     """What all pools together may spend."""
+    accounts: dict[NonEmpty, AccountTable] = Field(default_factory=dict)
+    """One `[accounts.NAME]` table for each account with a budget, named as `nodeward cost --by account` shows it."""
     currency: Name = "USD"
     """What prices and budgets are in. It is only a label."""
     timezone: ZoneName = "UTC"
@@ -124,7 +149,7 @@ class Config(DaemonPaths):
     def _consistent(self) -> Self:
         require_distinct_names(self.pools)
         for name, pool in self.pools.items():
-            budgeted = BudgetTable() != pool.budget or BudgetTable() != self.budget
+            budgeted = BudgetTable() != pool.budget or BudgetTable() != self.budget or self._account_budgets()
             for offering in pool.offerings:
                 if budgeted and offering.price is None:
                     raise ValueError(
@@ -146,4 +171,10 @@ class Config(DaemonPaths):
         pools = {name: pool_spec(name, table, shapes[name], traits, self.agent) for name, table in self.pools.items()}
         policy = Policy(**self.policy.model_dump(), evidence_wait=self.evidence.timeout)
         zone = UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
-        return Spec(self.id, pools, policy, self.max, traits, self.budget.budget(), self.currency, zone)
+        return Spec(
+            self.id, pools, policy, self.max, traits, self.budget.budget(), self.currency, zone, self._account_budgets()
+        )
+
+    def _account_budgets(self) -> dict[str, float]:
+        limits = {name: account.budget.monthly for name, account in self.accounts.items()}
+        return {name: limit for name, limit in limits.items() if limit is not None}

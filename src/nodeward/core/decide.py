@@ -13,7 +13,15 @@ from nodeward.core.ports.inputs import PassInput
 from nodeward.core.ports.snapshot import Focus
 from nodeward.core.queries.why import LastPass
 from nodeward.core.rules import alerts
-from nodeward.core.rules.demand import planned_jobs, pool_tests, replacements, requests, reserve, shortages
+from nodeward.core.rules.demand import (
+    planned_jobs,
+    pool_tests,
+    replacements,
+    requests,
+    requeued_jobs,
+    reserve,
+    shortages,
+)
 from nodeward.core.rules.health import boot, holds, interruptions, repair
 from nodeward.core.rules.observe import (
     commands,
@@ -25,7 +33,7 @@ from nodeward.core.rules.observe import (
     results,
     startup,
 )
-from nodeward.core.rules.scale import admission, launch, queued_calls, scale_down
+from nodeward.core.rules.scale import account_budgets, admission, launch, queued_calls, scale_down
 from nodeward.core.rules.sync import calls, host_list, job_delays, node_state
 from nodeward.core.transaction import Transaction
 
@@ -77,7 +85,13 @@ STEPS = (
     Step(repair.drain_sick, "Drain faulty and silent machines.", [boot.follow_boots, interruptions.follow_notices]),
     Step(holds.follow_holds, "Hold or restart failed machines, and lift holds.", [repair.drain_sick]),
     # Demand and scale: decide which machines go, and which nodes get one.
-    Step(queued_calls.withdraw_launches, "Withdraw queued launches.", [holds.follow_holds], always=True),
+    Step(account_budgets.find_spent, "Find the accounts that have spent their budget.", always=True),
+    Step(
+        queued_calls.withdraw_launches,
+        "Withdraw queued launches.",
+        [holds.follow_holds, account_budgets.find_spent],
+        always=True,
+    ),
     Step(queued_calls.repeat_launches, "Repeat unanswered launches.", [queued_calls.withdraw_launches]),
     Step(replacements.advance, "Give the next nodes their turn to be replaced.", [boot.follow_boots]),
     Step(planned_jobs.plan, "Plan the waiting jobs.", [holds.follow_holds, reconcile.count_unrecorded]),
@@ -102,9 +116,10 @@ STEPS = (
     Step(planned_jobs.drop_unlaunched, "Drop the planned demands that got no machine.", [launch.request_machines]),
     Step(shortages.time_pools, "Time the wait for pools that have no capacity.", [launch.request_machines]),
     Step(shortages.find_idle_nodes, "Find the waiting jobs that hold the site's nodes.", [admission.refuse]),
+    Step(requeued_jobs.find_blocked, "Find the requeued jobs that cannot start again.", [planned_jobs.plan]),
     # Sync: send out what the state now calls for.
     Step(node_state.update_nodes, "Open and close nodes.", [scale_down.end_drained, planned_jobs.drop_unlaunched]),
-    Step(job_delays.set_start_times, "Defer wasteful jobs, and release requeued ones.", [node_state.update_nodes]),
+    Step(job_delays.set_start_times, "Defer jobs, and release requeued ones.", [node_state.update_nodes]),
     Step(calls.start_tasks, "Start site commands and the saving of evidence.", [scale_down.end_drained]),
     Step(calls.name_and_end, "Send the calls that name and end machines.", [calls.start_tasks]),
     Step(host_list.fit_orders, "Fit the orders to a list of hosts.", [node_state.update_nodes, reserve.tell_scheduler]),

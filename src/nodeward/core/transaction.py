@@ -11,6 +11,7 @@ from nodeward.core.model.events import Event, EventKind
 from nodeward.core.model.instances import Notice
 from nodeward.core.model.machine import Drain, Fault, Machine, MachineHold, Phase
 from nodeward.core.model.node import NodeState, ReasonTag
+from nodeward.core.model.payer import Payer
 from nodeward.core.model.reasons import Cause, Reason
 from nodeward.core.model.spec import Shape, TaskKind
 from nodeward.core.model.state import JobState, Launch, OfferingState, PoolState, ProviderState, State, Trouble
@@ -73,6 +74,7 @@ class MachineFields(MachineFacts, total=False):
     launched_at: float | None
     joined_at: float | None
     for_job: str | None
+    payer: Payer | None
     probe: bool
 
 

@@ -13,7 +13,7 @@ from nodeward.core.model.machine import MOVES, Drain, DrainKind, Machine, Machin
 from nodeward.core.model.node import Demand, Hold
 from nodeward.core.model.reasons import Cause, Reason
 from nodeward.core.model.spec import TaskKind
-from nodeward.core.queries import ending
+from nodeward.core.queries import budgets, ending
 from nodeward.core.transaction import MachineFields, Transaction
 
 Grounds = Literal[DrainKind.FORCED, DrainKind.SILENT, DrainKind.RECLAIMED, DrainKind.LOST]
@@ -37,9 +37,8 @@ def give_name(tx: Transaction, machine: Machine, name: str, demand: Demand) -> N
     """Move an unnamed machine to booting, in place of the launch that the node needed."""
     reason = Cause.LAUNCHED.because(instance=machine.instance, offering=machine.offering.partition(":")[2])
     facts: MachineFields = {"node": name, "requested_at": tx.now, "recipe": tx.pools[machine.pool].recipe}
-    _move(
-        tx, machine, Phase.BOOTING, reason, {**facts, "probe": demand.probe, "for_job": next(iter(demand.jobs), None)}
-    )
+    facts |= {"probe": demand.probe, "for_job": next(iter(demand.jobs), None), "payer": budgets.payer(tx, demand)}
+    _move(tx, machine, Phase.BOOTING, reason, facts)
 
 
 def match_stray(tx: Transaction, machine: Machine, name: str, phase: Phase, reason: Reason) -> None:

@@ -2,17 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
 
 from nodeward.core.decide import Decision
 from nodeward.core.model.clock import Moment
 from nodeward.core.model.machine import Machine, Phase
+from nodeward.core.model.payer import Payer
 from nodeward.core.model.state import State
 from nodeward.core.ports.snapshot import JobView, Snapshot, Stage
 
+HOUR_MS = 3_600_000
 _SAVE_EVERY = 60.0
+_FEW_JOBS = 500
 _FAR_AHEAD = 86400.0
 
 
@@ -25,18 +28,28 @@ class Use(StrEnum):
 
 
 class Heading(NamedTuple):
-    """What a stretch of machine time is charged to."""
+    """What a stretch of machine time is charged to. Boot and idle time bear the names of the job that caused them."""
 
     pool: str
     price: float | None
     use: Use
     user: str = ""
     account: str = ""
+    partition: str = ""
+    qos: str = ""
+    job: str = ""
+
+    def without_job(self) -> "Heading":
+        return Heading._make((*self[:-1], ""))
 
 
 Usage = Counter[tuple[int, int, Heading]]
 """Machine milliseconds, by when they began and ended and by heading. Whole numbers add up exactly."""
 UsageRow = tuple[tuple[int, int, Heading], int]
+JobUsage = Mapping[Heading, tuple[int, int, int]]
+"""For each heading with a job: when its time began and ended, and its milliseconds."""
+LastJobs = Mapping[str, JobView | Payer | None]
+"""By machine: its last job, or else the one that it was launched for. None if the site itself keeps it up."""
 
 
 def millis(moment: float) -> int:
@@ -61,46 +74,91 @@ def totals(rows: Iterable[UsageRow], since: float, until: float) -> Counter[Head
     return +found
 
 
-def between(before: State, snapshot: Snapshot | None, since: float, decision: Decision, now: float) -> Usage:
-    """Return the machine time from the last pass to this one. It counts as spent the way things stood at the last.
+def by_job(whole: Mapping[Heading, int], of_jobs: Mapping[Heading, int]) -> Counter[Heading]:
+    """Divide each heading's time among its jobs, so that the parts add up to it exactly.
+
+    Time that no job's record accounts for stays with no job. If a period cuts the records so that they claim more than
+    there is, each job gets a share in proportion.
+    """
+    claims: dict[Heading, list[tuple[Heading, int]]] = {}
+    for heading, time in of_jobs.items():
+        claims.setdefault(heading.without_job(), []).append((heading, time))
+    found: Counter[Heading] = Counter()
+    for heading, total in whole.items():
+        jobs = claims.get(heading, [])
+        claimed = max(total, sum(time for _, time in jobs), 1)
+        counted = given = 0
+        for job, time in jobs:
+            counted += time
+            found[job] = total * counted // claimed - given
+            given += found[job]
+        found[heading] += total - given
+    return +found
+
+
+def between(
+    before: State, snapshot: Snapshot | None, since: float, decision: Decision, now: float, last_jobs: LastJobs
+) -> Iterator[UsageRow]:
+    """Yield the machine time from the last pass to this one. It counts as spent the way things stood at the last.
 
     A boot is counted only when it is over, since only then is it known whether it failed.
     """
-    usage = Usage()
     start, end = millis(since), millis(now)
     after = {**{machine.id: machine for machine in decision.gone}, **decision.state.machines}
     for machine in before.machines.values():
         if machine.phase is Phase.BOOTING:
             if (later := after.get(machine.id, machine)).phase is not Phase.BOOTING:
-                usage.update(_boot(machine, later, now))
+                yield _boot(machine, later, now)
         elif machine.launched_at is not None and end > (began := max(start, millis(machine.launched_at))):
-            for heading, share in _shares(before, snapshot, machine, end - began):
-                usage[began, end, heading] += share
-    return usage
+            for heading, share in _shares(before, snapshot, machine, end - began, last_jobs):
+                yield (began, end, heading), share
 
 
-def still_booting(machines: Mapping[str, Machine], now: float) -> Usage:
-    usage = Usage()
-    for machine in machines.values():
-        if machine.phase is Phase.BOOTING:
-            usage.update(_boot(machine, machine, now))
-    return usage
+def still_booting(machines: Mapping[str, Machine], now: float) -> list[UsageRow]:
+    return [_boot(machine, machine, now) for machine in machines.values() if machine.phase is Phase.BOOTING]
 
 
-def _boot(machine: Machine, later: Machine, now: float) -> Usage:
+def _boot(machine: Machine, later: Machine, now: float) -> UsageRow:
     start, end = millis(machine.since), millis(now)
-    heading = Heading(machine.pool, machine.price, Use.FAILED if _failed(later) else Use.BOOT)
-    return Usage({(start, end, heading): max(0, end - start)})
+    heading = _heading(machine, Use.FAILED) if _failed(later) else _heading(machine, Use.BOOT, machine.payer)
+    return (start, end, heading), max(0, end - start)
+
+
+def _heading(machine: Machine, use: Use, job: JobView | Payer | None = None) -> Heading:
+    if job is None:
+        return Heading(machine.pool, machine.price, use)
+    label = job.job if isinstance(job, Payer) else job.label
+    return Heading(machine.pool, machine.price, use, job.user, job.account, job.partition, job.qos, label)
 
 
 def _failed(machine: Machine) -> bool:
     return machine.failed or (machine.phase is Phase.GONE and machine.joined_at is None)
 
 
-def _shares(state: State, snapshot: Snapshot | None, machine: Machine, time: int) -> Iterator[tuple[Heading, int]]:
+def _last_jobs(state: State, snapshot: Snapshot | None, earlier: LastJobs) -> LastJobs:
+    """Return the job that each machine's idle time would be charged to."""
+    if snapshot is None:
+        return {}
+    reserved = {name for one in snapshot.reservations if one.start <= snapshot.at < one.end for name in one.nodes}
+    paused = {name for name, pool in state.pools.items() if pool.switches.endings_paused}
+    found: dict[str, JobView | Payer | None] = {}
+    for key, machine in state.machines.items():
+        if jobs := snapshot.jobs_on(machine.node or ""):
+            found[key] = jobs[0]
+        elif (machine.needed and not machine.kept_since) or machine.pool in paused or machine.node in reserved:
+            found[key] = None
+        else:
+            found[key] = earlier.get(key, None if machine.used else machine.payer)
+    return found
+
+
+def _shares(
+    state: State, snapshot: Snapshot | None, machine: Machine, time: int, last_jobs: LastJobs
+) -> Iterator[tuple[Heading, int]]:
     jobs = snapshot.jobs_on(machine.node or "", Stage.RUNNING, Stage.FINISHING) if snapshot else []
     if not jobs or machine.phase is Phase.ENDING or machine.joined_at is None:
-        yield Heading(machine.pool, machine.price, _use(state, snapshot, machine)), time
+        use = _use(state, snapshot, machine)
+        yield _heading(machine, use, last_jobs.get(machine.id) if use is Use.IDLE else None), time
         return
     # The machine is up for its jobs, so they bear all of it, by the CPUs that each has there.
     whole = sum(map(_weight, jobs))
@@ -109,7 +167,7 @@ def _shares(state: State, snapshot: Snapshot | None, machine: Machine, time: int
         counted += _weight(job)
         share = (time if job is jobs[-1] else round(time * counted / whole)) - given
         given += share
-        yield Heading(machine.pool, machine.price, Use.JOB, job.user, job.account), share
+        yield _heading(machine, Use.JOB, job), share
 
 
 def _weight(job: JobView) -> float:
@@ -137,18 +195,49 @@ class Meter:
     until: Moment
     saved_at: Moment
     unsaved: Usage = field(default_factory=Usage)
+    """It has no job in its headings."""
+    added: Usage = field(default_factory=Usage)
+    """The part that the last pass counted."""
+    unsaved_jobs: JobUsage = field(default_factory=dict)
+    jobs_saved_at: Moment = 0.0
+    last_jobs: LastJobs = field(default_factory=dict)
 
     def after(self, before: State, snapshot: Snapshot | None, decision: Decision, now: float) -> "Meter":
         if before.fleet.created_at <= now < self.until - _FAR_AHEAD:
             # The clock had run ahead. To wait until it got there again would leave all that time uncounted.
-            return Meter(now, now - _SAVE_EVERY, self.unsaved)
+            return replace(self, until=now, saved_at=now - _SAVE_EVERY, added=Usage(), jobs_saved_at=0.0)
         # Time that a clock runs through twice is counted once.
         now = max(now, self.until)
-        return Meter(now, self.saved_at, self.unsaved + between(before, snapshot, self.until, decision, now))
+        last_jobs = _last_jobs(before, snapshot, self.last_jobs)
+        added, jobs = Usage(), dict(self.unsaved_jobs)
+        for (start, end, heading), time in between(before, snapshot, self.until, decision, now, last_jobs):
+            if heading.job and time:
+                first, last, earlier = jobs.get(heading, (start, end, 0))
+                # After a large step of the clock, the stretch must not cover all the days that were stepped over.
+                first = min(first, start) if abs(start - last) < _FAR_AHEAD * 1000 else start
+                jobs[heading] = first, end, earlier + time
+            added[start, end, heading.without_job()] += time
+        return replace(
+            self, until=now, unsaved=self.unsaved + added, added=added, unsaved_jobs=jobs, last_jobs=last_jobs
+        )
 
     def due(self, decision: Decision) -> bool:
         changed = any(change.table == "machines" for change in decision.changes)
-        return changed or (bool(self.unsaved) and self.until >= self.saved_at + _SAVE_EVERY)
+        return changed or (bool(self.unsaved or self.unsaved_jobs) and self.until >= self.saved_at + _SAVE_EVERY)
+
+    @property
+    def jobs_to_save(self) -> JobUsage:
+        """The jobs' time that is saved with the meter. That of many jobs is saved only once a minute."""
+        due = len(self.unsaved_jobs) <= _FEW_JOBS or self.until >= self.jobs_saved_at + _SAVE_EVERY
+        return self.unsaved_jobs if due else {}
 
     def saved(self) -> "Meter":
-        return Meter(self.until, self.until)
+        saved = replace(self, saved_at=self.until, unsaved=Usage())
+        return replace(saved, unsaved_jobs={}, jobs_saved_at=self.until) if self.jobs_to_save else saved
+
+    def unsaved_rows(self, machines: Mapping[str, Machine]) -> tuple[list[UsageRow], list[UsageRow]]:
+        """Return the time that the store lacks, with the boots that are under way: first in all, then by job."""
+        boots = still_booting(machines, self.until)
+        whole = [*self.unsaved.items(), *(((start, end, h.without_job()), time) for (start, end, h), time in boots)]
+        jobs = [((first, last, heading), time) for heading, (first, last, time) in self.unsaved_jobs.items()]
+        return whole, jobs + [row for row in boots if row[0][2].job]

@@ -53,6 +53,7 @@ class MemoryStore:
         self.history: list[Event] = []
         self.is_copy = False
         self._usage: list[UsageRow] = []
+        self._job_usage: list[UsageRow] = []
         self._queued: dict[JobKey, SeenJob] = {}
         self._left: list[SeenJob] = []
         self._committed = committed
@@ -84,6 +85,8 @@ class MemoryStore:
                 self.disk[change.table, change.key] = change.record
         self.history += decision.events
         self._usage += meter.unsaved.items() if meter else ()
+        jobs = meter.jobs_to_save.items() if meter else ()
+        self._job_usage += (((first, last, heading), time) for heading, (first, last, time) in jobs)
         self.is_copy = False
         self._committed(decision)
 
@@ -120,8 +123,12 @@ class MemoryStore:
         return rows[-limit:]
 
     def usage_snapshot(self) -> AbstractContextManager[ReadUsage]:
-        rows = list(self._usage)
-        return nullcontext(lambda since, until: rows)
+        rows, job_rows = list(self._usage), list(self._job_usage)
+
+        def read(since: float, until: float, *, jobs: bool = False) -> list[UsageRow]:
+            return job_rows if jobs else rows
+
+        return nullcontext(read)
 
 
 def _row(number: int, event: Event) -> dict[str, Any]:

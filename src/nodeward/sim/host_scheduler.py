@@ -168,5 +168,10 @@ def _view(job: Job) -> JobView:
     if job.held:
         return JobView(job.id, Stage.BLOCKED, reason=Cause.JOB_HELD.because())
     return JobView(
-        job.id, job.stage, job.nodes, requeueable=job.requeueable, placements=_placements(job.pool, job.width, job.cpus)
+        job.id,
+        job.stage,
+        job.nodes,
+        requeueable=job.requeueable,
+        account=job.account,
+        placements=_placements(job.pool, job.width, job.cpus),
     )

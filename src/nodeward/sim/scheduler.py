@@ -130,6 +130,7 @@ class Job:
     not_before: float = 0.0
     started: float = math.inf
     outcome: str | None = None
+    account: str = ""
 
 
 @dataclass
@@ -336,4 +337,6 @@ def job_view(job: Job, now: float) -> JobView:
     deferred = job.not_before > now and (just_requeued or not job.restarts)
     stage = Stage.BLOCKED if job.stage is Stage.WAITING and (job.held or deferred) else job.stage
     pools = frozenset({job.pool})
-    return JobView(job.id, stage, job.nodes, pools, job.width, job.requeueable, job.restarts, job.not_before)
+    return JobView(
+        job.id, stage, job.nodes, pools, job.width, job.requeueable, job.restarts, job.not_before, account=job.account
+    )

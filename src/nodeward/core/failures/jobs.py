@@ -14,6 +14,7 @@ def expect_requeue(tx: Transaction, jobs: Iterable[JobView]) -> None:
         if job.requeueable:
             on_nodes = job.stage in (Stage.STARTING, Stage.RUNNING)
             tx.set_job(job.id, requeued_from=job.restarts if on_nodes else max(job.restarts - 1, 0), start_orders=0)
+            tx.set_job(job.id, requeued=True)
 
 
 def machine_ends(tx: Transaction, machine: Machine) -> None:

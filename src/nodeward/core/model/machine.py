@@ -8,6 +8,7 @@ from typing import Self
 
 from nodeward.core.model.clock import Deadline, Moment
 from nodeward.core.model.instances import Notice, Restart
+from nodeward.core.model.payer import Payer
 from nodeward.core.model.reasons import Reason
 from nodeward.core.model.spec import Shape, TaskKind
 
@@ -183,6 +184,8 @@ class Machine:
     host_seen: bool = False
     """A scheduler that does not track power has shown its host since the daemon started."""
     for_job: str | None = None
+    payer: Payer | None = None
+    """The job that it was launched for, as that job stood then."""
     probe: bool = False
     """It was launched for a demand whose `probe` was set."""
     used: bool = False

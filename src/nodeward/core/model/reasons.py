@@ -61,6 +61,11 @@ class Cause(StrEnum):
         "monthly-budget",
         "monthly budget of {limit} for {whose} is spent; raise it and reload, or wait for the 1st",
     )
+    ACCOUNT_BUDGET = (
+        "account-budget",
+        "monthly budget of {limit} for {whose} is spent, so its jobs get no new machines; raise it and reload, or wait "
+        "for the 1st",
+    )
     STOPPED = "stopped", "stopped by an operator; `nodeward start` lifts this"
     PAUSED = "paused", "launches paused by an operator; `nodeward resume` lifts this"
     UNLISTED = "unlisted", "{message} (cannot list the machines of {provider})"
@@ -141,6 +146,12 @@ class Cause(StrEnum):
     MESSAGE = "message", "a message from {provider} was deleted unheeded: {message}"
     ERRAND = "errand", "{message}"
     REQUEUED = "requeued", "requeued when its node was taken out; free to run elsewhere now"
+    REQUEUED_BLOCKED = (
+        "requeued-blocked",
+        "job {job} was requeued when nodeward took its node out, and cannot start again: {why}; change the job or what "
+        "blocks it, or cancel the job",
+    )
+    BUDGET_FREE = "budget-free", "account {account} may spend again, so the job is free to start"
     WASTEFUL_JOB = "wasteful-job", "job {job} left its machines unused {count} times; it waits {wait}"
     DEADLY_JOB = "deadly-job", "job {job} has lost {count} machines while running; it may be the cause"
     SHORTAGE = (

@@ -189,6 +189,8 @@ class Spec:
     budget: Budget = Budget()
     currency: str = "USD"
     zone: tzinfo = UTC
+    account_budgets: Mapping[str, float] = field(default_factory=dict)
+    """What each account may spend in a month."""
 
     @cached_property
     def pool_of(self) -> Mapping[str, Pool]:

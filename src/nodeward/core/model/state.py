@@ -55,6 +55,8 @@ class Fleet:
     """The scheduler has been read since the daemon started."""
     boot: Boot | None = None
     """The host's clock, as it stood when the stored times were last true."""
+    spent_accounts: tuple[str, ...] = ()
+    """The accounts that have spent this month's budget."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,6 +181,12 @@ class JobState:
     """How many of its kind waited at the last pass."""
     needs_empty_host: bool = False
     """It did not start in the room that was planned for it, so it is planned only on hosts with no job."""
+    over_budget: bool = False
+    """Its start is put off because its account's budget is spent, or that delay has yet to be lifted."""
+    requeued: bool = False
+    """We took its node away, and it has not run since."""
+    blocked: Trouble | None = None
+    """Set while it cannot start again after we requeued it."""
 
 
 @dataclass(frozen=True, slots=True)

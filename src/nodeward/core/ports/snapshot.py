@@ -6,6 +6,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from nodeward.core.model.node import ReasonTag
+from nodeward.core.model.payer import Payer
 from nodeward.core.model.reasons import Reason
 from nodeward.core.ports.requests import Capacity, Placement
 
@@ -199,6 +200,11 @@ class JobView:
     """Its id as its user writes it, if that differs."""
     part_of: str = ""
     """For a component of a heterogeneous job: the whole job's id. The components start and are requeued together."""
+    partition: str = ""
+    """Its partition or queue. Empty while it waits and could go to several."""
+    qos: str = ""
+    cannot_start: bool = False
+    """It is blocked, and no wait will help: a person must change the job or the scheduler's settings."""
 
     # The rest is for a waiting job of a scheduler that does not ask for nodes.
     placements: tuple[Placement, ...] = ()
@@ -214,6 +220,10 @@ class JobView:
     def label(self) -> str:
         """The id by which a sentence names it."""
         return self.known_as or self.id
+
+    @property
+    def payer(self) -> Payer:
+        return Payer(self.label, self.user, self.account, self.partition, self.qos)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,11 @@
-"""What each pool spends in an hour, and when a budget stops it."""
+"""What each pool spends in an hour, and when a budget stops a pool or an account."""
 
 import math
 from collections import defaultdict
 
 from nodeward.core.cluster import WHOLE_CLUSTER, Cluster
+from nodeward.core.model.node import Demand
+from nodeward.core.model.payer import Payer
 from nodeward.core.model.reasons import Cause, Reason
 from nodeward.core.model.spec import Budget
 
@@ -28,6 +30,25 @@ def exhausted(cluster: Cluster, pool: str) -> Reason | None:
     return None
 
 
+def of_account(cluster: Cluster, account: str) -> Reason | None:
+    """Return the account's budget, if it is spent."""
+    limit = cluster.spec.account_budgets.get(account)
+    if limit is None or account not in cluster.fleet.spent_accounts:
+        return None
+    return explain_account(cluster, Cause.ACCOUNT_BUDGET, account, limit)
+
+
+def account_spent(cluster: Cluster, job_id: str) -> bool:
+    job = cluster.snapshot.jobs.get(job_id)
+    return job is not None and job.account in cluster.fleet.spent_accounts
+
+
+def payer(cluster: Cluster, demand: Demand) -> Payer | None:
+    """Return the job that a machine for this demand is charged to."""
+    job = cluster.snapshot.jobs.get(demand.jobs[0]) if demand.jobs else None
+    return job.payer if job else None
+
+
 def affordable(budget: Budget, rate: float, price: float) -> float:
     """Return how many more machines at this price the hourly budget allows."""
     if budget.hourly is None or price <= 0:
@@ -37,6 +58,13 @@ def affordable(budget: Budget, rate: float, price: float) -> float:
 
 def explain(cluster: Cluster, cause: Cause, name: str, period: str, limit: float) -> Reason:
     """Return a reason that names the budget of a pool, or of the whole cluster."""
+    return _explain(cluster, cause, f"pool {name}" if name else "the cluster", period, limit)
+
+
+def explain_account(cluster: Cluster, cause: Cause, account: str, limit: float) -> Reason:
+    return _explain(cluster, cause, f"account {account}", "monthly", limit)
+
+
+def _explain(cluster: Cluster, cause: Cause, whose: str, period: str, limit: float) -> Reason:
     figure = f"{limit:,.2f}" if limit >= 1 or round(limit, 2) == limit else f"{limit:.3g}"
-    whose = f"pool {name}" if name else "the cluster"
     return cause.because(whose=whose, period=period, limit=f"{figure} {cluster.spec.currency}")

@@ -7,13 +7,25 @@ from nodeward.core.model.machine import COMING
 from nodeward.core.model.node import Demand
 from nodeward.core.model.spec import Pool
 from nodeward.core.ports.snapshot import JobView, Power, Stage
-from nodeward.core.queries import launching
+from nodeward.core.queries import budgets, launching
 
 
 def unserved(cluster: Cluster) -> dict[str, Demand]:
     """Return the demand of each node that has no machine on its way, oldest first."""
     found = [(name, r.demand) for name, r in cluster.nodes.items() if r.demand and not machine_coming(cluster, name)]
     return dict(sorted(found, key=lambda item: item[1].since))
+
+
+def within_budget(cluster: Cluster) -> dict[str, Demand]:
+    """Return the unserved demands, less those whose jobs all belong to accounts that have spent their budget."""
+    found = unserved(cluster)
+    if not cluster.fleet.spent_accounts:
+        return found
+    return {
+        name: demand
+        for name, demand in found.items()
+        if not (demand.jobs and all(budgets.account_spent(cluster, job) for job in demand.jobs))
+    }
 
 
 def machine_coming(cluster: Cluster, name: str) -> bool:
@@ -41,6 +53,7 @@ def has_waiting_jobs(cluster: Cluster, pool: Pool) -> bool:
         return job.width <= (in_pools if spec.max is None else min(in_pools, spec.max))
 
     waiting = (job for job in cluster.snapshot.jobs.values() if job.stage is Stage.WAITING and pool.name in job.pools)
+    waiting = (job for job in waiting if job.account not in cluster.fleet.spent_accounts)
     return any(fits(job) and cluster.job(job.id).deferred_until <= cluster.now for job in waiting)
 
 

@@ -21,10 +21,12 @@ _SILENCE_ALLOWED = 60.0
 
 
 def make_plan(cluster: Cluster, *, ignore_switches: bool = False) -> Plan:
-    """Return the plan for the waiting jobs that are not deferred."""
+    """Return the plan for the waiting jobs that are not deferred, and whose accounts may still spend."""
     if cluster.snapshot.traits.asks_for_nodes:
         return Plan()
     queue = [job for job in cluster.snapshot.jobs.values() if job.stage is Stage.WAITING]
+    if spent := cluster.fleet.spent_accounts:
+        queue = [job for job in queue if job.account not in spent]
     if left_out := deferred(cluster):
         queue = [job for job in queue if job_class(job) not in left_out]
     if not queue:

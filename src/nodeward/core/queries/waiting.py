@@ -13,8 +13,8 @@ from nodeward.core.planner.packing import JobShape, Packing, has_tags, lacking
 from nodeward.core.planner.plan import JobGroup, Plan, job_class
 from nodeward.core.planner.supply import Place, Source, Supply, Tier
 from nodeward.core.ports.requests import MEMORY, Chunk
-from nodeward.core.ports.snapshot import JobView
-from nodeward.core.queries import launching, planning
+from nodeward.core.ports.snapshot import JobView, Stage
+from nodeward.core.queries import budgets, launching, planning
 from nodeward.core.queries.headroom import Headroom
 
 _BY_TIER = {Tier.READY: Cause.HAS_ROOM, Tier.BOOTING: Cause.AWAITS_BOOT, Tier.NEW: Cause.AWAITS_LAUNCH}
@@ -46,7 +46,15 @@ def waits(cluster: Cluster, plan: Plan) -> list[Wait]:
     return [found.get(job.id) or unplanned(cluster, job, deferred.get(job_class(job))) for job in pending]
 
 
+def spent_budget(cluster: Cluster, job: JobView) -> Reason | None:
+    """Return the account's budget that a pending job waits for, if it does."""
+    needs_machine = job.stage is Stage.WAITING and (job.pools or job.placements)
+    return budgets.of_account(cluster, job.account) if needs_machine or cluster.job(job.id).over_budget else None
+
+
 def unplanned(cluster: Cluster, job: JobView, of_class: JobState | None = None) -> Wait:
+    if spent := spent_budget(cluster, job):
+        return Wait(job, spent)
     record = of_class or cluster.job(job.id)
     if record.deferred_until > cluster.now:
         left = span(record.deferred_until - cluster.now)
@@ -119,7 +127,7 @@ def _machines(cluster: Cluster, shape: JobShape, pools: list[Pool], *, limited: 
 
 def _no_room(cluster: Cluster, group: JobGroup, pools: list[Pool]) -> Reason:
     if not pools:
-        return _never(cluster, group.shape)
+        return never(cluster, group.shape)
     if group.spent:
         return Cause.OVER_LIMIT.because(limit=group.spent)
     if reason := next(filter(None, (launching.status(cluster, pool) for pool in pools)), None):
@@ -134,7 +142,8 @@ def _no_room(cluster: Cluster, group: JobGroup, pools: list[Pool]) -> Reason:
     return Headroom(cluster).limit(pools[0])
 
 
-def _never(cluster: Cluster, shape: JobShape) -> Reason:
+def never(cluster: Cluster, shape: JobShape) -> Reason:
+    """Return why no pool can run such a job."""
     if not shape.placements:
         return Cause.IMPOSSIBLE.because(message="no queue would take it")
     if count := _machines(cluster, shape, _suited(cluster, shape), limited=False):

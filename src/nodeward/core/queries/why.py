@@ -29,8 +29,22 @@ class LastPass:
 
 def of_job(cluster: Cluster, last_pass: LastPass, job: JobView) -> Iterator[Reason]:
     """Explain the job, and then its other components, since a heterogeneous job waits for all of them."""
-    for part in cluster.snapshot.parts(job):
-        yield from _of_part(cluster, last_pass, part)
+    return _once(reason for part in cluster.snapshot.parts(job) for reason in _of_part(cluster, last_pass, part))
+
+
+def _once(reasons: Iterable[Reason]) -> Iterator[Reason]:
+    """Leave out each reason that another of the same cause repeats with more detail."""
+    found = list(dict.fromkeys(reasons))
+    for reason in found:
+        if not any(other.cause is reason.cause and other.text.endswith(f": {reason.text}") for other in found):
+            yield reason
+
+
+def _brief(cluster: Cluster, pool: Pool, reason: Reason) -> Reason:
+    """Return the reason without the offerings' errors, if `_troubles` gives each of those with its next try."""
+    if reason.cause is Cause.NO_OFFERING and any(told.cause is not Cause.PROBE for told in _troubles(cluster, pool)):
+        return Reason(reason.cause, f"no offering of {pool.name} could launch a machine")
+    return reason
 
 
 def _of_part(cluster: Cluster, last_pass: LastPass, job: JobView) -> Iterator[Reason]:
@@ -43,6 +57,8 @@ def _of_part(cluster: Cluster, last_pass: LastPass, job: JobView) -> Iterator[Re
         yield Cause.RUNNING.because(job=job.label, nodes=listed(job.nodes))
         for name in job.nodes:
             yield from (_about(name, m.reason) for m in cluster.machines_on(name) if m.phase is not Phase.READY)
+    elif spent := waiting.spent_budget(cluster, job):
+        yield _of(job, spent)
     elif not cluster.snapshot.traits.asks_for_nodes:
         yield from _planned(cluster, last_pass, job)
     elif job.stage is Stage.BLOCKED or cluster.job(job.id).deferred_until > cluster.now:
@@ -66,7 +82,11 @@ def _planned(cluster: Cluster, last_pass: LastPass, job: JobView) -> Iterator[Re
     if absent:
         yield from _awaiting(cluster, last_pass, job, absent)
     if not absent or wait.placed < job.count:
-        yield _of(job, wait.reason)
+        failing = (
+            pool for name in wait.pools if launching.failing(cluster, pool := cluster.spec.pools[name]) == wait.reason
+        )
+        told = None if absent else next(failing, None)
+        yield _of(job, _brief(cluster, told, wait.reason) if told else wait.reason)
     if not absent and wait.placed < job.count:
         for name in sorted(wait.pools):
             yield from _troubles(cluster, cluster.spec.pools[name])
@@ -79,7 +99,8 @@ def _awaiting(cluster: Cluster, last_pass: LastPass, job: JobView, names: Sequen
     for pool in pools:
         yield from _troubles(cluster, cluster.spec.pools[pool])
     yield from _coming(cluster, names)
-    yield from dict.fromkeys(last_pass.delays[name] for name in names if name in last_pass.delays)
+    delays = dict.fromkeys((cluster.spec.pool_of[n].name, last_pass.delays[n]) for n in names if n in last_pass.delays)
+    yield from (_brief(cluster, cluster.spec.pools[pool], reason) for pool, reason in delays)
 
 
 def _unplaced(cluster: Cluster, job: JobView) -> Iterator[Reason]:
@@ -93,9 +114,13 @@ def _unplaced(cluster: Cluster, job: JobView) -> Iterator[Reason]:
 
 
 def of_pool(cluster: Cluster, last_pass: LastPass, pool: Pool) -> Iterator[Reason]:
+    return _once(_of_pool(cluster, last_pass, pool))
+
+
+def _of_pool(cluster: Cluster, last_pass: LastPass, pool: Pool) -> Iterator[Reason]:
     yield _size(cluster, pool)
     if blocked := launching.status(cluster, pool):
-        yield blocked
+        yield _brief(cluster, pool, blocked)
     elif not Headroom(cluster).left(pool):
         yield Headroom(cluster).limit(pool)
     if cluster.switches(pool.name).endings_paused:
@@ -106,7 +131,8 @@ def of_pool(cluster: Cluster, last_pass: LastPass, pool: Pool) -> Iterator[Reaso
     yield from _coming(
         cluster, [machine.node or "" for machine in cluster.in_phase(*COMING) if machine.pool == pool.name]
     )
-    yield from dict.fromkeys(why for name, why in last_pass.delays.items() if cluster.spec.pool_of.get(name) is pool)
+    delays = dict.fromkeys(why for name, why in last_pass.delays.items() if cluster.spec.pool_of.get(name) is pool)
+    yield from (_brief(cluster, pool, why) for why in delays)
     yield from (reason for reason in _closed(cluster, pool) if not blocked or reason.cause is not blocked.cause)
 
 
@@ -156,7 +182,7 @@ def _closed(cluster: Cluster, pool: Pool) -> Iterator[Reason]:
         if reason and cluster.spec.pool_of.get(name) is pool:
             groups.setdefault(reason, []).append(name)
     for reason, names in sorted(groups.items(), key=lambda group: -len(group[1]))[:_NAMED]:
-        yield _about(f"{listed(names)} out of service", reason)
+        yield _about(f"{listed(names)} out of service", _brief(cluster, pool, reason))
 
 
 def _troubles(cluster: Cluster, pool: Pool) -> Iterator[Reason]:

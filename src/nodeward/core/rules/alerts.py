@@ -30,7 +30,7 @@ def update(tx: Transaction) -> None:
     found = dict(
         [*_connections(tx), *_pools(tx), *_machines(tx), *_nodes(tx), *_jobs(tx), *_budgets(tx), *_listings(tx)]
     )
-    found.update(_shortages(tx))
+    found.update([*_shortages(tx), *_accounts(tx), *_blocked_jobs(tx)])
     if tx.has_snapshot:
         found.update(_scheduler(tx))
     else:
@@ -137,6 +137,22 @@ def _budgets(cluster: Cluster) -> Found:
         share = _CALM if key in cluster.alerts else _WARN
         if budget.hourly and rates.get(name, 0.0) + budgets.ROUNDING >= share * budget.hourly:
             yield key, budgets.explain(cluster, Cause.BUDGET_WARNING, name, "hourly", budget.hourly)
+
+
+def _accounts(tx: Transaction) -> Found:
+    for name, limit in tx.spec.account_budgets.items():
+        if tx.given.account_costs.get(name, 0.0) >= _WARN * limit:
+            yield f"account-warning:{name}", budgets.explain_account(tx, Cause.BUDGET_WARNING, name, limit)
+        if spent := budgets.of_account(tx, name):
+            yield f"account-budget:{name}", spent
+
+
+def _blocked_jobs(cluster: Cluster) -> Found:
+    """Yield one alert for all the jobs that we requeued and that cannot start again."""
+    if marks := [record.blocked for record in cluster.jobs.values() if record.blocked]:
+        first = min(marks, key=lambda mark: mark.since).reason
+        more = f" (and {len(marks) - 1} more jobs)" if marks[1:] else ""
+        yield "jobs:requeued-blocked", replace(first, text=first.text + more)
 
 
 def _listings(cluster: Cluster) -> Found:

@@ -119,7 +119,9 @@ class Api:
         since, until = periods.period(ask("month"), ask("since"), ask("until"), spec.zone, now)
         bounds = {"since": periods.local(since, spec.zone), "until": periods.local(until, spec.zone)}
         spending = {"currency": spec.currency, "spending": cost.spending(Cluster(daemon.state, spec, now))}
-        return web.json_response(bounds | spending | cost.cost(await daemon.usage(since, until), by))
+        accounts = {"accounts": cost.accounts(spec, daemon.account_costs)}
+        usage = await daemon.usage(since, until, jobs="job" in by)
+        return web.json_response(bounds | accounts | spending | await in_thread(partial(cost.cost, usage, by)))
 
     async def _logs(self, request: web.Request) -> web.Response:
         node, machine = request.query.get("node", ""), request.query.get("machine")

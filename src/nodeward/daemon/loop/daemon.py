@@ -12,6 +12,7 @@ from itertools import chain
 from pathlib import Path
 
 from nodeward.core.decide import Decision, decide
+from nodeward.core.model.calendar import month_start
 from nodeward.core.model.clock import Boot, shifted
 from nodeward.core.model.instances import LaunchRequest, Listing, Message
 from nodeward.core.model.reasons import span
@@ -21,6 +22,7 @@ from nodeward.core.ports.snapshot import Snapshot
 from nodeward.core.problem import Problem
 from nodeward.core.queries.why import LastPass
 from nodeward.core.restore import restored
+from nodeward.daemon.account_costs import MONTH_AT_MOST, AccountCosts
 from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.daemon.loop import event_log
 from nodeward.daemon.loop.dry_run import DryRun
@@ -28,7 +30,7 @@ from nodeward.daemon.loop.health import Counters, LoopProgress, Troubles
 from nodeward.daemon.loop.prolog_gates import Gates
 from nodeward.daemon.loop.provider_worker import ProviderWorker
 from nodeward.daemon.loop.task_runner import TaskRunner, before_launch
-from nodeward.daemon.meter import Heading, Meter, still_booting, totals
+from nodeward.daemon.meter import Heading, Meter, by_job, totals
 from nodeward.daemon.process.clock import Clock
 from nodeward.daemon.process.threads import in_thread
 from nodeward.daemon.store.protocol import Lock, Store
@@ -68,6 +70,8 @@ class Daemon:
         self.store = store
         self.state = restored(store.load(loaded.config.id, now), loaded.spec, store.new_epoch(), now)
         self._meter = store.meter(now)
+        self.account_costs: AccountCosts | None = None
+        """Kept only while an account has a budget."""
         loaded.require_fit(self.state)
         self.state = replace(self.state, fleet=replace(self.state.fleet, cluster_id=loaded.config.id))
         self.last_pass: LastPass | None = None
@@ -268,6 +272,8 @@ class Daemon:
 
     def _decide_and_save(self, view: PassInput, now: float) -> Decision:
         self._lock.keep()
+        self.account_costs = costs = self._costs_of_month(now)
+        view = replace(view, account_costs=costs.by_account) if costs else view
         try:
             decision, meter = self._decide(view, now)
         except Exception as error:
@@ -282,8 +288,24 @@ class Daemon:
         due = meter.due(decision)
         self.store.commit(decision, meter if due else None, decision.last_pass.snapshot if decision.last_pass else None)
         self._meter = meter.saved() if due else meter
+        self.account_costs = costs and costs.plus(meter.added.items())
         event_log.write(self.state, decision)
         return decision
+
+    def _costs_of_month(self, now: float) -> AccountCosts | None:
+        """Return the accounts' costs. They are read from the store when a budget is first set, and each new month."""
+        spec = self.loaded.spec
+        if not spec.account_budgets:
+            return None
+        month = month_start(now, spec.zone)
+        if self.account_costs and self.account_costs.month == month:
+            return self.account_costs
+        with contextlib.suppress(Problem), self.store.usage_snapshot() as read:
+            return AccountCosts(month).plus(chain(read(month, month + MONTH_AT_MOST), self._meter.unsaved.items()))
+        # The pass must go on, since its commit is what writes a deleted state file again. The next one reads again.
+        return AccountCosts(
+            0.0, {name: spec.account_budgets.get(name, 0.0) for name in self.state.fleet.spent_accounts}
+        )
 
     def _decide(self, view: PassInput, now: float) -> tuple[Decision, Meter]:
         decision = decide(self.state, view, now)
@@ -294,14 +316,21 @@ class Daemon:
             before, meter = shifted(before, step), shifted(meter, step)
         return decision, meter.after(before, self.snapshot, decision, now)
 
-    async def usage(self, since: float, until: float) -> Counter[Heading]:
-        """Return the machine time in a period, up to the last pass."""
+    async def usage(self, since: float, until: float, *, jobs: bool = False) -> Counter[Heading]:
+        """Return the machine time in a period, up to the last pass. Its headings name jobs only if `jobs` is set."""
         with contextlib.ExitStack() as stack:
             # The saved and the unsaved time are taken between the same two passes, so none is counted twice.
             async with self._pass_lock:
                 read = stack.enter_context(self.store.usage_snapshot())
-                unsaved = self._meter.unsaved + still_booting(self.state.machines, self._meter.until)
-            return await asyncio.to_thread(lambda: totals(chain(read(since, until), unsaved.items()), since, until))
+                unsaved, unsaved_jobs = self._meter.unsaved_rows(self.state.machines)
+
+            def count() -> Counter[Heading]:
+                whole = totals(chain(read(since, until), unsaved), since, until)
+                if not jobs:
+                    return whole
+                return by_job(whole, totals(chain(read(since, until, jobs=True), unsaved_jobs), since, until))
+
+            return await asyncio.to_thread(count)
 
     async def _keep_pruning(self) -> None:
         offset = self.clock.wall() - self.clock.monotonic()

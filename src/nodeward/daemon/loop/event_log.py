@@ -1,4 +1,8 @@
-"""The log: one line for each event, and nothing while nothing happens."""
+"""The log: one plain line for each thing that happens, and nothing while nothing does.
+
+An ordinary launch or ending is several events. Those that add nothing to its one line are marked as details, which only
+the JSON log and the verbose one show.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -6,6 +10,8 @@ from typing import TYPE_CHECKING
 
 from nodeward.config import hostlist
 from nodeward.core.model.events import Event, EventKind
+from nodeward.core.model.machine import DrainKind, Phase
+from nodeward.core.model.reasons import Cause
 from nodeward.core.model.state import State
 
 if TYPE_CHECKING:
@@ -13,6 +19,8 @@ if TYPE_CHECKING:
     from nodeward.core.decide import Decision
 
 log = logging.getLogger("nodeward")
+_LIFTED = Cause.LIFTED.sentence.format(was="")
+_QUIET_CLOSURES = (Cause.IDLE, Cause.NOT_NEEDED)
 
 
 def subject(nodes: Sequence[str], job: str | None, pool: str | None) -> str:
@@ -28,11 +36,39 @@ def write(before: State, decision: "Decision") -> None:
         log.warning("%s", blind.reason.text)
     elif before.fleet.blind and not blind:
         log.info("the scheduler answers again")
+    reasons = {(m.node, m.reason) for m in decision.state.machines.values() if m.drain} if decision.events else set()
     for event in decision.events:
         level = logging.WARNING if event.kind is EventKind.ALERT else logging.INFO
         if log.isEnabledFor(level):
-            about = subject(event.nodes, event.job, event.pool)
-            log.log(level, "%s %s: %s", about, event.kind, event.reason.text, extra={"facts": _facts(event)})
+            repeats = event.kind is EventKind.OUT_OF_SERVICE and all((n, event.reason) in reasons for n in event.nodes)
+            extra = {"facts": _facts(event), "detail": repeats or _is_detail(before, event)}
+            log.log(level, "%s", _line(before, event), extra=extra)
+
+
+def _is_detail(before: State, event: Event) -> bool:
+    """Whether the event is a step of an ordinary launch or ending that another line tells of."""
+    machine = before.machines.get(event.machine or "")
+    if event.kind is EventKind.IN_SERVICE:
+        closures = (before.nodes[name].closed if name in before.nodes else None for name in event.nodes)
+        return all(closed and closed.reason.cause in _QUIET_CLOSURES for closed in closures)
+    if event.kind in (EventKind.OUT_OF_SERVICE, Phase.DRAINING):
+        return event.reason.cause in _QUIET_CLOSURES
+    if event.kind is Phase.READY:
+        return machine is not None and machine.drains_as(DrainKind.IDLE)
+    return event.kind is Phase.REQUESTED or (event.kind is Phase.GONE and event.reason.cause is Cause.ENDED)
+
+
+def _line(before: State, event: Event) -> str:
+    about, text = subject(event.nodes, event.job, event.pool), event.reason.text
+    machine = before.machines.get(event.machine or "")
+    if event.kind is EventKind.IN_SERVICE:
+        return f"{about} {'are' if event.nodes[1:] else 'is'} available again"
+    if event.kind is Phase.BOOTING and machine and machine.phase is Phase.REQUESTED:
+        text = f"{text} ({machine.reason.text})"
+    elif event.reason.cause is Cause.LIFTED:
+        was = text.removeprefix(_LIFTED)
+        text = was if event.kind is EventKind.ALERT_ENDED else f"this has ended: {was}"
+    return f"{about} {event.kind}: {text}"
 
 
 def _facts(event: Event) -> dict[str, object]:

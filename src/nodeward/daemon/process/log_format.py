@@ -23,6 +23,8 @@ def start(*, as_json: bool, verbose: bool) -> None:
     stream = logging.StreamHandler(sys.stderr)
     plain = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
     stream.setFormatter(_JsonLines() if as_json else plain)
+    if not (as_json or verbose):
+        stream.addFilter(lambda record: not getattr(record, "detail", False))
     logging.raiseExceptions = False
     logging.basicConfig(handlers=[stream])
     logging.captureWarnings(True)

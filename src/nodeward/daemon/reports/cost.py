@@ -1,14 +1,20 @@
 """What `nodeward cost --json` prints. Its keys are public: add to them, never take away."""
 
+import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from nodeward.config.explain import choice_error
 from nodeward.core.cluster import WHOLE_CLUSTER, Cluster
-from nodeward.core.model.spec import Budget
+from nodeward.core.model.spec import Budget, Spec
 from nodeward.core.queries import budgets
-from nodeward.daemon.meter import Heading, Use
+from nodeward.daemon.account_costs import AccountCosts
+from nodeward.daemon.meter import HOUR_MS, Heading, Use
 
-_KEYS = ("pool", "user", "account")
+_ROUNDED_BY_ROW = ("pool", "user", "account")
+"""With only these keys, each row's `cost` is rounded by itself, as the released reports have it."""
+_KEYS = (*_ROUNDED_BY_ROW, "job", "partition", "qos")
+_Names = tuple[str, ...]
 Line = dict[str, object]
 
 
@@ -20,16 +26,46 @@ def keys(text: str) -> list[str]:
 
 
 def cost(totals: Mapping[Heading, int], by: Sequence[str]) -> Line:
-    groups: dict[tuple[str, ...], dict[Heading, int]] = {}
+    """Return the report. A row's own columns have its jobs' time, and its `caused` ones their boot and idle time."""
+    own: dict[_Names, Counter[Heading]] = defaultdict(Counter)
+    full: dict[_Names, Counter[Heading]] = defaultdict(Counter)
     for heading, time in totals.items():
-        groups.setdefault(tuple(getattr(heading, key) for key in by), {})[heading] = time
-    ordered = sorted(groups.items(), key=lambda group: (-_price(group[1]), -sum(group[1].values()), group[0]))
-    rows = [{key: name or None for key, name in zip(by, names, strict=True)} | _line(part) for names, part in ordered]
-    return {"estimate": True, "by": list(by), "rows": rows, "total": _line(totals)}
+        plain = heading if heading.use is Use.JOB else Heading(heading.pool, heading.price, heading.use)
+        own[tuple(getattr(plain, key) for key in by)][plain] += time
+        full[tuple(getattr(heading, key) for key in by)][heading] += time
+    ordered = sorted({*own, *full}, key=lambda names: (-_price(own[names]), -own[names].total(), names))
+    rows = [
+        {key: name or None for key, name in zip(by, names, strict=True)} | _line(own[names]) | _caused(full[names])
+        for names in ordered
+    ]
+    _round_to_total(rows, "full_cost", [_price(full[names]) for names in ordered], _price(totals))
+    if not set(by) <= set(_ROUNDED_BY_ROW):
+        _round_to_total(rows, "cost", [_price(own[names]) for names in ordered], _price(totals))
+    return {"estimate": True, "by": list(by), "rows": rows, "total": _line(totals) | _caused(totals)}
+
+
+def _round_to_total(rows: Sequence[Line], key: str, costs: Sequence[float], total: float) -> None:
+    """Round the rows' costs to millionths that add up to the total. Those nearest to the next one are rounded up."""
+    millionths = [math.floor(cost * 1e6) for cost in costs]
+    nearest = sorted((n for n, cost in enumerate(costs) if cost), key=lambda n: millionths[n] - costs[n] * 1e6)
+    for number in nearest[: max(0, round(round(total, 6) * 1e6) - sum(millionths))]:
+        millionths[number] += 1
+    for row, amount in zip(rows, millionths, strict=True):
+        if row[key] is not None:
+            row[key] = amount / 1e6
+
+
+def _caused(totals: Mapping[Heading, int]) -> Line:
+    line: Line = {}
+    for use in (Use.BOOT, Use.IDLE):
+        part = {heading: time for heading, time in totals.items() if heading.use is use}
+        line |= {f"caused_{use}_ms": sum(part.values()), f"caused_{use}_cost": _cost(part)}
+    unpriced = sum(time for heading, time in totals.items() if heading.price is None)
+    return line | {"full_ms": sum(totals.values()), "full_unpriced_ms": unpriced, "full_cost": _cost(totals)}
 
 
 def _price(totals: Mapping[Heading, int]) -> float:
-    return sum((heading.price or 0.0) * time for heading, time in totals.items()) / 3_600_000
+    return sum((heading.price or 0.0) * time for heading, time in totals.items()) / HOUR_MS
 
 
 def _line(totals: Mapping[Heading, int]) -> Line:
@@ -66,4 +102,13 @@ def spending(cluster: Cluster) -> list[Line]:
             "unpriced_machines": unpriced.count(name) if name else len(unpriced),
         }
         for name, budget in limits.items()
+    ]
+
+
+def accounts(spec: Spec, costs: AccountCosts | None) -> list[Line]:
+    """Return the budget of each account that has one, and what the account has spent of it."""
+    spent = costs.by_account if costs else {}
+    return [
+        {"account": name, "this_month": round(spent.get(name, 0.0), 6), "monthly_budget": limit}
+        for name, limit in spec.account_budgets.items()
     ]

@@ -8,17 +8,12 @@ from collections.abc import Iterator
 
 from nodeward.config.schema import HistoryTable
 from nodeward.daemon.meter import Heading, Usage, UsageRow, Use, millis, share_within
-from nodeward.daemon.store import job_history
+from nodeward.daemon.store import job_history, job_usage
+from nodeward.daemon.store.job_usage import ADD, NO_PRICE
 
 _MINUTE, _HOUR, _DAY = 60_000, 3_600_000, 86_400_000
 _COARSER = ((2 * _DAY, _HOUR), (92 * _DAY, _DAY))
 """Pairs of an age and a bucket size: rows older than the age are merged into buckets of that size."""
-_NO_PRICE = -1.0
-"""Stands for no price, since NULL cannot be part of a key."""
-_ADD = """
-    ON CONFLICT DO UPDATE SET
-    first = min(first, excluded.first), last = max(last, excluded.last), millis = millis + excluded.millis
-"""
 _BATCH = 20_000
 """Events removed in one transaction, which a pass may have to wait for."""
 
@@ -30,11 +25,11 @@ def metered_until(connection: sqlite3.Connection) -> float | None:
 
 def write_usage(connection: sqlite3.Connection, usage: Usage, until: float) -> None:
     rows = (
-        (bucket, h.pool, _NO_PRICE if h.price is None else h.price, h.use, h.user, h.account, first, last, share)
+        (bucket, h.pool, NO_PRICE if h.price is None else h.price, h.use, h.user, h.account, h.partition, h.qos, *piece)
         for (start, end, h), time in usage.items()
-        for bucket, first, last, share in _pieces(start, end, time)
+        for bucket, *piece in _pieces(start, end, time)
     )
-    connection.executemany(f"INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) {_ADD}", rows)
+    connection.executemany(f"INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) {ADD}", rows)
     connection.execute("INSERT OR REPLACE INTO meter VALUES (1, ?)", (until,))
 
 
@@ -47,11 +42,15 @@ def _pieces(start: int, end: int, time: int) -> Iterator[tuple[int, int, int, in
         yield bucket + (size != _MINUTE), first, last, share_within(start, end, time, first, last)
 
 
-def read_usage(connection: sqlite3.Connection, since: float, until: float) -> Iterator[UsageRow]:
-    query = "SELECT pool, price, use, user, account, first, last, millis FROM usage WHERE bucket BETWEEN ? AND ?"
+def read_usage(connection: sqlite3.Connection, since: float, until: float, *, jobs: bool = False) -> Iterator[UsageRow]:
+    if jobs:
+        yield from job_usage.read(connection, since, until)
+        return
+    query = """SELECT first, last, millis, pool, price, use, user, account, part, qos
+        FROM usage WHERE bucket BETWEEN ? AND ?"""
     buckets = millis(since) - _DAY, millis(until) + 1
-    for pool, price, use, user, account, first, last, time in connection.execute(query, buckets):
-        yield (first, last, Heading(pool, None if price == _NO_PRICE else price, Use(use), user, account)), time
+    for first, last, time, pool, price, use, *names in connection.execute(query, buckets):
+        yield (first, last, Heading(pool, None if price == NO_PRICE else price, Use(use), *names)), time
 
 
 def coarsen_usage(connection: sqlite3.Connection, now: float, keep: float) -> None:
@@ -61,8 +60,9 @@ def coarsen_usage(connection: sqlite3.Connection, now: float, keep: float) -> No
         fine = {"size": size, "before": millis(now) - age}
         connection.execute(
             f"""INSERT INTO usage
-            SELECT bucket - bucket % :size, pool, price, use, user, account, min(first), max(last), sum(millis)
-            FROM usage WHERE bucket < :before AND bucket % :size > 1 GROUP BY 1, 2, 3, 4, 5, 6 {_ADD}""",
+            SELECT bucket - bucket % :size, pool, price, use, user, account, part, qos,
+            min(first), max(last), sum(millis)
+            FROM usage WHERE bucket < :before AND bucket % :size > 1 GROUP BY 1, 2, 3, 4, 5, 6, 7, 8 {ADD}""",
             fine,
         )
         connection.execute("DELETE FROM usage WHERE bucket < :before AND bucket % :size > 1", fine)
@@ -81,6 +81,7 @@ def prune(connection: sqlite3.Connection, limits: HistoryTable, now: float) -> b
         connection.execute("DELETE FROM events WHERE id < ?", (first_kept,))
         more = first_kept == oldest + _BATCH
     more = more or job_history.prune(connection, limits, now, _BATCH)
+    more = more or job_usage.prune(connection, limits, now, _BATCH)
     if not more:
         _prune_machines(connection, limits, now)
         coarsen_usage(connection, now, limits.costs)

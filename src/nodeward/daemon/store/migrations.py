@@ -47,6 +47,21 @@ STEPS: Sequence[Step] = (
         "CREATE INDEX seen_jobs_by_id ON seen_jobs (id)",
         "CREATE INDEX seen_jobs_by_number ON seen_jobs (number)",
         "CREATE INDEX seen_jobs_by_age ON seen_jobs (left_at)",
+        "ALTER TABLE usage RENAME TO old_usage",
+        """CREATE TABLE usage (
+            bucket INTEGER NOT NULL, pool TEXT NOT NULL, price REAL NOT NULL, use TEXT NOT NULL, user TEXT NOT NULL,
+            account TEXT NOT NULL, part TEXT NOT NULL, qos TEXT NOT NULL,
+            first INTEGER NOT NULL, last INTEGER NOT NULL, millis INTEGER NOT NULL,
+            PRIMARY KEY (bucket, pool, price, use, user, account, part, qos)
+        ) WITHOUT ROWID""",
+        "INSERT INTO usage SELECT bucket, pool, price, use, user, account, '', '', first, last, millis FROM old_usage",
+        "DROP TABLE old_usage",
+        """CREATE TABLE job_usage (
+            day INTEGER NOT NULL, job TEXT NOT NULL, pool TEXT NOT NULL, price REAL NOT NULL, use TEXT NOT NULL,
+            user TEXT NOT NULL, account TEXT NOT NULL, part TEXT NOT NULL, qos TEXT NOT NULL,
+            first INTEGER NOT NULL, last INTEGER NOT NULL, millis INTEGER NOT NULL,
+            PRIMARY KEY (day, job, pool, price, use, user, account, part, qos)
+        ) WITHOUT ROWID""",
     ),
 )
 

@@ -1,6 +1,6 @@
 """What the daemon needs of a store, whichever database is behind it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -11,8 +11,10 @@ from nodeward.core.ports.snapshot import Snapshot
 from nodeward.daemon.meter import Meter, UsageRow
 from nodeward.daemon.store.seen_jobs import SeenJob
 
-ReadUsage = Callable[[float, float], Iterable[UsageRow]]
-"""Returns at least the saved rows that overlap the period between two times."""
+
+class ReadUsage(Protocol):
+    def __call__(self, since: float, until: float, *, jobs: bool = False) -> Iterable[UsageRow]:
+        """Return at least the saved rows that overlap the period: of all machine time, or of single jobs."""
 
 
 class Store(Protocol):

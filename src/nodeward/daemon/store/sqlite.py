@@ -20,7 +20,7 @@ from nodeward.core.model.state import SINGLES, TABLES, Change, Fleet, State, cha
 from nodeward.core.ports.snapshot import Snapshot
 from nodeward.core.problem import Problem
 from nodeward.daemon.meter import Meter
-from nodeward.daemon.store import files, history, job_history, migrations
+from nodeward.daemon.store import files, history, job_history, job_usage, migrations
 from nodeward.daemon.store.protocol import ReadUsage
 from nodeward.daemon.store.seen_jobs import SeenJob, queue_of
 
@@ -95,6 +95,7 @@ class SqliteStore:
                 self._write(pending, decision)
                 if meter:
                     history.write_usage(self._connection, meter.unsaved, meter.until)
+                    job_usage.write(self._connection, meter.jobs_to_save)
             self._complete, self._queued = True, queued
             if decision.events or whole:
                 files.write_marker(self.path, self._last_event())

@@ -38,6 +38,7 @@ def running(listing: Listing, details: Mapping[str, Detail], config: CellConfig)
             restarts=int("R" in row.state),
             user=row.request.user,
             account=row.request.project,
+            partition=found[0][1],
             cpus=sum(share.slots for _, _, share in found),
         )
     return jobs
@@ -84,7 +85,14 @@ class Pending:
         placements = self.placements(row.request)
         if isinstance(placements, Reason):
             return _blocked(row, row.number, placements)
-        return JobView(row.number, Stage.WAITING, user=row.request.user, placements=placements, count=count)
+        return JobView(
+            row.number,
+            Stage.WAITING,
+            user=row.request.user,
+            account=row.request.project,
+            placements=placements,
+            count=count,
+        )
 
     def _obstacle(self, rows: list[Row], detail: Detail) -> Reason | None:
         if any(row.garbled or not _tasks(row) for row in rows):
@@ -113,4 +121,6 @@ def _why_not(row: Row) -> Reason:
 
 def _blocked(row: Row, key: str, reason: Reason) -> JobView:
     count = _tasks(row) or 1
-    return JobView(key, Stage.BLOCKED, user=row.request.user, reason=reason, count=count)
+    user, project = row.request.user, row.request.project
+    lasting = reason.cause in (Cause.JOB_ERROR, Cause.IMPOSSIBLE)
+    return JobView(key, Stage.BLOCKED, user=user, account=project, reason=reason, cannot_start=lasting, count=count)

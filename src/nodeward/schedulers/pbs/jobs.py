@@ -13,6 +13,7 @@ from nodeward.schedulers.pbs import records
 from nodeward.schedulers.pbs.limits import Limits
 from nodeward.schedulers.pbs.records import Record
 
+_NEEDS_A_PERSON = (Cause.JOB_ERROR, Cause.IMPOSSIBLE)
 _FINISHED = frozenset("CFMX")
 _PENDING = frozenset("QHWB")
 _TASK = re.compile(r"\[\d+\]")
@@ -84,7 +85,8 @@ def running(name: str, job: Record, name_of: Callable[[str], str]) -> JobView:
         requeueable=records.is_true(job.get("Rerunable")) and job.get("job_state") != "E",
         restarts=max(0, starts - 1),
         user=_user(job),
-        account=one_line(str(job.get("Account_Name", ""))),
+        account=_text(job, "Account_Name"),
+        partition=_text(job, "queue"),
         cpus=_cpus(str(job.get("exec_host", ""))),
     )
 
@@ -123,7 +125,9 @@ class Waiting:
             if job.get("job_state") not in _FINISHED and not has_started(name, job)
         ]
         for name, job in sorted(pending, key=lambda item: self._rank(item[1])):
-            view = JobView(name, Stage.WAITING, user=_user(job))
+            view = JobView(
+                name, Stage.WAITING, user=_user(job), account=_text(job, "Account_Name"), partition=_text(job, "queue")
+            )
             if tasks := arrays.get(name):
                 yield from self._of_array(view, job, tasks, at_work[name], begun=name in begun)
             else:
@@ -150,7 +154,7 @@ class Waiting:
             obstacle = Cause.UNREADABLE.because(message=flaw_message(view.id, job))
         found = obstacle or self._closed_queue(job.get("queue", "")) or self._placements_of(job)
         if isinstance(found, Reason):
-            return replace(view, stage=Stage.BLOCKED, reason=found)
+            return replace(view, stage=Stage.BLOCKED, reason=found, cannot_start=found.cause in _NEEDS_A_PERSON)
         return replace(view, placements=found, requeueable=records.is_true(job.get("Rerunable")))
 
     def _closed_queue(self, name: str) -> Reason | None:
@@ -195,6 +199,10 @@ def _obstacle(job: Record) -> Reason | None:
     if holds == "s" and (starts >= _FAILED_TO_START or job.get("comment", "").startswith(_TASK_FAILED_TO_START)):
         return Cause.JOB_ERROR.because()
     return (Cause.DEPENDENT if holds == "s" and "depend" in job else Cause.JOB_HELD).because()
+
+
+def _text(job: Record, key: str) -> str:
+    return one_line(str(job.get(key, "")))
 
 
 def _user(job: Record) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -37,6 +38,7 @@ _CONFIG_POLLS = 6
 _REOPEN_EVERY = 15.0
 _SHOWS_CRON_JOBS = (25, 5)
 _LONGEST_ADDRESS = 46
+_TASKS = re.compile(r"(\d+_\[[\d,:-]+)(?:%\d+)?\]")
 
 
 class Slurm(Scheduler):
@@ -174,7 +176,7 @@ class Slurm(Scheduler):
                     yield from self._openings([name for name in names if now[name].power is Power.OFF])
                     names = [name for name in names if now[name].power is not Power.OFF]
                 yield from self._state_updates(order, names)
-        yield from self._job_updates(orders.job_starts)
+        yield from self._job_updates(orders.job_starts, seen)
 
     def _unaddressed(self, name: str, node: NodeView) -> bool:
         """Return whether a node needs a placeholder address. One would hide fixed hardware, which is found by name."""
@@ -193,10 +195,10 @@ class Slurm(Scheduler):
         listed = self._commands.squeue("--Format=JobID:|,JobArrayID:", *options)
         return dict(line.strip().split("|", 1) for line in listed.split("\n") if "|" in line)
 
-    def _job_updates(self, starts: Mapping[str, float]) -> Iterator[list[str]]:
+    def _job_updates(self, starts: Mapping[str, float], seen: Snapshot) -> Iterator[list[str]]:
         if not starts:
             return
-        spelled = self._command_ids(starts)
+        spelled = self._command_ids(starts) | _unstarted_tasks(starts, seen)
         by_delay: dict[int, list[str]] = {}
         for job, delay in starts.items():
             if job in spelled:
@@ -269,6 +271,12 @@ class Slurm(Scheduler):
         limits = [int(value) for value in values if value.isdigit() and 0 < int(value) < _NO_TIMEOUT]
         # Half is left for the site's own prolog, which shares the limit.
         self.gate_limit = min(limits, default=math.inf) / 2
+
+
+def _unstarted_tasks(ids: Collection[str], seen: Snapshot) -> dict[str, str]:
+    """Return the range of tasks, such as `8_[3-90]`, for each id that stands for an array's unstarted tasks."""
+    found = ((job, _TASKS.fullmatch(seen.jobs[job].known_as)) for job in ids if job in seen.jobs)
+    return {job: f"{tasks[1]}]" for job, tasks in found if tasks}
 
 
 def _same(now: NodeView, then: NodeView) -> bool:

@@ -48,7 +48,9 @@ def _while_awaited(cluster: Cluster, name: str, node: NodeView, old: Demand | No
     fragile = cluster.snapshot.has_fragile_job(name)
     if leaving and (any(machine.evict for machine in leaving) or not fragile):
         return None
-    if starting := tuple(job.id for job in cluster.snapshot.jobs_on(name, Stage.STARTING)):
+    if jobs := cluster.snapshot.jobs_on(name, Stage.STARTING):
+        # The machine is launched for the first job, so that must be one whose account may still spend.
+        starting = tuple(job.id for job in sorted(jobs, key=lambda job: job.account in cluster.fleet.spent_accounts))
         reason = Cause.JOB.because(job=cluster.job_label(starting[0]))
         return replace(old or _by_hand(cluster), kind=DemandKind.JOB, reason=reason, jobs=starting, fragile=fragile)
     coming = machine_coming(cluster, name)

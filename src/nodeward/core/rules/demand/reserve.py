@@ -38,7 +38,7 @@ class _Count:
 
 def top_up(tx: Transaction) -> None:
     """Ask for the nodes that each pool lacks, within its headroom. A pool whose launches fail gets only a probe."""
-    unserved = demands.unserved(tx)
+    unserved = demands.within_budget(tx)
     headroom = Headroom(tx, unserved)
     counts = _count(tx, unserved)
     _ask_for_repairs(tx)

@@ -8,7 +8,7 @@ from nodeward.core.model.events import EventKind
 from nodeward.core.model.node import Demand
 from nodeward.core.model.reasons import Reason
 from nodeward.core.model.spec import Pool
-from nodeward.core.queries import demands, launching
+from nodeward.core.queries import budgets, demands, launching
 from nodeward.core.queries.headroom import Headroom, already_counted
 from nodeward.core.transaction import Transaction
 
@@ -17,9 +17,14 @@ def refuse(tx: Transaction) -> None:
     unserved = demands.unserved(tx)
     if not unserved:
         return
+    affordable = demands.within_budget(tx)
+    for name, demand in unserved.items():
+        if name not in affordable and (spent := budgets.of_account(tx, tx.snapshot.jobs[demand.jobs[0]].account)):
+            tx.delays[name] = spent
+            _refuse(tx, name, demand, spent)
     blockers = {name: launching.blocker(tx, pool) for name, pool in tx.spec.pools.items()}
     headroom = Headroom(tx)
-    for names in demands.gangs(tx, unserved):
+    for names in demands.gangs(tx, affordable):
         if reason := _admit(tx, unserved, names, blockers) or _take_headroom(tx, names, headroom):
             tx.delays |= dict.fromkeys(names, reason)
             for name in names:

@@ -15,7 +15,7 @@ from nodeward.core.model.spec import Offering, Pool
 from nodeward.core.model.state import Launch
 from nodeward.core.ports.actions import LaunchCall
 from nodeward.core.ports.snapshot import DrainedBy, Power, Snapshot
-from nodeward.core.queries import demands, launching
+from nodeward.core.queries import budgets, demands, launching
 from nodeward.core.transaction import Transaction
 
 
@@ -169,6 +169,7 @@ def _request(tx: Transaction, offering: Offering, token: str, recipe: str, name:
         deadline=transitions.deadline(tx, offering.pool, Phase.REQUESTED),
         requested_at=tx.now,
         for_job=demand.jobs[0] if demand.jobs else None,
+        payer=budgets.payer(tx, demand),
         probe=demand.probe,
     )
     return transitions.create(tx, machine)

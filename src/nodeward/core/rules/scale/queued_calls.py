@@ -11,7 +11,7 @@ from nodeward.core.cluster import Cluster
 from nodeward.core.model.machine import Machine, Phase
 from nodeward.core.model.reasons import Cause, Reason
 from nodeward.core.model.state import Launch
-from nodeward.core.queries import ending, launching
+from nodeward.core.queries import budgets, ending, launching
 from nodeward.core.queries.headroom import Headroom
 from nodeward.core.rules.scale.launch import send
 from nodeward.core.transaction import Transaction
@@ -74,6 +74,10 @@ def _barred(cluster: Cluster, launch: Launch, machines: list[Machine]) -> Reason
     records = (cluster.node(name) for name in launch.nodes if launch.restart)
     if taken := next(filter(None, (record.hold or record.admin_drain for record in records)), None):
         return taken.reason
+    # The other machines of the same call are requested again by the next pass.
+    accounts = (machine.payer.account for machine in machines if machine.payer and not launch.restart)
+    if spent := next(filter(None, (budgets.of_account(cluster, account) for account in accounts)), None):
+        return spent
     breaker = None if any(machine.probe for machine in machines) or launch.restart else cluster.pools[pool.name].breaker
     return launching.switched_off(cluster, pool) or (breaker.reason if breaker else None)
 

@@ -1,21 +1,30 @@
-"""Sets the start times of pending jobs: later for one that wastes machines, and at once for one that we requeued."""
+"""Sets the start times of pending jobs.
+
+A job starts later if it wastes machines or its account's budget is spent, and at once if we requeued it.
+"""
 
 from nodeward.core.model.events import EventKind
 from nodeward.core.model.reasons import Cause
 from nodeward.core.ports.snapshot import JobView, Stage
+from nodeward.core.queries import budgets
 from nodeward.core.transaction import Transaction
 
 _CLOCK_SLACK = 2.0
 """Schedulers keep whole seconds."""
 _TRIES = 5
 """Orders for one start time before it is given up. Slurm refuses every change to a scrontab job, for one."""
+_BUDGET_DELAY = 3600.0
+"""How far a spent budget puts off a job. The delay is renewed at half time, so it lapses if the state is lost."""
 
 
 def set_start_times(tx: Transaction) -> None:
+    _mark_over_budget(tx)
     for job_id, record in list(tx.jobs.items()):
         job = tx.snapshot.jobs.get(job_id)
         if job is None:
             del tx.jobs[job_id]
+        elif record.over_budget:
+            _follow_budget(tx, job)
         elif not tx.due(record.deferred_until):
             if job.pending and (record.start_moved or job.not_before < record.deferred_until - _CLOCK_SLACK):
                 _order_start(tx, job, record.deferred_until - tx.now)
@@ -25,12 +34,39 @@ def set_start_times(tx: Transaction) -> None:
         elif record.requeued_from is not None and job.restarts > record.requeued_from:
             _release(tx, job)
         elif job.stage is Stage.RUNNING and all(_keeps_its_jobs(tx, name) for name in job.nodes):
-            tx.set_job(job_id, requeued_from=None)
+            tx.set_job(job_id, requeued_from=None, requeued=False, blocked=None)
     if not tx.snapshot.traits.delays_jobs:
         # A requeued job may start again at once, and one that is deferred is only left out of the plan.
         tx.job_starts.clear()
         for job_id in list(tx.jobs):
             tx.set_job(job_id, requeued_from=None, start_orders=0)
+
+
+def _mark_over_budget(tx: Transaction) -> None:
+    """Mark the jobs that the scheduler would give nodes to, only to have them refused."""
+    spent = tx.fleet.spent_accounts
+    for job in tx.snapshot.jobs.values() if spent and tx.snapshot.traits.delays_jobs else ():
+        if job.account in spent and job.pending and job.pools and not (record := tx.job(job.id)).over_budget:
+            reason = budgets.of_account(tx, job.account)
+            if reason and (job.stage is Stage.WAITING or record.requeued_from is not None):
+                tx.set_job(job.id, over_budget=True, requeued_from=None, start_orders=0)
+                tx.note(EventKind.JOB_DEFERRED, reason, job=job.id)
+
+
+def _follow_budget(tx: Transaction, job: JobView) -> None:
+    """Keep the job's start put off while its account's budget is spent, and then lift that delay."""
+    left = job.not_before - tx.now
+    if not job.pending:
+        tx.set_job(job.id, over_budget=False, start_orders=0)
+    elif job.account in tx.fleet.spent_accounts:
+        if left < _BUDGET_DELAY / 2:
+            _order_start(tx, job, _BUDGET_DELAY)
+        else:
+            tx.set_job(job.id, start_orders=0)
+    # A start that is further off than our delay is its user's wish.
+    elif not (_CLOCK_SLACK < left <= _BUDGET_DELAY + _CLOCK_SLACK and _order_start(tx, job, 0.0)):
+        tx.set_job(job.id, over_budget=False, start_orders=0)
+        tx.note(EventKind.JOB_RELEASED, Cause.BUDGET_FREE.because(account=job.account), job=job.id)
 
 
 def _order_start(tx: Transaction, job: JobView, delay: float) -> bool:

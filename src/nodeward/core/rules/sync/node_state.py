@@ -28,7 +28,7 @@ def update_nodes(tx: Transaction) -> None:
                 del tx.nodes[name]
         elif not node.rebooting and tx.owns(name):
             updates.update(name, node)
-    headroom = Headroom(tx, demands.unserved(tx))
+    headroom = Headroom(tx, demands.within_budget(tx))
     for pool in tx.spec.pools.values():
         updates.fit_unused(pool, headroom)
 

@@ -1,5 +1,6 @@
 """Reads `squeue`."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -23,6 +24,7 @@ FIELDS = (
     "NumNodes",
     "EligibleTime",
     "Account",
+    "QOS",
     "Reason",
     "CronJob",
     *("Feature", "tres-per-node", "tres-per-job", "tres-per-task", "MinCPUs", "MinMemory", "ReqNodes"),
@@ -47,6 +49,11 @@ _WANTS_NODES = (
     "Exceeded maximum node limit during topology allocation",
     "No available nodes in topology",
 )
+_NEEDS_A_PERSON = re.compile(
+    r"Partition(TimeLimit|NodeLimit|Config|Inactive)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
+    r"|JobHoldMaxRequeue|launch.failed.requeued.held|QOSMin|(QOS|Assoc)Max\w*Per(Job|Node)"
+)
+"""The reasons that no wait cures. A limit on what runs at once is not among them."""
 _NO_REASON = "None"
 _BLOCKS = {"JobHeld": Cause.JOB_HELD, "Dependency": Cause.DEPENDENT, "BeginTime": Cause.DEFERRED}
 _REQUEUE_DELAY = 600.0
@@ -154,7 +161,7 @@ def _job(row: Sequence[str], pools_in: Mapping[str, frozenset[str]], now: float,
     if len(row) != len(FIELDS):
         raise ValueError(row)
     job_id, user, state, partitions, nodes, spelled, *rest = map(str.strip, row)
-    cpus, batch, requeue, restarts, width, eligible, account, reason, cron, *asked, _ = rest
+    cpus, batch, requeue, restarts, width, eligible, account, qos, reason, cron, *asked, _ = rest
     not_before = float(eligible) if eligible.isdigit() else 0.0
     # A job that is staging out has left its nodes, although squeue still shows them.
     nodes = "" if state == "STAGE_OUT" or nodes.startswith("(") else nodes
@@ -191,6 +198,9 @@ def _job(row: Sequence[str], pools_in: Mapping[str, frozenset[str]], now: float,
         reason=_reason(reason, stage) if pending else None,
         known_as=spelled if spelled != job_id else "",
         part_of=spelled.partition("+")[0] if "+" in spelled else "",
+        partition="" if "," in partitions else one_line(partitions),
+        qos="" if qos == "(null)" else one_line(qos),
+        cannot_start=stage is Stage.BLOCKED and _NEEDS_A_PERSON.match(reason) is not None,
     )
 
 

@@ -1,0 +1,130 @@
+"""An account's monthly budget, and who is charged for boot and idle time."""
+
+from dataclasses import replace
+
+import pytest
+
+from nodeward.config import file
+from nodeward.core.model.events import EventKind
+from nodeward.core.model.reasons import Cause
+from nodeward.core.problem import BadInput
+from nodeward.daemon import meter
+from nodeward.daemon.reports import cost
+from nodeward.sim.scheduler import Job
+from tests.cli.support import CLUSTER_ID
+from tests.money.test_budgets import set_budgets, told
+from tests.stories.small import CallLimits
+
+every_scheduler = pytest.mark.parametrize("like", ["slurm", "pbs", "gridengine"])
+
+
+def limit(world, monthly):
+    set_budgets(world)
+    world.edit_config(replace(world.daemon.spec, account_budgets={"small": monthly}))
+
+
+def submit(world, account, runtime=1, **fields):
+    return world.scheduler.submit(Job("cpu", runtime, account=account, **fields))
+
+
+def causes(world):
+    return {alert.reason.cause for alert in world.daemon.state.alerts.values()}
+
+
+@every_scheduler
+@pytest.mark.parametrize("lifted_by", ["a raise", "the month"])
+def test_a_spent_account_waits_while_its_running_job_and_other_accounts_go_on(story, like, lifted_by):
+    world = story(like=like, cpu="max = 2")
+    limit(world, 0.3)
+    running = submit(world, "small", 60)
+    world.wait(lambda: Cause.ACCOUNT_BUDGET in causes(world))
+    assert not running.outcome and Cause.BUDGET_WARNING in causes(world)
+    late = [submit(world, "small") for _ in range(20)]
+    world.run(5)
+    world.restart_daemon()
+    world.run(100)
+    other = submit(world, "research")
+    world.wait(lambda: other.outcome, limit=30)
+    world.run(2000)
+    assert (running.outcome, running.restarts, other.restarts, len(world.launched())) == ("completed", 0, 0, 2)
+    # A scheduler that takes no start time from us still starts such jobs on machines that are up.
+    assert not any(job.outcome for job in late) or like != "slurm"
+    last = submit(world, "small")
+    world.run(4000)
+    assert max(job.restarts for job in [*late, last]) <= 1 and len(world.launched()) == 2
+    assert "monthly budget of 0.30 USD for account small is spent" in told(world, last)
+    assert not world.closed().keys() - {f"cpu-{n}" for n in range(3, 9)} and not world.events(EventKind.BREAKER_OPENED)
+    if lifted_by == "a raise":
+        limit(world, 100.0)
+    else:
+        world.now += 31 * 86400
+    world.wait(lambda: last.outcome, limit=25)
+    limit(world, 100.0)
+    world.wait(lambda: all(job.outcome for job in late) and not causes(world))
+
+
+def test_a_job_that_cannot_be_requeued_waits_without_taking_the_pools_last_place(story):
+    world = story(cpu="max = 1")
+    limit(world, 0.0)
+    world.run(2)
+    fragile = submit(world, "small", requeueable=False)
+    world.run(5)
+    other = submit(world, "research")
+    world.wait(lambda: other.outcome, limit=30)
+    assert not fragile.outcome and "for account small is spent" in told(world, fragile)
+    limit(world, 100.0)
+    world.wait(lambda: fragile.outcome)
+    assert fragile.outcome == "completed"
+
+
+def test_a_job_that_shares_a_node_with_a_spent_accounts_wide_job_gets_its_machine(story):
+    world = story()
+    limit(world, 0.0)
+    world.run(2)
+    wide, other = submit(world, "small", width=2, cpus=2), submit(world, "research", cpus=2, requeueable=False)
+    world.wait(lambda: other.outcome, limit=30)
+    assert (other.outcome, wide.outcome, len(world.launched())) == ("completed", None, 1)
+    limit(world, 100.0)
+
+
+@every_scheduler
+def test_the_budget_binds_the_launches_that_are_queued(story, like):
+    world = story(like=like, queue=CallLimits(max_batch=1, launch_interval=3.0))
+    limit(world, 100.0)
+    world.prove()
+    for _ in range(6):
+        submit(world, "small", 100)
+    world.wait(lambda: len(world.alive()) == 2)
+    limit(world, 0.0)
+    world.run(60)
+    assert len(world.alive()) == 2 and world.events(cause=Cause.WITHDRAWN)
+    limit(world, 100.0)
+
+
+@every_scheduler
+@pytest.mark.parametrize("kept", [False, True])
+def test_a_boot_is_charged_to_the_first_job_and_idle_time_to_the_last_unless_the_site_keeps_the_machine(
+    story, like, kept
+):
+    world = story(like=like, cpu="max = 1")
+    first, second = submit(world, "a", 20), submit(world, "b", 20)
+    world.wait(lambda: second.started <= world.now)
+    if kept:
+        world.reload(cpu="max = 1\nmin = 1")
+    world.run(200)
+    with world.daemon.real.store.usage_snapshot() as read:
+        whole, jobs = (meter.totals(read(0, world.now, jobs=jobs), 0, world.now) for jobs in (False, True))
+    rows = {row["job"]: row for row in cost.cost(meter.by_job(whole, jobs), ["job"])["rows"]}
+    assert rows[first.id]["caused_boot_ms"] >= 5000 and rows[first.id]["caused_idle_ms"] <= 2000
+    assert rows[second.id]["caused_boot_ms"] == 0
+    assert (rows[second.id]["caused_idle_ms"] >= 10_000, rows[None]["caused_idle_ms"] >= 60_000) == (not kept, kept)
+
+
+@pytest.mark.parametrize(
+    ("table", "complaint"),
+    [("{ monthly = 5 }", "has no price"), ("{ hourly = 5 }", "hourly"), ("{ monthly = -1 }", "monthly")],
+)
+def test_a_budget_that_cannot_be_kept_is_refused(table, complaint):
+    top = f'cluster = "c"\nid = "{CLUSTER_ID}"\n[scheduler]\n[providers.own]\n[accounts.physics]\nbudget = {table}\n'
+    with pytest.raises(BadInput, match=complaint):
+        file.parse(top + '[pools.cpu]\nnodes = "n1"\nofferings = [{ provider = "own" }]\n')
