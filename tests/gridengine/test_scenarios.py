@@ -154,3 +154,17 @@ def test_a_disabled_queue_a_hold_and_a_suspended_job_each_keep_their_machine(lab
     cluster.wait_completed(paused)
     cluster.wait_at_rest()
     assert len(cluster.starts(paused)) == 1
+
+
+def test_a_project_whose_budget_is_spent_does_not_take_the_machine_of_another_job(lab):
+    cluster = lab("accounts.small.budget = { monthly = 0 }")
+    cluster.define("-Aprj", "name small\noticket 0\nfshare 0\nacl NONE\nxacl NONE\n")
+    spent = cluster.submit("-P small -t 1-2") + cluster.submit("-P small")
+    wait_for(lambda: "account small is spent" in cluster.lab.run("nodeward", "why", spent[-1]).stdout, "the reason")
+    cluster.wait_completed(*cluster.submit())
+    cluster.wait_at_rest()
+    assert len(cluster.machines()) == 1 and len(cluster.events("job-deferred")) == 2
+    assert not any(cluster.starts(job) for job in spent)
+    cluster.reload("monthly = 0", "monthly = 100")
+    cluster.wait_completed(*spent)
+    cluster.wait_at_rest()

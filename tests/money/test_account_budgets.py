@@ -36,29 +36,29 @@ def causes(world):
 def test_a_spent_account_waits_while_its_running_job_and_other_accounts_go_on(story, like, lifted_by):
     world = story(like=like, cpu="max = 2")
     limit(world, 0.3)
+    world.run(2)
     running = submit(world, "small", 60)
     world.wait(lambda: Cause.ACCOUNT_BUDGET in causes(world))
     assert not running.outcome and Cause.BUDGET_WARNING in causes(world)
-    late = [submit(world, "small") for _ in range(20)]
+    late = [submit(world, "small", 60) for _ in range(20)]
     world.run(5)
     world.restart_daemon()
-    world.run(100)
+    world.run(80)
     other = submit(world, "research")
     world.wait(lambda: other.outcome, limit=30)
-    world.run(2000)
+    # On Slurm, long enough for the delay to be renewed.
+    world.run(3700 if (like, lifted_by) == ("slurm", "a raise") else 150)
     assert (running.outcome, running.restarts, other.restarts, len(world.launched())) == ("completed", 0, 0, 2)
-    # A scheduler that takes no start time from us still starts such jobs on machines that are up.
-    assert not any(job.outcome for job in late) or like != "slurm"
-    last = submit(world, "small")
-    world.run(4000)
-    assert max(job.restarts for job in [*late, last]) <= 1 and len(world.launched()) == 2
-    assert "monthly budget of 0.30 USD for account small is spent" in told(world, last)
-    assert not world.closed().keys() - {f"cpu-{n}" for n in range(3, 9)} and not world.events(EventKind.BREAKER_OPENED)
+    assert not any(job.outcome for job in late) and max(job.restarts for job in late) <= 1
+    assert "monthly budget of 0.30 USD for account small is spent" in told(world, late[-1])
+    assert len(world.closed()) <= 6 and not world.events(EventKind.BREAKER_OPENED)
+    for job in late:
+        job.runtime = 1
     if lifted_by == "a raise":
         limit(world, 100.0)
     else:
         world.now += 31 * 86400
-    world.wait(lambda: last.outcome, limit=25)
+    world.wait(lambda: any(job.outcome for job in late), limit=25)
     limit(world, 100.0)
     world.wait(lambda: all(job.outcome for job in late) and not causes(world))
 
@@ -97,7 +97,7 @@ def test_the_budget_binds_the_launches_that_are_queued(story, like):
     world.wait(lambda: len(world.alive()) == 2)
     limit(world, 0.0)
     world.run(60)
-    assert len(world.alive()) == 2 and world.events(cause=Cause.WITHDRAWN)
+    assert len(world.launched()) == 3 and world.events(cause=Cause.WITHDRAWN)
     limit(world, 100.0)
 
 

@@ -61,7 +61,7 @@ def test_costs_by_job_add_up_exactly_in_any_period_also_after_old_jobs_are_remov
         whole, jobs = (meter.totals(history.read_usage(db, *period, jobs=jobs), *period) for jobs in (False, True))
         found = cost.cost(meter.by_job(whole, jobs), by)
         assert_adds_up(found)
-        assert found["total"] == pytest.approx(cost.cost(whole, ["pool"])["total"], abs=1.1e-6, rel=0)
+        assert found["total"] == cost.cost(whole, ["pool"])["total"]
         return found
 
     assert {row["job"]: row["full_ms"] for row in report(["job"], 0, now)["rows"] if row["job"]} == expected

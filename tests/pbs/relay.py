@@ -3,7 +3,7 @@
 import socketserver
 import threading
 
-PROGRAMS = ("qstat", "qselect", "qmgr", "pbsnodes", "qrerun", "qdel", "qsig")
+PROGRAMS = ("qstat", "qselect", "qmgr", "pbsnodes", "qrerun", "qdel", "qsig", "qalter")
 # A reading makes several calls, and bash starts far sooner than Python.
 _PROGRAM = """#!/bin/bash
 exec 3<>/dev/tcp/127.0.0.1/{port} || exit

@@ -3,6 +3,7 @@
 This is what Torque and OpenPBS have in common. It shares no code with the adapters.
 """
 
+import calendar
 import re
 import threading
 import time
@@ -265,6 +266,13 @@ class StandIn:
                 self.no_mom("qrerun", job)
             elif self.may_rerun(job):
                 job.state, job.pieces = "Q", []
+
+    def qalter(self, arguments):
+        flags, names = options(arguments, "a")
+        start = calendar.timegm(time.strptime(flags["a"][0], "%Y%m%d%H%M.%S"))
+        for job in self.named("qalter", names):
+            job.attributes["Execution_Time"] = self.moment(start)
+            job.state = "W" if start > time.time() else "Q"
 
     def qsig(self, arguments):
         flags, names = options(arguments, "s")

@@ -38,6 +38,16 @@ def test_a_new_node_offers_what_the_plan_counted_on(site):
     assert dict(reading.fresh["gpu"].free)["gpus"] == 2
 
 
+def test_a_jobs_start_is_put_off_and_read_back(site):
+    job = site.submit()
+    site.adapter.apply(Orders(job_starts={job: 3600.0}), site.read())
+    reading = site.read()
+    assert reading.jobs[job].stage is Stage.BLOCKED
+    assert reading.jobs[job].not_before == pytest.approx(reading.at + 3600, abs=60)
+    site.adapter.apply(Orders(job_starts={job: 0.0}), reading)
+    assert site.read().jobs[job].stage is Stage.WAITING
+
+
 def test_a_long_note_with_odd_characters_comes_back_whole(site):
     site.join("node1", "node2")
     words = "ERROR; delete node node2, it's $(odd) # é " + "long " * 40 + "\\"

@@ -95,6 +95,10 @@ class HostScheduler(Scheduler):
     def delete(self, jobs: Sequence[JobView]) -> None:
         """Delete the jobs at once, although their hosts may be dead."""
 
+    @abstractmethod
+    def defer(self, ids: Sequence[str], delay: float) -> None:
+        """Have these pending jobs start no sooner than `delay` seconds from now."""
+
     def warn(self, ids: Sequence[str]) -> None:
         """Signal jobs whose machines are about to go, if the scheduler has a harmless way to."""
 
@@ -116,6 +120,10 @@ class HostScheduler(Scheduler):
             raise refusals[0]
 
     def _changes(self, orders: Orders, seen: Snapshot) -> Iterator[Callable[[], None]]:
+        # First, so that no host is added while a job that must not take it is still free to start.
+        for delay in sorted(set(orders.job_starts.values())):
+            ids = [job for job, its_delay in orders.job_starts.items() if its_delay == delay]
+            yield partial(self.defer, ids, delay)
         # Look again: a job may have landed, or a person closed a host, while we were deciding.
         now = self.look() if any(order.action is not NodeAction.ADD for order in orders.nodes) else seen
         for order in orders.nodes:
@@ -228,6 +236,11 @@ class HostScheduler(Scheduler):
         if not message or host.fault:
             return host
         return replace(host, fault=SchedulerFault.MISMATCH, reason=host.reason if host.closed else message)
+
+
+def qalter_time(delay: float) -> str:
+    """Return the time after a delay, as `qalter -a` takes it. The adapters run their commands in UTC."""
+    return time.strftime("%Y%m%d%H%M.%S", time.gmtime(time.time() + delay))
 
 
 def _shortfall(shape: Shape, cpus: int | None, memory_mb: float | None) -> str:

@@ -57,7 +57,12 @@ class SimHostScheduler(SimScheduler):
         hosts = {name: self._host(node) for name, node in self.nodes.items() if node.power is not Power.OFF}
         fresh = {pool.name: _capacity(pool.name, pool.shape.cpus, True) for pool in self.record.spec.pools.values()}
         return Snapshot(
-            now, {}, {job.id: _view(job) for job in self.jobs.values()}, hosts=hosts, fresh=fresh, traits=HOSTS_ONLY
+            now,
+            {},
+            {job.id: _view(job, now) for job in self.jobs.values()},
+            hosts=hosts,
+            fresh=fresh,
+            traits=HOSTS_ONLY,
         )
 
     def _host(self, node: Node) -> Host:
@@ -134,7 +139,7 @@ class _Adapter(SimAdapter, HostScheduler):
 
     def remove(self, names: Sequence[str]) -> None:
         for node in self._touch(names):
-            self.delete([_view(self._scheduler.jobs[job]) for job in node.jobs])
+            self.delete([_view(self._scheduler.jobs[job], self._now) for job in node.jobs])
             self._scheduler.record.given_up += [(node.name, self._now)] if node.up else []
             node.reopen(self._now)
             node.turn(Power.OFF, self._now)
@@ -146,6 +151,10 @@ class _Adapter(SimAdapter, HostScheduler):
     def delete(self, jobs: Sequence[JobView]) -> None:
         for job in jobs:
             self._scheduler.cut(self._scheduler.jobs[job.id], self._now, requeue=False)
+
+    def defer(self, ids: Sequence[str], delay: float) -> None:
+        for job in filter(None, map(self._scheduler.jobs.get, ids)):
+            job.not_before = self._now + delay
 
     def warn(self, ids: Sequence[str]) -> None:
         self._scheduler.warned += ids
@@ -164,9 +173,12 @@ def _placements(pool: str, width: int, cpus: int) -> tuple[Placement, ...]:
     return (Placement((Chunk(amounts({CPUS: cpus}), width, frozenset({frozenset({f"queue {pool}"})})),), scatter=True),)
 
 
-def _view(job: Job) -> JobView:
+def _view(job: Job, now: float) -> JobView:
     if job.held:
         return JobView(job.id, Stage.BLOCKED, reason=Cause.JOB_HELD.because())
+    if job.not_before > now and not job.nodes:
+        reason = Cause.DEFERRED.because()
+        return JobView(job.id, Stage.BLOCKED, not_before=job.not_before, account=job.account, reason=reason)
     return JobView(
         job.id,
         job.stage,

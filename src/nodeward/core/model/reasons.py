@@ -152,6 +152,10 @@ class Cause(StrEnum):
         "blocks it, or cancel the job",
     )
     BUDGET_FREE = "budget-free", "account {account} may spend again, so the job is free to start"
+    OWN_HOSTS_ONLY = (
+        "own-hosts-only",
+        "no machine of nodeward's is up, so a job of account {account} may use the site's own hosts",
+    )
     WASTEFUL_JOB = "wasteful-job", "job {job} left its machines unused {count} times; it waits {wait}"
     DEADLY_JOB = "deadly-job", "job {job} has lost {count} machines while running; it may be the cause"
     SHORTAGE = (

@@ -26,7 +26,7 @@ class SchedulerTraits:
     remembers_gpu_counts: bool = False
     """It remembers how many GPUs each name last reported, and may refuse another count."""
     delays_jobs: bool = False
-    """It delays a requeued job, and lets nodeward set a pending job's start time."""
+    """It delays a requeued job, and nodeward sets the start time of a requeued or wasteful job."""
     schedules_new_nodes: bool = False
     """It runs a scheduling cycle soon after a node joins, without being asked."""
 

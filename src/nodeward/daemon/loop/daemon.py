@@ -285,7 +285,8 @@ class Daemon:
                 f"a pass failed on a bug in nodeward ({type(error).__name__} in {where}) and changed nothing, so "
                 "machines may not be launched or ended. The daemon's log has the traceback; please report it"
             ) from None
-        due = meter.due(decision)
+        # The time that spent a budget is saved with that fact, or a restart would lift it.
+        due = meter.due(decision) or decision.state.fleet.spent_accounts != self.state.fleet.spent_accounts
         self.store.commit(decision, meter if due else None, decision.last_pass.snapshot if decision.last_pass else None)
         self._meter = meter.saved() if due else meter
         self.account_costs = costs and costs.plus(meter.added.items())

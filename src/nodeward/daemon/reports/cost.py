@@ -65,7 +65,11 @@ def _caused(totals: Mapping[Heading, int]) -> Line:
 
 
 def _price(totals: Mapping[Heading, int]) -> float:
-    return sum((heading.price or 0.0) * time for heading, time in totals.items()) / HOUR_MS
+    """Return the cost of this time. It is added up by price first, so that it does not depend on the grouping."""
+    times = Counter[float]()
+    for heading, time in totals.items():
+        times[heading.price or 0.0] += time
+    return math.fsum(price * time for price, time in times.items()) / HOUR_MS
 
 
 def _line(totals: Mapping[Heading, int]) -> Line:

@@ -15,7 +15,7 @@ from nodeward.schedulers.gridengine.reader import Reader, describe
 from nodeward.schedulers.gridengine.settings import GridEngineSettings, GridEngineTable
 from nodeward.schedulers.gridengine.trial import GridEngineTrialJob
 from nodeward.schedulers.gridengine.values import MEGABYTE, number, rounded_up
-from nodeward.schedulers.host_scheduler import HostScheduler
+from nodeward.schedulers.host_scheduler import HostScheduler, qalter_time
 from nodeward.schedulers.scheduler import Finding, RenderedFile, Scheduler, SchedulerError, TrialJob
 
 PROGRAMS = ("qconf", "qdel", "qhost", "qmod", "qrstat", "qstat")
@@ -119,6 +119,11 @@ class GridEngine(HostScheduler):
     def delete(self, jobs: Sequence[JobView]) -> None:
         for chunk in chunks(job.id for job in jobs):
             self.commands.run("qdel", "-f", *chunk)
+
+    def defer(self, ids: Sequence[str], delay: float) -> None:
+        self.reader.details.forget(ids)
+        for chunk in chunks(ids):
+            self.commands.run("qalter", "-a", qalter_time(delay), ",".join(chunk))
 
     def cycle(self) -> None:
         """Ask for a scheduling cycle only when needed, since each adds a line per job to `schedd_runlog`.

@@ -43,6 +43,11 @@ class Details:
         self.current(sorted(old, key=lambda number: self._asked_at.get(number, never))[:_PER_READING])
         return self._known
 
+    def forget(self, numbers: Iterable[str]) -> None:
+        """Have the next reading ask about these jobs again."""
+        for number in numbers:
+            self._asked_at.pop(number, None)
+
     def current(self, numbers: Iterable[str]) -> Mapping[str, Detail]:
         wanted = list(numbers)
         for start in range(0, len(wanted), _BATCH):

@@ -13,7 +13,7 @@ from nodeward.core.model.spec import Spec
 from nodeward.core.ports.requests import Capacity
 from nodeward.core.ports.snapshot import HOSTS_ONLY, Focus, Host, JobView, Snapshot
 from nodeward.schedulers.commands import NoAnswer
-from nodeward.schedulers.host_scheduler import HostScheduler
+from nodeward.schedulers.host_scheduler import HostScheduler, qalter_time
 from nodeward.schedulers.pbs import jobs, records
 from nodeward.schedulers.pbs.limits import Limits
 from nodeward.schedulers.pbs.records import Record
@@ -197,6 +197,9 @@ class Pbs(HostScheduler):
 
     def delete(self, jobs: Sequence[JobView]) -> None:
         each(lambda job: self.on_jobs("qdel", *self.delete_flags, job.id), jobs, _JOBS_AT_ONCE)
+
+    def defer(self, ids: Sequence[str], delay: float) -> None:
+        each(lambda batch: self.on_jobs("qalter", "-a", qalter_time(delay), *batch), batches(ids))
 
     def warn(self, ids: Sequence[str]) -> None:
         """Send SIGURG to the jobs. A job that does not catch it ignores it."""

@@ -1,6 +1,8 @@
 """Jobs' records as the core sees them: running, waiting, or blocked for a reason."""
 
+import calendar
 import re
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -128,6 +130,8 @@ class Waiting:
             view = JobView(
                 name, Stage.WAITING, user=_user(job), account=_text(job, "Account_Name"), partition=_text(job, "queue")
             )
+            if start := job.get("Execution_Time"):
+                view = replace(view, not_before=_moment(str(start)))
             if tasks := arrays.get(name):
                 yield from self._of_array(view, job, tasks, at_work[name], begun=name in begun)
             else:
@@ -199,6 +203,14 @@ def _obstacle(job: Record) -> Reason | None:
     if holds == "s" and (starts >= _FAILED_TO_START or job.get("comment", "").startswith(_TASK_FAILED_TO_START)):
         return Cause.JOB_ERROR.because()
     return (Cause.DEPENDENT if holds == "s" and "depend" in job else Cause.JOB_HELD).because()
+
+
+def _moment(text: str) -> float:
+    """Return a time, or 0 if it cannot be read. Torque prints an epoch, and OpenPBS a date in UTC."""
+    try:
+        return float(int(text)) if text.isdecimal() else calendar.timegm(time.strptime(text))
+    except (ValueError, OverflowError):
+        return 0.0
 
 
 def _text(job: Record, key: str) -> str:

@@ -5,12 +5,15 @@ A job starts later if it wastes machines or its account's budget is spent, and a
 
 from nodeward.core.model.events import EventKind
 from nodeward.core.model.reasons import Cause
+from nodeward.core.planner.packing import JobShape
 from nodeward.core.ports.snapshot import JobView, Stage
-from nodeward.core.queries import budgets
+from nodeward.core.queries import budgets, waiting
 from nodeward.core.transaction import Transaction
 
 _CLOCK_SLACK = 2.0
 """Schedulers keep whole seconds."""
+_ORDER_SLACK = 60.0
+"""How far the scheduler's clock may be ahead of ours."""
 _TRIES = 5
 """Orders for one start time before it is given up. Slurm refuses every change to a scrontab job, for one."""
 _BUDGET_DELAY = 3600.0
@@ -36,37 +39,49 @@ def set_start_times(tx: Transaction) -> None:
         elif job.stage is Stage.RUNNING and all(_keeps_its_jobs(tx, name) for name in job.nodes):
             tx.set_job(job_id, requeued_from=None, requeued=False, blocked=None)
     if not tx.snapshot.traits.delays_jobs:
-        # A requeued job may start again at once, and one that is deferred is only left out of the plan.
-        tx.job_starts.clear()
-        for job_id in list(tx.jobs):
+        # A requeued job may start again at once, and a wasteful one is only left out of the plan.
+        for job_id in [job_id for job_id, record in tx.jobs.items() if not record.over_budget]:
             tx.set_job(job_id, requeued_from=None, start_orders=0)
+        tx.job_starts = {job_id: delay for job_id, delay in tx.job_starts.items() if tx.job(job_id).over_budget}
 
 
 def _mark_over_budget(tx: Transaction) -> None:
-    """Mark the jobs that the scheduler would give nodes to, only to have them refused."""
+    """Mark the waiting jobs whose account's budget is spent, and that the scheduler could give one of our nodes."""
     spent = tx.fleet.spent_accounts
-    for job in tx.snapshot.jobs.values() if spent and tx.snapshot.traits.delays_jobs else ():
-        if job.account in spent and job.pending and job.pools and not (record := tx.job(job.id)).over_budget:
-            reason = budgets.of_account(tx, job.account)
-            if reason and (job.stage is Stage.WAITING or record.requeued_from is not None):
-                tx.set_job(job.id, over_budget=True, requeued_from=None, start_orders=0)
-                tx.note(EventKind.JOB_DEFERRED, reason, job=job.id)
+    in_reach: dict[int, bool] = {}
+    for job in tx.snapshot.jobs.values() if spent and _nodes_in_reach(tx) else ():
+        if job.account not in spent or not job.pending or (record := tx.job(job.id)).over_budget:
+            continue
+        if job.placements and id(job.placements) not in in_reach:
+            pools = waiting.pools_for(tx, JobShape(job.placements))
+            in_reach[id(job.placements)] = any(tx.billed[pool.name] for pool in pools)
+        eligible = job.stage is Stage.WAITING or record.requeued_from is not None
+        ours = job.pools or in_reach.get(id(job.placements))
+        if eligible and ours and (reason := budgets.of_account(tx, job.account)):
+            tx.set_job(job.id, over_budget=True, requeued_from=None, start_orders=0)
+            tx.note(EventKind.JOB_DEFERRED, reason, job=job.id)
+
+
+def _nodes_in_reach(tx: Transaction) -> bool:
+    """Whether the scheduler could give a job one of our nodes: one that is off, or one launched for another job."""
+    return tx.snapshot.traits.asks_for_nodes or bool(tx.machines)
 
 
 def _follow_budget(tx: Transaction, job: JobView) -> None:
     """Keep the job's start put off while its account's budget is spent, and then lift that delay."""
-    left = job.not_before - tx.now
+    left, spent = job.not_before - tx.now, job.account in tx.fleet.spent_accounts
     if not job.pending:
         tx.set_job(job.id, over_budget=False, start_orders=0)
-    elif job.account in tx.fleet.spent_accounts:
+    elif spent and _nodes_in_reach(tx):
         if left < _BUDGET_DELAY / 2:
             _order_start(tx, job, _BUDGET_DELAY)
         else:
             tx.set_job(job.id, start_orders=0)
     # A start that is further off than our delay is its user's wish.
-    elif not (_CLOCK_SLACK < left <= _BUDGET_DELAY + _CLOCK_SLACK and _order_start(tx, job, 0.0)):
+    elif not (_CLOCK_SLACK < left <= _BUDGET_DELAY + _ORDER_SLACK and _order_start(tx, job, 0.0)):
         tx.set_job(job.id, over_budget=False, start_orders=0)
-        tx.note(EventKind.JOB_RELEASED, Cause.BUDGET_FREE.because(account=job.account), job=job.id)
+        reason = Cause.OWN_HOSTS_ONLY if spent else Cause.BUDGET_FREE
+        tx.note(EventKind.JOB_RELEASED, reason.because(account=job.account), job=job.id)
 
 
 def _order_start(tx: Transaction, job: JobView, delay: float) -> bool:
