@@ -152,3 +152,19 @@ def test_a_question_between_a_reload_and_the_next_pass_is_not_answered_from_the_
 
 def test_a_dry_run_says_that_it_is_one(story):
     assert report(story(), "cpu", dry=True)["reasons"][-1]["cause"] == "dry-run"
+
+
+@pytest.mark.parametrize(("like", "requeueable"), [("slurm", True), ("slurm", False), ("pbs", True)])
+def test_each_offerings_error_is_said_once(story, like, requeueable):
+    world = story(like=like)
+    for zone in "12":
+        world.provider.faults.refusals[f"cpu:cloud/{zone}"] = Failure(ErrorClass.CAPACITY, f"zone {zone} is full")
+    job = world.submit("cpu", 1, requeueable=requeueable)
+    world.run(12)
+    last_pass = world.daemon.last_pass
+    cluster = Cluster(world.daemon.state, world.daemon.spec, world.now, last_pass.snapshot)
+    of_job = why.of_job(cluster, last_pass, last_pass.snapshot.jobs[job.id])
+    for reasons in (of_job, why.of_pool(cluster, last_pass, cluster.spec.pools["cpu"])):
+        told = "; ".join(reason.text for reason in reasons)
+        assert (told.count("zone 1 is full"), told.count("zone 2 is full")) == (1, 1), told
+    world.provider.faults.refusals.clear()

@@ -10,7 +10,7 @@ from tests.waiting import wait_for
 FORMULA = '=HYPERLINK("x","<b>y</b>")'
 
 
-def test_a_small_budget_stops_launches_loses_no_job_and_survives_a_restart(lab):
+def test_a_research_budget_stops_launches_loses_no_job_and_survives_a_restart(lab):
     offerings = 'pools.cpu.offerings = [{ provider = "lab", zone = "1", price = 36.0 }]'
     cluster = lab(config=f"{offerings}\npools.cpu.budget = {{ hourly = 80.0, monthly = 1000.0 }}")
     running = [cluster.submit("--exclusive", f"--account={FORMULA}", until="first") for _ in range(2)]
@@ -52,35 +52,35 @@ def test_a_small_budget_stops_launches_loses_no_job_and_survives_a_restart(lab):
 @pytest.mark.newer_slurm
 @pytest.mark.parametrize("lab", ["site"], indirect=True)
 def test_with_one_accounts_budget_spent_anothers_job_gets_its_machine(lab):
-    cluster = lab(config="accounts.small.budget = { monthly = 0.0001 }")
-    small = ("-p", "cpu", "--exclusive", "--account=small")
-    running = cluster.submit(*small, until="first")
+    cluster = lab(config="accounts.research.budget = { monthly = 0.0001 }")
+    spent = ("-p", "cpu", "--exclusive", "--account=research")
+    running = cluster.submit(*spent, until="first")
     wait_for(lambda: cluster.events("alert", "account-budget"), "the budget to be spent")
     cluster.wait_running(running)
-    late = cluster.submit(*small)
-    array = cluster.run("sbatch", "--parsable", "-o", "/dev/null", *small, "--array=1-20", "--wrap=true").strip()
+    late = cluster.submit(*spent)
+    array = cluster.run("sbatch", "--parsable", "-o", "/dev/null", *spent, "--array=1-20", "--wrap=true").strip()
 
     def waiting():
-        return cluster.run("squeue", "-h", "-r", "-t", "PD", "-A", "small", "-O", "Reason,RestartCnt").split()
+        return cluster.run("squeue", "-h", "-r", "-t", "PD", "-A", "research", "-O", "Reason,RestartCnt").split()
 
     wait_for(lambda: waiting()[::2] == ["BeginTime"] * 21, "the account's jobs to be put off")
-    other = cluster.submit("-p", "cpu", "--exclusive", "--account=research")
+    other = cluster.submit("-p", "cpu", "--exclusive", "--account=small")
     assert cluster.wait_completed(other)[0]["restarts"] == 0
     cluster.finish("first")
     assert cluster.wait_completed(running)[0]["restarts"] == 0
     wait_for(lambda: not cluster.status()["machines"], "the machines to go")
     assert len(cluster.machines()) == 2 and waiting()[::2] == ["BeginTime"] * 21 and set(waiting()[1::2]) <= {"0", "1"}
     for job in (late, f"{array}_20"):
-        assert "for account small is spent" in cluster.nodeward("why", job)
+        assert "for account research is spent" in cluster.nodeward("why", job)
     assert "account-budget" in [problem["cause"] for problem in cluster.status()["problems"]]
 
     report = json.loads(cluster.nodeward("cost", "--json", "--by", "job,partition,qos,account"))
     rows = {row["job"]: row for row in report["rows"]}
-    assert [rows[running][key] for key in ("partition", "qos", "account")] == ["cpu", "normal", "small"]
+    assert [rows[running][key] for key in ("partition", "qos", "account")] == ["cpu", "normal", "research"]
     assert rows[other]["caused_boot_ms"] and rows[other]["caused_idle_ms"] and not rows[other]["boot_ms"]
     assert sum(row["full_ms"] for row in report["rows"]) == report["total"]["machine_ms"]
     assert report["accounts"][0]["this_month"] == pytest.approx(rows[running]["full_cost"], abs=2e-6)
-    assert "Account small has spent" in cluster.nodeward("cost", "--by", "job")
+    assert "Account research has spent" in cluster.nodeward("cost", "--by", "job")
 
     cluster.reload("monthly = 0.0001", "monthly = 100")
     cluster.wait_completed(late)
