@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from nodeward.core.model.events import EventKind
 from nodeward.core.model.instances import ErrorClass, Failure
+from nodeward.core.model.reasons import Cause
 from nodeward.core.ports.inputs import Verb
 from nodeward.core.ports.snapshot import DrainedBy, SchedulerFault, Stage
 
@@ -144,3 +146,15 @@ def test_a_persons_words_that_pass_for_the_schedulers_are_not_put_back_again_and
     world.run(40)
     assert world.phase("cpu-1") == "ready" and not world.events("drain-restored")
     node.set_reason(DrainedBy.PERSON, "new fans")
+
+
+def test_a_requeued_job_that_no_pool_can_run_any_more_raises_an_alert_until_one_can(story):
+    world = story(like="pbs")
+    (job,) = world.busy(1)
+    job.cpus = 64
+    world.crash(world.computer("cpu-1"))
+    world.wait(lambda: world.events(EventKind.ALERT, Cause.REQUEUED_BLOCKED))
+    assert "no pool can run it" in world.daemon.state.alerts["jobs:requeued-blocked"].reason.text
+    job.cpus = 4
+    world.wait(lambda: job.outcome)
+    assert not world.daemon.state.alerts

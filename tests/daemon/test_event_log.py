@@ -9,6 +9,11 @@ from tests.core import conftest as stories
 story = stories.story
 
 
+@pytest.fixture(autouse=True)
+def _leave_the_log_on(monkeypatch):
+    monkeypatch.setattr("nodeward.sim.daemon._log", logging.getLogger("unused"))
+
+
 def plain_lines(caplog):
     return [r.getMessage() for r in caplog.records if hasattr(r, "facts") and not r.detail]
 

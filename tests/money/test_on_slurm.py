@@ -86,7 +86,7 @@ def test_with_one_accounts_budget_spent_anothers_job_gets_its_machine(lab):
     cluster.wait_completed(late)
     wait_for(lambda: not cluster.run("squeue", "-h"), "the array to run")
     assert not cluster.events("breaker-opened") and not cluster.status()["problems"]
-    print(cluster.log("nodeward.log"), cluster.nodeward("cost", "--by", "job,partition,qos"))
+    assert "no longer so" not in cluster.log("nodeward.log") and " gone: " not in cluster.log("nodeward.log")
 
 
 def test_a_requeued_job_that_no_longer_fits_its_partition_raises_an_alert_until_it_does(lab):

@@ -154,7 +154,7 @@ class _Adapter(SimAdapter, HostScheduler):
 
     def defer(self, ids: Sequence[str], delay: float) -> None:
         for job in filter(None, map(self._scheduler.jobs.get, ids)):
-            job.not_before = self._now + delay
+            job.not_before, job.shows_start = self._now + delay, True
 
     def warn(self, ids: Sequence[str]) -> None:
         self._scheduler.warned += ids
@@ -176,7 +176,7 @@ def _placements(pool: str, width: int, cpus: int) -> tuple[Placement, ...]:
 def _view(job: Job, now: float) -> JobView:
     if job.held:
         return JobView(job.id, Stage.BLOCKED, reason=Cause.JOB_HELD.because())
-    if job.not_before > now and not job.nodes:
+    if job.shows_start and job.not_before > now:
         reason = Cause.DEFERRED.because()
         return JobView(job.id, Stage.BLOCKED, not_before=job.not_before, account=job.account, reason=reason)
     return JobView(

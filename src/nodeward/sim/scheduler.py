@@ -131,6 +131,8 @@ class Job:
     started: float = math.inf
     outcome: str | None = None
     account: str = ""
+    shows_start: bool = False
+    """A list of hosts shows its `not_before`. Otherwise the job waits there for no reason that can be seen."""
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Finds the jobs that nodeward requeued, and that cannot start again without a person's help."""
 
-from nodeward.core.model.reasons import Cause
+from nodeward.core.model.reasons import Cause, Reason
 from nodeward.core.model.state import Trouble
 from nodeward.core.queries import waiting
 from nodeward.core.transaction import Transaction
@@ -10,7 +10,7 @@ def find_blocked(tx: Transaction) -> None:
     requeued = {job_id: record for job_id, record in tx.jobs.items() if record.requeued}
     if not requeued:
         return
-    unfit = {}
+    unfit: dict[str, Reason] = {}
     for group in tx.plan.groups:
         ids = [job.id for job in group.jobs if job.id in requeued] if not group.placed else []
         if ids and not waiting.pools_for(tx, group.shape):
