@@ -40,7 +40,18 @@ def test_held_dependent_deferred_and_impossible_jobs_are_not_waiting_work():
 def test_a_captured_queue_gives_nodes_pools_widths_and_restarts():
     queue = parse(QUEUE)
     assert queue["1"] == JobView(
-        "1", Stage.RUNNING, ("cpu-1", "cpu-2"), POOLS_IN["cpu"], 2, True, 0, 1798194066, "ann", "a|b c", 8
+        "1",
+        Stage.RUNNING,
+        ("cpu-1", "cpu-2"),
+        POOLS_IN["cpu"],
+        2,
+        True,
+        0,
+        1798194066,
+        "ann",
+        "a|b c",
+        8,
+        partition="cpu",
     )
     assert not queue["2"].requeueable
     assert queue["3"].restarts == 1

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nodeward.core.decide import Decision
 from nodeward.core.model.clock import Moment
@@ -161,10 +161,10 @@ def _shares(
         yield _heading(machine, use, last_jobs.get(machine.id) if use is Use.IDLE else None), time
         return
     # The machine is up for its jobs, so they bear all of it, by the CPUs that each has there.
-    whole = sum(map(_weight, jobs))
-    counted, given = 0.0, 0
-    for job in jobs:
-        counted += _weight(job)
+    weights = [*map(_weight, jobs)]
+    whole, counted, given = sum(weights), 0.0, 0
+    for job, weight in zip(jobs, weights, strict=True):
+        counted += weight
         share = (time if job is jobs[-1] else round(time * counted / whole)) - given
         given += share
         yield _heading(machine, Use.JOB, job), share
@@ -183,6 +183,21 @@ def _use(state: State, snapshot: Snapshot | None, machine: Machine) -> Use:
     # After a restart, and until the scheduler has been read, only the machine's record tells that it had a job.
     had_job = machine.used and machine.idle_since is None and machine.phase is not Phase.ENDING
     return Use.JOB if snapshot is None and had_job else Use.IDLE
+
+
+def _add_up(rows: Iterable[UsageRow], earlier: JobUsage) -> tuple[Usage, JobUsage]:
+    """Return the rows' time with no job in its headings, and the jobs' time added to the earlier."""
+    # Plain tuples, since this runs for each running job in each pass.
+    whole: dict[tuple[int, int, Any], int] = {}
+    jobs, far = dict(earlier), millis(_FAR_AHEAD)
+    for (start, end, heading), time in rows:
+        key = start, end, heading[:-1]
+        whole[key] = whole.get(key, 0) + time
+        if heading.job and time:
+            first, last, before = jobs.get(heading) or (start, end, 0)
+            # After a large step of the clock, the stretch must not cover all the days that were stepped over.
+            jobs[heading] = first if first <= start < last + far else start, end, before + time
+    return Usage({(start, end, Heading(*names)): time for (start, end, names), time in whole.items()}), jobs
 
 
 @dataclass(frozen=True)
@@ -209,14 +224,7 @@ class Meter:
         # Time that a clock runs through twice is counted once.
         now = max(now, self.until)
         last_jobs = _last_jobs(before, snapshot, self.last_jobs)
-        added, jobs = Usage(), dict(self.unsaved_jobs)
-        for (start, end, heading), time in between(before, snapshot, self.until, decision, now, last_jobs):
-            if heading.job and time:
-                first, last, earlier = jobs.get(heading, (start, end, 0))
-                # After a large step of the clock, the stretch must not cover all the days that were stepped over.
-                first = min(first, start) if abs(start - last) < _FAR_AHEAD * 1000 else start
-                jobs[heading] = first, end, earlier + time
-            added[start, end, heading.without_job()] += time
+        added, jobs = _add_up(between(before, snapshot, self.until, decision, now, last_jobs), self.unsaved_jobs)
         return replace(
             self, until=now, unsaved=self.unsaved + added, added=added, unsaved_jobs=jobs, last_jobs=last_jobs
         )
