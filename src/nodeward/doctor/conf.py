@@ -15,7 +15,8 @@ SETTING = re.compile(
     r"|JobAcctGather|MaxNodeCount|MpiDefault|Preempt(?:Type|Mode)|Priority(?:Type|Weight)|PrivateData|ProctrackType"
     r"|Reconfig|Resume(?:Program|Fail|Rate|Timeout)|ReturnToService|Scheduler(?:Type|Param)|SelectType|StateSave"
     r"|Suspend(?:Time|Program|Rate|Exc)|SwitchType|TaskPlugin|TreeWidth|UnkillableStep|HASH_VAL|SLURM_(?:CONF|VERSION)"
-    r"|PowerAction|AutoDetect)\w*+(?:\[\d+\])?(?<!StartTime)\s*+=",
+    r"|PowerAction|AutoDetect|CacheGroups|CheckpointType|CryptoType|DefaultStorage|JobCheckpointDir|MemLimitEnforce"
+    r"|SallocDefaultCommand|SchedulerPort|SchedulerRootFilter|TopologyPlugin)\w*+(?:\[\d+\])?(?<!StartTime)\s*+=",
     re.I,
 )
 """Starts a line that only Slurm's files, or `scontrol show config`, would have."""
@@ -25,6 +26,8 @@ _SIZES = {"k": 1024, "m": 1024**2, "g": 1024**3, "t": 1024**4}
 
 @dataclass
 class Conf:
+    lines: list[ConfLine] = field(default_factory=list)
+    """The lines of slurm.conf as they were written, without the values of DEFAULT lines."""
     settings: dict[str, ConfLine] = field(default_factory=dict)
     nodes: dict[str, ConfLine] = field(default_factory=dict)
     node_lines: list[tuple[ConfLine, tuple[str, ...]]] = field(default_factory=list)
@@ -51,7 +54,10 @@ class Conf:
             self._expand(line, "nodename")
             self.gres.append(line)
             self.has_gres_file = True
-        elif first in ("nodename", "partitionname"):
+            return
+        if not (line.path and line.path.name == "gres.conf"):
+            self.lines.append(line)
+        if first in ("nodename", "partitionname"):
             self._add_record(first, line)
         elif first == "nodeset":
             self.node_sets[line.values[first]] = line.values

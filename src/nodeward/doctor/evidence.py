@@ -8,6 +8,7 @@ from enum import Enum, IntEnum, auto
 
 from nodeward.doctor import limits
 from nodeward.doctor.conf import Conf
+from nodeward.doctor.stated import Stated
 from nodeward.schedulers.slurm.parse.conf_file import ConfLine
 
 NOBODY = ""
@@ -100,6 +101,7 @@ class Evidence:
     """slurm.conf adds or removes nodes, and slurmctld is so old that a reconfigure would stop it."""
     endangered: tuple[str, ...] = ()
     """The nodes whose jobs slurmctld would kill on reading its files as they now are."""
+    stated: Stated = field(default_factory=Stated)
     notes: list[str] = field(default_factory=list)
     place: int = 0
     _kept: int = 0

@@ -11,12 +11,12 @@ from nodeward.doctor.advice import ADVICE, advise
 from nodeward.doctor.advice.context import Context
 from nodeward.doctor.advice.rereading import made_safe
 from nodeward.doctor.cases import Case
-from nodeward.doctor.checks import gres, nodes, power
+from nodeward.doctor.checks import gres, nodes, power, releases
 from nodeward.doctor.evidence import Evidence, Observation, Sure, is_after
 from nodeward.doctor.inputs import live, reading
 from nodeward.doctor.report import Confidence, Report, ReportedCause, brief, printable
 
-_KINDS = "Slurm's logs, the output of sinfo, scontrol or `slurmd -C`, slurm.conf and gres.conf"
+_KINDS = "the schedulers' logs and errors, the output of sinfo, squeue, scontrol or `slurmd -C`, and Slurm's config"
 _CONFIDENCE: dict[Sure, Confidence] = {Sure.LOW: "low", Sure.MEDIUM: "medium", Sure.HIGH: "high"}
 _OWN_LINES = 6
 _OTHER_LINES = 3
@@ -71,6 +71,7 @@ def check_config(evidence: Evidence) -> None:
     nodes.check(evidence)
     gres.check(evidence)
     power.check(evidence)
+    releases.check(evidence)
 
 
 def conclude(evidence: Evidence) -> list[ReportedCause]:
@@ -89,7 +90,8 @@ def conclude(evidence: Evidence) -> list[ReportedCause]:
         closed = [node for node in names if resumer.get(node) == case.cause]
         findings.append(_finding(Context(case, names, closed, found, evidence)))
     _add_notes(evidence, found)
-    return findings
+    evidence.notes += evidence.stated.notes()
+    return [*findings, *evidence.stated.findings(alone=not findings)]
 
 
 def _is_closed(evidence: Evidence, case: Case, node: str) -> bool:

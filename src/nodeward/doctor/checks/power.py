@@ -66,9 +66,6 @@ def _by_version(evidence: Evidence, cloud: list[str]) -> None:
     if cloud and config.whole and needs.CLOUD_NODES_SHOWN.is_unmet(config.get("privatedata"), evidence.version):
         detail = "Before 23.02, Slurm hides cloud nodes that are off, even DOWN ones. Add cloud to PrivateData."
         _record(evidence, "power-saving-trap", config.nodes[cloud[0]], cloud, detail, Sure.MEDIUM)
-    if "suspendexcstates" in config.settings and evidence.version < (23, 2):
-        detail = "SuspendExcStates needs Slurm 23.02, and an older slurmctld will not start with it. Remove it."
-        _record(evidence, "conf-error", config.settings["suspendexcstates"], [], detail)
 
 
 def _shared_nodes(evidence: Evidence) -> None:

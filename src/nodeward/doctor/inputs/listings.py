@@ -8,6 +8,8 @@ from typing import Any
 
 from nodeward.doctor import limits, messages
 from nodeward.doctor.evidence import Evidence, ListedNode, Observation, Sure, quoted, time_in
+from nodeward.doctor.stated import NOTE, Statement
+from nodeward.doctor.statements import slurm_jobs
 from nodeward.schedulers.notes import SUFFIXES
 from nodeward.schedulers.slurm.parse import reasons, scontrol
 
@@ -21,14 +23,16 @@ _WORDS = {
     "POWERING_DOWN": "powering_down pow_dn",
     "POWERING_UP": "powering_up pow_up power_up",
     "REBOOT": "boot reboot reboot_issued",
+    "REBOOT_REQUESTED": "reboot_requested",
     "FUTURE": "futr future",
     "CLOUD": "cloud",
     "UNKNOWN": "unk unknown",
     "UP": "idle alloc allocated mix mixed comp completing resv reserved maint maintenance plnd planned block blocked "
-    "npc perfctrs power_down reboot_requested dynamic dynamic_norm dynamic_future external error",
+    "npc perfctrs power_down dynamic dynamic_norm dynamic_future external error",
 }
 _FLAGS = {word: flag for flag, words in _WORDS.items() for word in words.split()}
 _SUFFIXES = {"*": "NOT_RESPONDING", "~": "POWERED_DOWN", "#": "POWERING_UP", "%": "POWERING_DOWN", "^": "REBOOT"}
+_SUFFIXES["@"] = "REBOOT_REQUESTED"
 _OTHERS = (
     ("quota", re.compile(messages.QUOTA)),
     ("no-capacity", re.compile(messages.CAPACITY)),
@@ -51,6 +55,11 @@ _TIME = r"\d{4}-\d\d-\d\d(?:T[\d:]*)?|Unknown"
 _REASON_FIRST = re.compile(rf"(?P<reason>\S.*?) ++\S++ ++(?P<time>{_TIME}) ++(?:(?P<state>\S++) ++)?(?P<nodes>\S++)")
 _FROM_THE_TIME = re.compile(rf"(?:{_TIME})(?: ++\S++)?")
 _HOST_LIST = re.compile(r"[A-Za-z][\w.-]*+(?>(?:[\w.,-]|\[[\d,-]++\])*)")
+_FIGURES = re.compile(r"[\d.:/+-]++[KMGT]?|infinite|[Nn]/[Aa]|\(null\)|none|\w++:\S++")
+_OUT = frozenset({"DOWN", "DRAIN", "FAIL", "INVALID_REG"})
+_AVAILABILITY = ("up", "down", "drain", "inact")
+_BUSY = re.compile(r"\b(?:alloc(?:ated)?|mix(?:ed)?|comp(?:leting)?|drng|draining)\b", re.I)
+_REBOOTING = Statement(NOTE, "{nodes}: out of service for a requested reboot, which comes once no job runs there.")
 _LONGEST_REASON = 600
 _VERBS = ("is", "was", "has", "had", "and", "keeps", "went", "goes", "shows", "says", "never", "does")
 
@@ -89,6 +98,11 @@ def record(evidence: Evidence, names: Iterable[str], shown: ListedNode, line: st
         if old is None and len(evidence.shown) >= limits.NAMES:
             raise limits.too_many_nodes()
         evidence.shown[name] = shown if old is None else _joined(old, shown)
+    evidence.stated.runs_jobs |= bool(_BUSY.search(line))
+    evidence.stated.shows_idle_nodes |= not shown.closed and "idle" in line.lower()
+    if not reason and shown.flags & {"REBOOT_REQUESTED", "REBOOT"} and shown.flags & _OUT == {"DRAIN"}:
+        evidence.stated.add(_REBOOTING, quoted(line), names)
+        has_reason = True
     # A healthy node may carry an old reason, so the flags decide.
     found = causes(reason) if shown.closed else []
     if shown.closed and reason and not found and "INVALID_REG" not in shown.flags:
@@ -233,6 +247,7 @@ class SinfoTable:
             (text, row), self._last = self._last, None
             shown = ListedNode(flags(row.get("STATE", "")), row.get("REASON", ""), time_in(row.get("TIMESTAMP", "")))
             record(self._evidence, limits.names(_nodes(row)), shown, text, has_reason="REASON" in row)
+            _partition(self._evidence, row.get("PARTITION", ""), row.get("AVAIL", ""), text)
         start, self._start = self._start, ""
         return start
 
@@ -259,8 +274,13 @@ def _nodes(row: dict[str, str]) -> str:
     return next((row[column] for column in _NODE_COLUMNS if column in row), "")
 
 
-def loose_row(evidence: Evidence, line: str) -> bool:
-    """Read a row that came without its header, and return whether the line plainly was one."""
+def _partition(evidence: Evidence, name: str, availability: str, line: str) -> None:
+    if name and availability in _AVAILABILITY[1:]:
+        evidence.stated.add(slurm_jobs.of_partition(name.rstrip("*"), availability), quoted(line))
+
+
+def loose_row(evidence: Evidence, line: str, *, asked: bool = False) -> bool:
+    """Read a row that came without its header, and return whether it was one. `asked` says that sinfo was run."""
     line = line.strip()
     if len(line) > limits.MATCHED:
         return False
@@ -269,10 +289,34 @@ def loose_row(evidence: Evidence, line: str) -> bool:
         record(evidence, limits.names(row["nodes"]), shown, line)
         return True
     cells = _cells(line)
-    if len(cells) == 6 and cells[1] in ("up", "down") and cells[3].isdigit() and (state := flags(cells[4])):
+    if len(cells) == 6 and cells[1] in _AVAILABILITY and cells[3].isdigit() and (state := flags(cells[4])):
         record(evidence, limits.names(cells[5]), ListedNode(state), line, has_reason=False)
+        _partition(evidence, cells[0], cells[1], line)
         return True
-    return 1 < len(cells) < 30 and _name_first(evidence, line, cells)
+    if not 1 < len(cells) < 30:
+        return False
+    return _name_first(evidence, line, cells) or _any_columns(evidence, line, cells, asked)
+
+
+def _any_columns(evidence: Evidence, line: str, cells: list[str], asked: bool) -> bool:
+    """Read a row by what its cells look like: a state, a host list, figures, and too few words to be a sentence."""
+    states = [cell for cell in cells if flags(cell) and not re.search(r"-\w", cell)]
+    hosts = [cell for cell in cells if _HOST_LIST.fullmatch(cell) and re.search(r"\d", cell) and cell[-1] not in ".,"]
+    if not states or not hosts or any(cell in _VERBS for cell in cells):
+        return False
+    # The partition's availability comes before the nodes' state, and may be spelled like one.
+    state = states[-1] if states[0] in _AVAILABILITY else states[0]
+    nodes = next((cell for cell in hosts if "[" in cell), cells[0] if cells[0] in hosts else hosts[-1])
+    rest = [cell for cell in cells if cell not in (*states, *hosts, "up")]
+    words = [cell for cell in rest if not _FIGURES.fullmatch(cell)]
+    reason = " ".join(cells[max(cells.index(state), cells.index(nodes)) + 1 :])
+    reason = reason if causes(reason) else ""
+    in_columns = "|" in line or "  " in line or "\t" in line
+    few_words = len(words) <= 1 + 2 * in_columns and (len(words) < len(rest) or in_columns or "[" in nodes)
+    if not (few_words or (asked and (reason or len(words) <= 3))):
+        return False
+    record(evidence, limits.names(nodes), ListedNode(flags(state), reason), line, has_reason=bool(reason))
+    return True
 
 
 def _name_first(evidence: Evidence, line: str, cells: list[str]) -> bool:

@@ -13,7 +13,7 @@ from nodeward.core.problem import BadInput
 from nodeward.doctor import cases, messages
 from nodeward.doctor.checks import controllers, gres
 from nodeward.doctor.evidence import HOST, NOBODY, Evidence, ListedNode, Observation, Sure, Variant, quoted
-from nodeward.doctor.inputs import listings, reading
+from nodeward.doctor.inputs import jobs, listings, reading
 from nodeward.doctor.inputs.origin import Origin
 from nodeward.doctor.report import counted
 from nodeward.schedulers.commands import Commands
@@ -40,7 +40,7 @@ class NoSlurm(BadInput):
 
 
 def _commands() -> Commands:
-    reshaping = ("SCONTROL_", "SLURM_CLUSTERS", "SLURM_TIME_FORMAT")
+    reshaping = ("SCONTROL_", "SQUEUE_", "SLURM_CLUSTERS", "SLURM_TIME_FORMAT")
     environment = {key: value for key, value in os.environ.items() if not key.startswith(reshaping)}
     return Commands(None, environment | {"LC_ALL": "C"}, _TIMEOUT, "Slurm's client commands")
 
@@ -72,6 +72,7 @@ def read(evidence: Evidence) -> list[str]:
     else:
         done.insert(0, f"Slurm {settings.get('slurm_version', '')} with {counted(len(evidence.shown), 'node')}")
         _compare_nodes(evidence, scontrol.Running.parse(settings, listing, ""))
+        jobs.read_live(evidence, commands)
     controllers.check(evidence, settings)
     done += _this_host(evidence, commands)
     done += _logs(evidence, commands, settings)

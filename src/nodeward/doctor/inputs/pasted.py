@@ -4,15 +4,18 @@ import re
 
 from nodeward.doctor import conf, limits, messages
 from nodeward.doctor.evidence import Evidence, Observation, Sure, Variant, quoted
-from nodeward.doctor.inputs import listings, origin
+from nodeward.doctor.inputs import jobs, listings, origin
 from nodeward.doctor.inputs.logs import LogScanner
+from nodeward.doctor.inputs.other_schedulers import OtherReader
+from nodeward.doctor.statements import slurm_jobs
 from nodeward.schedulers.slurm.parse import conf_file, scontrol
 from nodeward.schedulers.slurm.parse.conf_file import ConfLine
 
 _PAIR_FIRST = re.compile(r"[A-Za-z][\w/:]*+=")
-_OTHER_RECORD = re.compile(r"(?:JobId|StepId|ReservationName)=")
+_OTHER_RECORD = re.compile(r"(?:JobId|JobState|StepId|ReservationName)=")
 _EXCERPT = re.compile(r"(?:Reason|State)=")
 _RELAYED = re.compile(r"^[\w./-]++: ?(?=NodeName=|UpTime=)")
+_LONGEST_ROW = 2000
 _WRAPS = 8
 """A message is taken to fill no more lines than this."""
 MENTIONED = "mentioned"
@@ -23,6 +26,7 @@ class PasteReader:
         self.kinds: dict[str, None] = {}
         self._evidence = evidence
         self._scanner = scanner
+        self._jobs, self._others = jobs.JobReader(evidence), OtherReader(evidence)
         self._command = ""
         self._table: listings.SinfoTable | None = None
         self._record: list[str] = []
@@ -31,6 +35,11 @@ class PasteReader:
         self._after_blank = False
         self._parted = False
         """A blank line stands between the prose being read and whatever command came before."""
+
+    @property
+    def of_another_scheduler(self) -> bool:
+        """Whether the text is Grid Engine's or PBS's, whose lines the quick reader of Slurm's logs would miss."""
+        return self._others.found and not self._scanner.recognised
 
     def feed(self, text: str) -> None:
         for line in text.split("\n"):
@@ -53,6 +62,11 @@ class PasteReader:
             self.finish()
             self._scanner.move(typed[0])
             self._command = typed[1]
+        elif kind := self._stated(text[:_LONGEST_ROW]):
+            self._end_table()
+            self._end_record()
+            self._end_message()
+            self.kinds[kind] = None
         elif origin.STARTS_MESSAGE.match(text) and not (self._table and self._table.fits(text)):
             self._end_table()
             self._end_record()
@@ -66,6 +80,14 @@ class PasteReader:
         elif not text.startswith("#"):
             self._end_record()
             self._other(line, text)
+
+    def _stated(self, text: str) -> str:
+        """Read a line that is about a job, or from another scheduler. Return its kind, or "" for any other line."""
+        if text.startswith("#") or _PAIR_FIRST.match(text):
+            return ""
+        if scheduler := self._others.take(text, self._command):
+            return f"{scheduler}'s output"
+        return "Slurm's jobs" if self._jobs.take(text) else ""
 
     def _other(self, line: str, text: str) -> None:
         if self._table and not (self._table.rows and listings.starts_table(text)) and self._table.take(line):
@@ -91,7 +113,7 @@ class PasteReader:
     def _loose(self, text: str) -> None:
         if conf_file.include(text) and "/" in text:
             self._evidence.conf.partial = True
-        elif listings.loose_row(self._evidence, text):
+        elif listings.loose_row(self._evidence, text, asked="sinfo" in self._command):
             self.kinds["sinfo output"] = None
         elif listings.causes(text) and not self._known(text) and not _PAIR_FIRST.match(text):
             for cause, _, figures in listings.causes(text):
@@ -109,6 +131,8 @@ class PasteReader:
         pieces, self._message = self._message, []
         prose = " ".join(pieces) if pieces and not origin.STARTS_MESSAGE.match(pieces[0]) else ""
         if prose and not self._known(prose):
+            if jobs.mentioned(self._evidence, prose[: limits.MATCHED]):
+                self.kinds["Slurm's jobs"] = None
             self._scan()
             if (writer := origin.introduced(prose[:1000])) or self._parted:
                 self._scanner.move(writer)
@@ -146,6 +170,8 @@ class PasteReader:
             return True
         if conf.RECORD.match(text) and text.lower().startswith("name"):
             return first.lower().startswith("nodename") and len(last.split()) == 1 and len(self._record) == 1
+        if text.startswith("JobState="):
+            return first.startswith("JobId=")
         if conf.RECORD.match(text) or _OTHER_RECORD.match(text) or conf.SETTING.match(first):
             return False
         if _PAIR_FIRST.match(text):
@@ -166,6 +192,10 @@ class PasteReader:
         if _OTHER_RECORD.match(text):
             self.kinds["scontrol output"] = None
             self._messages += re.findall(r"Reason=launch_failed_requeued_held", text)
+            if text.startswith("Job"):
+                jobs.read_record(self._evidence, text)
+        elif text.startswith("Reason=") and jobs.mentioned(self._evidence, text[: limits.MATCHED]):
+            self.kinds["scontrol output"] = None
         elif _EXCERPT.match(text) or (text.startswith("NodeName=") and self._is_shown(text)):
             asked = re.search(r"show nodes?[ =](\S+)", self._command)
             if "Reason=" in text or asked or text.startswith("NodeName="):
@@ -188,6 +218,9 @@ class PasteReader:
             self.kinds["slurmd -C output"] = None
             self._command = ""
             return
+        if "partitionname" in values and "totalcpus" in values and values.get("state") in ("DOWN", "INACTIVE", "DRAIN"):
+            statement = slurm_jobs.of_partition(values["partitionname"], values["state"].lower())
+            evidence.stated.add(statement, quoted(f"PartitionName={values['partitionname']} State={values['state']}"))
         if scontrol.has_drifted(values):
             evidence.see(Observation("conf-mismatch", "hash", quoted(str(line)), variant=Variant.FILE_CHANGED))
         evidence.version = scontrol.version(values) or evidence.version

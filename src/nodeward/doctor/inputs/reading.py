@@ -48,7 +48,7 @@ def text(evidence: Evidence, blocks: Iterable[str], origin: Origin) -> list[str]
     scanner = LogScanner(evidence, origin)
     paste = PasteReader(evidence, scanner)
     for number, block in enumerate(blocks):
-        if _is_plain_log(block, number):
+        if not paste.of_another_scheduler and _is_plain_log(block, number):
             paste.finish()
             if scanner.scan(block):
                 paste.feed("\n".join("" if STARTS_MESSAGE.match(line) else line for line in block.split("\n")))

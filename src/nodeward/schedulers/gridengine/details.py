@@ -16,6 +16,8 @@ _GOOD_FOR = 20.0
 """How long a `qalter` may go unnoticed."""
 _INTERACTIVE = 0x1E
 """The bits of a job's type for qsh, qlogin, qrsh and qrlogin."""
+_MILLISECONDS_FROM = 10**11
+"""Univa prints milliseconds. As seconds, this would be after the year 5000."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +63,9 @@ class Details:
             return {}
         try:
             root = parse_xml(text, "qstat -j", "detailed_job_info")
-            return {job.findtext("JB_job_number", ""): _detail(job) for job in root.iterfind("djob_info/element")}
+            # Some versions put a job's fields straight into djob_info, or name the element qmaster_response.
+            jobs = (*root.iterfind("djob_info[JB_job_number]"), *root.iterfind("djob_info/*[JB_job_number]"))
+            return {job.findtext("JB_job_number", ""): _detail(job) for job in jobs}
         except (SchedulerError, ValueError):
             if not (crashed or text.rstrip().endswith("</detailed_job_info>")):
                 raise SchedulerError("qstat -j's answer is cut off") from None
@@ -87,5 +91,7 @@ def _moment(text: str) -> float:
     """Return a time as an epoch. Open Cluster Scheduler 9 prints a date, in the client's zone, which we set to UTC."""
     if "T" in text:
         return datetime.fromisoformat(text.strip()).replace(tzinfo=UTC).timestamp()
+    if int(text) >= _MILLISECONDS_FROM:
+        return int(text) / 1000
     # A time after 2038 is printed as a negative number.
     return int(text) % 2**32
