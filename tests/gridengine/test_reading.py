@@ -36,11 +36,21 @@ def test_waiting_jobs_keep_their_order_and_equal_requests_are_one_object(cell):
     assert jobs["35"].placements is jobs["40"].placements
 
 
-@pytest.mark.parametrize("printed", ["1893456000", "2030-01-01T00:00:00", "2030-01-01T00:00:00.000000"])
-def test_a_start_time_is_read_as_seconds_or_as_open_cluster_schedulers_date(cell, printed):
+@pytest.mark.parametrize(
+    "printed", ["1893456000", "1893456000000", "2030-01-01T00:00:00", "2030-01-01T00:00:00.000000"]
+)
+def test_a_start_time_is_read_as_seconds_milliseconds_or_a_date(cell, printed):
     cell.edit("details", "1893456000", printed)
     commands = GridEngineCommands(cell.scheduler.settings)
     assert Details(commands).current(["38"])["38"].not_before == 1893456000
+
+
+@pytest.mark.parametrize("around", ["{}", "<element>{}</element>", "<qmaster_response>{}</qmaster_response>"])
+def test_a_jobs_details_are_found_in_each_versions_shape(cell, around):
+    job = "<JB_job_number>3</JB_job_number><JB_restart>1</JB_restart><JB_ja_task_concurrency>5</JB_ja_task_concurrency>"
+    cell.show(details=f"<detailed_job_info><djob_info>{around.format(job)}</djob_info></detailed_job_info>")
+    found = Details(GridEngineCommands(cell.scheduler.settings)).current(["3"])["3"]
+    assert (found.task_limit, found.rerun) == (5, True)
 
 
 def test_an_array_is_a_count_less_its_holes_and_within_its_limits(cell):

@@ -90,7 +90,7 @@ def conclude(evidence: Evidence) -> list[ReportedCause]:
         closed = [node for node in names if resumer.get(node) == case.cause]
         findings.append(_finding(Context(case, names, closed, found, evidence)))
     _add_notes(evidence, found)
-    evidence.notes += evidence.stated.notes()
+    evidence.notes += evidence.stated.notes(alone=not findings)
     return [*findings, *evidence.stated.findings(alone=not findings)]
 
 

@@ -20,11 +20,11 @@ _NODES = 10_000
 class Statement:
     cause: str
     summary: str
-    """It may hold {jobs}, as in "Job 7", and {job} may stand in the fix."""
+    """It may hold {nodes}, and {jobs}, which becomes "Job 7". In the fix, {job} becomes the first job's id."""
     fix: tuple[str, ...] = ()
     confidence: Confidence = "high"
     symptom: bool = False
-    """It is reported only if nothing else was found."""
+    """It is a finding only if nothing else was found, and otherwise a note."""
     needs_idle_nodes: bool = False
     """It holds only if a listing shows idle nodes."""
 
@@ -38,7 +38,8 @@ class _Seen:
 
     def sentence(self, text: str) -> str:
         jobs = f"Job{'s' * (len(self.jobs) > 1)} {', '.join(self.jobs)}{' and others' * self.more_jobs}"
-        return text.replace("{jobs}", jobs if self.jobs else "A job").replace("{nodes}", brief(self.nodes))
+        text = text.replace("{jobs}", jobs if self.jobs else "A job")
+        return text.replace("{nodes}", brief(self.nodes) or "some nodes")
 
 
 @dataclass
@@ -70,16 +71,22 @@ class Stated:
 
     def findings(self, *, alone: bool) -> list[ReportedCause]:
         """Return the findings. `alone` says that doctor has found nothing else."""
-        faults = [statement for statement in self.seen if statement.cause != NOTE]
-        faults = [one for one in faults if one not in self._only_if_idle or self._is_idle(one)]
-        causes = [statement for statement in faults if not statement.symptom]
-        return [self._finding(statement) for statement in causes or (faults if alone else [])]
+        return [self._finding(statement) for statement in self._faults(alone)]
+
+    def notes(self, *, alone: bool) -> list[str]:
+        """Return what is no fault, and the symptoms that a finding may explain."""
+        left_out = {*self._faults(alone), *self._only_if_idle}
+        return [seen.sentence(statement.summary) for statement, seen in self.seen.items() if statement not in left_out]
+
+    def _faults(self, alone: bool) -> list[Statement]:
+        faults = [one for one in self.seen if one.cause != NOTE and one not in self._only_if_idle]
+        causes = [one for one in faults if not one.symptom]
+        if causes or not alone:
+            return causes
+        return faults or [one for one in self.seen if one in self._only_if_idle and self._is_idle(one)]
 
     def _is_idle(self, statement: Statement) -> bool:
         return not self.runs_jobs and (self.shows_idle_nodes or not statement.needs_idle_nodes)
-
-    def notes(self) -> list[str]:
-        return [seen.sentence(one.summary) for one, seen in self.seen.items() if one.cause == NOTE]
 
     def _finding(self, statement: Statement) -> ReportedCause:
         seen = self.seen[statement]

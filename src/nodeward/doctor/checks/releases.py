@@ -18,8 +18,9 @@ _MOST = 200
 _MOST_NOTES = 10
 _MARKS_SLURM_CONF = {"clustername", "slurmctldhost", "controlmachine", "partitionname", "nodename"}
 _OF_SLURMDBD = {"dbdhost", "storagetype"}
-_PRINTED = re.compile(r"\w++\s++=|.*\bTotalCPUs=")
+_PRINTED = re.compile(r"\w++\s{2,}+=|[A-Z]++_\w++\s*+=|.*\b(?:TotalCPUs|Arch)=")
 """Starts a line that scontrol printed. Its values have units, and Slurm has accepted them."""
+_OF_A_FAILED_START = ("conf-error", "daemon-stopped", "controller-unreachable")
 _SEVERAL_PAIRS = ("slurmctldhost", "poweraction")
 
 
@@ -43,9 +44,9 @@ def _confidence(evidence: Evidence, line: ConfLine, refusal: Refusal) -> Sure | 
         return None
     if refusal.since == OLDEST:
         return most
-    # If slurmctld lists nodes or logs their faults, it is old enough to have started with this line.
-    runs = evidence.shown or any(any(nodes) for cause, nodes in evidence.observations.items() if cause != "conf-error")
-    return None if runs else Sure.MEDIUM
+    # If Slurm lists nodes or logs other faults, it may well be old enough to have started with this line.
+    others = [cause for cause in evidence.observations if cause not in _OF_A_FAILED_START and cause[0] != "("]
+    return None if evidence.shown or others else Sure.MEDIUM
 
 
 def _who(refusal: Refusal) -> str:
@@ -63,7 +64,7 @@ def _refused(config: Conf) -> Iterator[tuple[ConfLine, Refusal]]:
     for line in config.lines:
         if line.kind not in ("", "nodename", "partitionname") or (line.path and line.path in others):
             continue
-        if line.path or not _PRINTED.match(line.text):
+        if not _PRINTED.match(line.text):
             yield from ((line, found) for found in _of_line(line, strict=bool(line.path and line.path in marked)))
     yield from _of_the_whole(config)
 

@@ -1,11 +1,13 @@
 """Reads the logs, errors and listings of Grid Engine, Torque and OpenPBS, line by line."""
 
 import re
+from functools import lru_cache
 
 from nodeward.doctor import limits
 from nodeward.doctor.evidence import Evidence, quoted
 from nodeward.doctor.stated import Statement
 from nodeward.doctor.statements import gridengine, pbs
+from nodeward.doctor.statements.rule import Rule
 
 _SCHEDULERS = (("Grid Engine", gridengine), ("PBS", pbs))
 _NAME = re.compile(r"[A-Za-z][\w.-]{0,200}+", re.ASCII)
@@ -13,6 +15,14 @@ _JOB = re.compile(r"(?:job_number: ++|Job Id: )(\d{1,12})", re.ASCII)
 _OF_SLURM = re.compile(r"\b(?:slurm(?:ctld|d|dbd|stepd)|munged|srun|sbatch|salloc)(?:\[\d++\])?: |^\[\d{4}-\d\d-\d\dT")
 _BEFORE_THE_MESSAGE = re.compile(r"^.{0,80}?\|[EC]\||^(?:[^;]{0,80}+;){5}|^\w{3} ++\d++ [\d:]++ \S++ ")
 _UNKNOWN_KEPT = 10
+_ZEROS = str.maketrans("123456789", "0" * 9)
+
+
+@lru_cache(maxsize=2048)
+def _rule_for(shape: str) -> tuple[str, Rule | None]:
+    """Return the scheduler and the rule for the lines that differ from this one only in their digits."""
+    rules = ((name, rule) for name, scheduler in _SCHEDULERS for rule in scheduler.RULES)
+    return next((pair for pair in rules if pair[1].pattern.search(shape)), ("", None))
 
 
 class OtherReader:
@@ -40,13 +50,12 @@ class OtherReader:
         return name
 
     def _by_rule(self, text: str) -> str:
-        for name, scheduler in _SCHEDULERS:
-            for rule in scheduler.RULES:
-                if found := rule.pattern.search(text):
-                    fields = {key: value for key, value in found.groupdict().items() if value}
-                    hosts = [host for key in fields if key.startswith("host") for host in limits.names(fields[key])]
-                    self._stated.add(rule.statement, quoted(text), hosts, fields.get("job", self._job))
-                    return name
+        name, rule = _rule_for(text.translate(_ZEROS))
+        if rule and (found := rule.pattern.search(text)):
+            fields = {key: value for key, value in found.groupdict().items() if value}
+            hosts = [host for key in fields if key.startswith("host") for host in limits.names(fields[key])]
+            self._stated.add(rule.statement, quoted(text), hosts, fields.get("job", self._job))
+            return name
         return ""
 
     def _without_rule(self, text: str) -> str:

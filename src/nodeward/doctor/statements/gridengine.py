@@ -9,7 +9,8 @@ from nodeward.doctor.statements.rule import HOST, rule
 LINE = re.compile(r"\d\d:\d\d:\d\d[.\d]*+\| *+\w++\|[\w.-]++\|[A-Z]\||commlib |\bsge_(?:qmaster|execd|shepherd)\b[\[:]")
 """Matches in a line that Grid Engine wrote, whatever the line says."""
 ERROR = re.compile(
-    r"\d\| *+\w++\|[\w.-]++\|[EC]\||commlib error|Unable to run job|^(?:critical )?error: .*\b(?:qmaster|execd|SGE_)"
+    r"\d\| *+\w++\|[\w.-]++\|[EC]\||commlib error|Unable to (?:run job|initialize environment)|"
+    r"^(?:critical )?error: .*\b(?:qmaster|execd|SGE_)"
 )
 _INSTANCE = rf"[\w.-]++@{HOST}"
 _ROW = rf"^{_INSTANCE} ++[BIPCN]++ ++\d++/[\d/]++ ++\S++ ++\S++ ++"
@@ -28,7 +29,7 @@ UNEXPLAINED = Statement(
 )
 RULES = (
     rule(r"client IP resolved to host name|is not identical to clients? host name|local host ?name error"
-        r"|(?:can't|cannot|unable to) resolve (?:host|\"|local)|reresolve hostname failed", "name-resolution",
+        r"|can't resolve host|(?:cannot|unable to) resolve (?:host \"|local host)|reresolve hostname failed", "name-resolution",
         "Grid Engine cannot resolve a host's name, or the name and the address do not lead to each other. A host's "
         "own name on a 127.x line of /etc/hosts is the usual cause.", "getent hosts $(hostname)", _NAMES),
     rule(rf"host \"{HOST}\" is (?:no|neither) (?:submit|admin)", "host-not-allowed",
@@ -38,9 +39,9 @@ RULES = (
         "Only a manager or an operator of Grid Engine may do that.", "qconf -sm", "# As root: qconf -am USER"),
     rule(r"Please set the environment variable SGE_ROOT|SGE_ROOT directory .{0,200}exist"
         r"|cell directory .{0,200}doesn't exist|can't (?:open|read|find) .{0,200}(?:act_qmaster|common/bootstrap)"
-        r"|could not get environment variable SGE_\w+_PORT", "setup-missing",
-        "The command cannot find its Grid Engine cell: SGE_ROOT, SGE_CELL or a port is not set, or the cell's "
-        "folder is not there.", "# Source the cell's common/settings.sh, and check that its folder is mounted."),
+        r"|unable to read qmaster name|could not get environment variable SGE_\w+_PORT", "setup-missing",
+        "The command cannot find its Grid Engine cell: SGE_ROOT, SGE_CELL or a port is not set, the cell's "
+        "folder is not there, or act_qmaster names no host.", "# Source the cell's common/settings.sh, and check that its folder is mounted."),
     rule(r"commlib error: (?:can't bind socket|endpoint is not unique)|endpoint is not unique error"
         r"|qmaster.{0,60}(?:already|still) running", "daemon-already-running",
         "Another Grid Engine daemon still holds this port or this name, so the new one cannot start.",
@@ -77,10 +78,10 @@ RULES = (
     rule(rf"{_ROW}[a-zA-Z]*c[a-zA-Z]*$", "queue-ambiguous",
         "Two host groups give one queue setting different values, so it takes no job there.", "qstat -f -explain c"),
     rule(rf"{_ROW}[a-zA-Z]*[dDsSC][a-zA-Z]*$|\"{_INSTANCE}\" dropped because it is (?:disabled|suspended)",
-        "out-of-service", "A queue is disabled or suspended on these hosts, so no job starts in it there.",
+        "out-of-service", "A queue is disabled or suspended on {nodes}, so no job starts in it there.",
         "# If it should be open: qmod -e QUEUE@HOST, or qmod -usq QUEUE@HOST", symptom=True),
     rule(rf"{_ROW}[aA]++$|\"{_INSTANCE}\" dropped because it is overloaded", "job-blocked",
-        "These hosts are over a load threshold of the queue, so jobs wait until the load falls.",
+        "A queue is over its load threshold on {nodes}, so jobs wait until the load falls.",
         "qstat -f -explain a", "# If the load is as it should be, raise load_thresholds with `qconf -mq QUEUE`.",
         symptom=True),
     rule(rf"{_ROW[:-3]}$", NOTE, "Grid Engine's queues are in service on {nodes}."),
@@ -95,8 +96,8 @@ RULES = (
         "The parallel environment offers the job too few slots. It starts when enough are free, but never if the "
         "PE's slots, its allocation_rule or the job's other requests rule that out.",
         "qalter -w v {job}", "qconf -spl", "# Read `qconf -sp PE`, and the queue's pe_list.", confidence="medium"),
-    rule(r"cannot run (?:in queue|at host|globally|because it exceeds limit|on host)", "job-blocked",
-        "The job asks for more than these queues or hosts offer now, or may not use them.",
+    rule(r"cannot run (?:(?:in queue|at host|on host)(?: instance)? \"|globally|because it exceeds limit)", "job-blocked",
+        "The job asks for more than some queues or hosts offer now, or may not use them.",
         "# This says whether it could start on an empty cluster:", "qalter -w v {job}",
         confidence="medium", symptom=True),
     rule(r"dropped because (?:it is full|of overload or full)", NOTE, "A job can start later: queues are full."),
@@ -105,5 +106,10 @@ RULES = (
     rule(rf"{_JOB}Eh?R?qw |^error reason ++\d++:", "job-blocked",
         "{jobs} cannot start until somebody acts: a start failed, and left the state Eqw.",
         _WHY, "# Mend what its `error reason` names. Then: qmod -cj {job}", symptom=True),
+    rule(r"(?:sge|gridengine-)[\w.-]*+: (?:Failed with|[Mm]ain process exited, code=[kd])"
+        r"|sge_\w++ (?:didn't start|start problem)|Failed to start .{0,40}(?:Grid ?Engine|SGE)", "daemon-stopped",
+        "A Grid Engine daemon stopped or did not start.",
+        "# Read its messages file. Before it has one, it writes to /tmp/sge_messages or /tmp/execd_messages.*",
+        confidence="low", symptom=True),
     rule(rf"{_JOB}hR?(?:qw|wq) ", NOTE, "{jobs}: held by a person, or waiting for another job to end (hqw)."),
 )  # fmt: skip

@@ -45,7 +45,7 @@ RULES = (
         "getent hosts $(hostname)",
         "# Give each host one name, on an address that is not loopback. Use it in server_name or pbs.conf too."),
     rule(r"(?:PBS data ?service|[Dd]ata [Ss]ervice).{0,60}(?:fail|not running|[Cc]ould not)|(?:Failed to|[Cc]ould not|"
-        r"[Uu]nable to) (?:start|connect to) PBS [Dd]ata ?service", "database-down",
+        r"[Uu]nable to) (?:start|connect to) PBS [Dd]ata ?service", "database-failed",
         "OpenPBS cannot start or reach its PostgreSQL data service, so the server does not start.",
         "# Read the newest log under PBS_HOME/datastore, and check that the service's user owns that folder."),
     rule(r"[Cc]annot connect to (?:default |specified )?server|Unable to communicate with [\w.-]++\("
@@ -75,14 +75,15 @@ RULES = (
     rule(r"Can Never Run", "job-never-starts",
         "A job can never start without a change: the scheduler finds no nodes that could ever meet its request.",
         "pbsnodes -a", "# Compare the resource in the evidence with the nodes', and submit the job again."),
-    rule(r"Not Running: Queue not started|^(?:set \w++ \S++ |set server )?(?:started|scheduling) = False", "job-blocked",
+    rule(r"Not Running: Queue not started|^(?:set \w++ \S++ |set server )?(?:started|scheduling) = False",
+        "job-blocked",
         "The queue is stopped or scheduling is off, so jobs cannot start until somebody acts.",
         "# Turn it on: qmgr -c 'set queue NAME started=true', or qmgr -c 'set server scheduling=true'"),
     rule(r"too many failed attempts to run", "job-blocked",
         "PBS holds a job whose start failed too often. Often the node does not know the user, or lacks the home.",
         "# Read the mom's log on the node, and mend what it names. Then: qrls -h s JOBID"),
     rule(r"Not Running: ", "job-blocked",
-        "The scheduler cannot start a job now, for the reason in the evidence. It starts when that is free, but never "
+        "The scheduler cannot start a job now, for the reason in its comment. It starts when that is free, but never "
         "if no node in service has it.", "pbsnodes -a", confidence="medium", symptom=True),
     rule(r"Unable to copy file|[Pp]ost job file processing error|sys_copy.{0,200}failed", "output-not-delivered",
         "The mom could not copy a job's output back, so it stays in the node's undelivered folder.",
@@ -99,10 +100,12 @@ RULES = (
         "# On the node, read the newest file in mom_logs, and start pbs_mom. Check the server's name in its config, "
         "the hosts' names, and ports 15001 to 15003 and 17001.", "pbsnodes -l", confidence="medium"),
     rule(rf"{_NODE}(?<== ){_LISTED}offline", "out-of-service",
-        "These PBS nodes are offline, so no job starts there. A person, a hook or a health check did that.",
+        "PBS has {nodes} offline, so no job starts there. A person, a hook or a health check did that.",
         "pbsnodes -ln", "# To put one back: pbsnodes -c NODE on Torque, or pbsnodes -r NODE", symptom=True),
     rule(rf"{_NODE}(?<== )(?:free|job-|busy)", NOTE, "PBS has {nodes} in service."),
     rule(rf"{_JOB}H ++\S++$", NOTE, "{jobs}: held by a person, for a dependency or after failed starts; see qstat -f."),
-    rule(r"pbs_\w++ startup failed", "daemon-stopped", "A PBS daemon exited at its start.",
+    rule(r"pbs_\w++ (?:startup failed|is not running|dead but)|\b(?:pbs\w*+|trqauthd)\.service: Failed with"
+        r"|Failed to start .{0,40}(?:Portable Batch|TORQUE)", "daemon-stopped",
+        "A PBS daemon stopped or did not start.",
         "# Read the newest file in its log folder under PBS_HOME.", confidence="low", symptom=True),
 )  # fmt: skip
