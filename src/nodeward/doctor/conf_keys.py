@@ -11,6 +11,7 @@ NEWEST: Release = (26, 5)
 
 class Takes(Enum):
     TEXT = auto()
+    """Any value, in at least one release."""
     SHORT = auto()
     """A whole number of 16 bits."""
     NUMBER = auto()
@@ -38,16 +39,16 @@ _KEYS = {
         "CommunicationParameters ControlAddr ControlMachine CoreSpecPlugin CpuFreqDef CpuFreqGovernors CredType "
         "CryptoType DataParserParameters DebugFlags DefaultStorageHost DefaultStorageLoc DefaultStoragePass "
         "DefaultStorageType DefaultStorageUser DependencyParameters DownNodes EnforcePartLimits Epilog "
-        "EpilogSlurmctld ExtSensorsType FederationParameters FrontendName GpuFreqDef GresTypes HashPlugin "
-        "HealthCheckNodeState HealthCheckProgram HttpParserType InteractiveStepOptions JobAcctGatherFrequency "
-        "JobAcctGatherParams JobAcctGatherType JobCheckpointDir JobCompHost JobCompLoc JobCompParams JobCompPass "
-        "JobCompPassScript JobCompType JobCompUser JobContainerType JobCredentialPrivateKey "
-        "JobCredentialPublicCertificate JobSubmitPlugins LaunchParameters LaunchType Layouts LicenseParameters "
-        "Licenses LogTimeFormat MailDomain MailProg MCSParameters MCSPlugin MemLimitEnforce MetricsAuthUsers "
-        "MetricsParameters MetricsType MpiDefault MpiParams MsgAggregationParams NamespaceType "
-        "NodeFeaturesPlugins NodeName NodeSet PartitionName PluginDir PlugStackConfig PowerAction PowerParameters "
-        "PowerPlugin PreemptExemptTime PreemptMode PreemptParameters PreemptType PrEpParameters PrEpPlugins "
-        "PriorityCalcPeriod PriorityDecayHalfLife PriorityFlags PriorityMaxAge PriorityParameters "
+        "EpilogSlurmctld ExtSensorsFreq ExtSensorsType FederationParameters FrontendName GetEnvTimeout GpuFreqDef "
+        "GresTypes HashPlugin HealthCheckNodeState HealthCheckProgram HttpParserType InteractiveStepOptions "
+        "JobAcctGatherFrequency JobAcctGatherParams JobAcctGatherType JobCheckpointDir JobCompHost JobCompLoc "
+        "JobCompParams JobCompPass JobCompPassScript JobCompType JobCompUser JobContainerType "
+        "JobCredentialPrivateKey JobCredentialPublicCertificate JobSubmitPlugins LaunchParameters LaunchType "
+        "Layouts LicenseParameters Licenses LogTimeFormat MailDomain MailProg MCSParameters MCSPlugin "
+        "MemLimitEnforce MetricsAuthUsers MetricsParameters MetricsType MpiDefault MpiParams MsgAggregationParams "
+        "NamespaceType NodeFeaturesPlugins NodeName NodeSet PartitionName PluginDir PlugStackConfig PowerAction "
+        "PowerParameters PowerPlugin PreemptExemptTime PreemptMode PreemptParameters PreemptType PrEpParameters "
+        "PrEpPlugins PriorityCalcPeriod PriorityDecayHalfLife PriorityFlags PriorityMaxAge PriorityParameters "
         "PrioritySiteFactorParameters PrioritySiteFactorPlugin PriorityType PriorityUsageResetPeriod "
         "PriorityWeightTRES PrivateData ProctrackType Prolog PrologFlags PrologSlurmctld PropagateResourceLimits "
         "PropagateResourceLimitsExcept RebootProgram ReconfigFlags RequeueExit RequeueExitHold ResumeFailProgram "
@@ -62,8 +63,8 @@ _KEYS = {
         "TopologyParam TopologyPlugin UnkillableStepProgram UrlParserType X11Parameters"
     ),
     ("", Takes.SHORT): (
-        "AcctGatherNodeFreq BatchStartTimeout CacheGroups CompleteWait EioTimeout EpilogTimeout ExtSensorsFreq "
-        "FairShareDampeningFactor FastSchedule GetEnvTimeout GroupUpdateForce GroupUpdateTime HealthCheckInterval "
+        "AcctGatherNodeFreq BatchStartTimeout CacheGroups CompleteWait EioTimeout EpilogTimeout "
+        "FairShareDampeningFactor FastSchedule GroupUpdateForce GroupUpdateTime HealthCheckInterval "
         "HealthCheckTimeout InactiveLimit JobFileAppend JobRequeue KillOnBadExit KillWait MaxTasksPerNode "
         "MessageTimeout OverTimeLimit PrologEpilogTimeout PrologTimeout PropagatePrioProcess ResumeRate "
         "ResumeTimeout ResvOverRun ReturnToService SchedulerPort SchedulerRootFilter SchedulerTimeSlice "

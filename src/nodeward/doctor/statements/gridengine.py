@@ -29,7 +29,8 @@ UNEXPLAINED = Statement(
 )
 RULES = (
     rule(r"client IP resolved to host name|is not identical to clients? host name|local host ?name error"
-        r"|can't resolve host|(?:cannot|unable to) resolve (?:host \"|local host)|reresolve hostname failed", "name-resolution",
+        r"|can't resolve host|(?:cannot|unable to) resolve (?:host \"|local host)"
+        r"|reresolve hostname failed", "name-resolution",
         "Grid Engine cannot resolve a host's name, or the name and the address do not lead to each other. A host's "
         "own name on a 127.x line of /etc/hosts is the usual cause.", "getent hosts $(hostname)", _NAMES),
     rule(rf"host \"{HOST}\" is (?:no|neither) (?:submit|admin)", "host-not-allowed",
@@ -39,7 +40,8 @@ RULES = (
         "Only a manager or an operator of Grid Engine may do that.", "qconf -sm", "# As root: qconf -am USER"),
     rule(r"Please set the environment variable SGE_ROOT|SGE_ROOT directory .{0,200}exist"
         r"|cell directory .{0,200}doesn't exist|can't (?:open|read|find) .{0,200}(?:act_qmaster|common/bootstrap)"
-        r"|unable to read qmaster name|could not get environment variable SGE_\w+_PORT", "setup-missing",
+        r"|unable to read qmaster name"
+        r"|could not get environment variable SGE_\w+_PORT", "setup-missing",
         "The command cannot find its Grid Engine cell: SGE_ROOT, SGE_CELL or a port is not set, the cell's "
         "folder is not there, or act_qmaster names no host.", "# Source the cell's common/settings.sh, and check that its folder is mounted."),
     rule(r"commlib error: (?:can't bind socket|endpoint is not unique)|endpoint is not unique error"
@@ -96,7 +98,8 @@ RULES = (
         "The parallel environment offers the job too few slots. It starts when enough are free, but never if the "
         "PE's slots, its allocation_rule or the job's other requests rule that out.",
         "qalter -w v {job}", "qconf -spl", "# Read `qconf -sp PE`, and the queue's pe_list.", confidence="medium"),
-    rule(r"cannot run (?:(?:in queue|at host|on host)(?: instance)? \"|globally|because it exceeds limit)", "job-blocked",
+    rule(r"cannot run (?:(?:in queue|at host|on host)(?: instance)? \"|globally|because it exceeds limit)",
+        "job-blocked",
         "The job asks for more than some queues or hosts offer now, or may not use them.",
         "# This says whether it could start on an empty cluster:", "qalter -w v {job}",
         confidence="medium", symptom=True),
