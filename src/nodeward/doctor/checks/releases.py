@@ -92,7 +92,7 @@ def _of_the_whole(config: Conf) -> Iterator[tuple[ConfLine, Refusal]]:
         why = "select/linear no longer works with topology/tree. Use select/cons_tres."
         yield config.settings["selecttype"], Refusal(why, (24, 5))
     if config.whole:
-        times = Counter((line.path, line.values["partitionname"]) for line in config.partitions if line.path)
+        times = Counter((line.path, line.values["partitionname"]) for line in config.partitions)
         for line in config.partitions:
-            if times[line.path, line.values["partitionname"]] > 1:
+            if line.path and times[line.path, line.values["partitionname"]] > 1:
                 yield line, Refusal(f"The partition {line.values['partitionname'][:60]} is defined twice.")
