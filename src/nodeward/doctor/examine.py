@@ -16,7 +16,7 @@ from nodeward.doctor.evidence import Evidence, Observation, Sure, is_after
 from nodeward.doctor.inputs import live, reading
 from nodeward.doctor.report import Confidence, Report, ReportedCause, brief, printable
 
-_KINDS = "the schedulers' logs and errors, the output of sinfo, squeue, scontrol or `slurmd -C`, and Slurm's config"
+_KINDS = "Slurm's logs, the output of sinfo, scontrol or `slurmd -C`, slurm.conf and gres.conf"
 _CONFIDENCE: dict[Sure, Confidence] = {Sure.LOW: "low", Sure.MEDIUM: "medium", Sure.HIGH: "high"}
 _OWN_LINES = 6
 _OTHER_LINES = 3
@@ -35,7 +35,8 @@ def files(names: Sequence[str]) -> Report:
             report.unrecognised.append(label)
     if not report.read:
         unknown = printable(", ".join(report.unrecognised))
-        raise BadInput(f"{unknown}: not recognised, so nothing was checked; doctor reads {_KINDS}")
+        more = "also the output of squeue, and the logs and errors of Grid Engine and PBS"
+        raise BadInput(f"{unknown}: not recognised, so nothing was checked; doctor reads {_KINDS}; {more}")
     return _concluded(evidence, report)
 
 

@@ -43,7 +43,8 @@ RULES = (
         r"|unable to read qmaster name"
         r"|could not get environment variable SGE_\w+_PORT", "setup-missing",
         "The command cannot find its Grid Engine cell: SGE_ROOT, SGE_CELL or a port is not set, the cell's "
-        "folder is not there, or act_qmaster names no host.", "# Source the cell's common/settings.sh, and check that its folder is mounted."),
+        "folder is not there, or act_qmaster names no host.",
+        "# Source the cell's common/settings.sh, and check that its folder is mounted."),
     rule(r"commlib error: (?:can't bind socket|endpoint is not unique)|endpoint is not unique error"
         r"|qmaster.{0,60}(?:already|still) running", "daemon-already-running",
         "Another Grid Engine daemon still holds this port or this name, so the new one cannot start.",
