@@ -121,11 +121,13 @@ def read_live(evidence: Evidence, commands: Commands) -> None:
 def waits(evidence: Evidence, job: str, partition: str, reason: str, line: str) -> None:
     line = quoted(" ".join(line.split()))
     evidence.stated.add(slurm_jobs.of_reason(reason.strip(), partition, live=False), line, job=job)
-    if reason == "Resources":
-        evidence.stated.if_idle(slurm_jobs.IDLE, line, job)
+    if doubt := slurm_jobs.if_nothing_runs(reason.strip()):
+        evidence.stated.if_idle(doubt, line, job)
 
 
 def _other_state(evidence: Evidence, job: str, state: str, line: str) -> None:
-    evidence.stated.runs_jobs |= state in ("RUNNING", "COMPLETING", "CONFIGURING")
-    if statement := slurm_jobs.of_state(state):
+    evidence.stated.runs_jobs |= state in ("RUNNING", "CONFIGURING")
+    if state == "COMPLETING":
+        evidence.stated.if_idle(slurm_jobs.COMPLETING, quoted(line), job)
+    elif statement := slurm_jobs.of_state(state):
         evidence.stated.add(statement, quoted(line), job=job)

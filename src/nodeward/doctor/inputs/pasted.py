@@ -170,8 +170,8 @@ class PasteReader:
             return True
         if conf.RECORD.match(text) and text.lower().startswith("name"):
             return first.lower().startswith("nodename") and len(last.split()) == 1 and len(self._record) == 1
-        if text.startswith("JobState="):
-            return first.startswith("JobId=")
+        if text.startswith(("JobState=", "...")) and first.startswith("JobId="):
+            return True
         if conf.RECORD.match(text) or _OTHER_RECORD.match(text) or conf.SETTING.match(first):
             return False
         if _PAIR_FIRST.match(text):

@@ -92,7 +92,7 @@ RULES = (
         "No queue offers what the job asks for to this user, so it cannot start unless the job or the queues change.",
         "qstat -g c", "# Submit it with `-w v` to see what each queue lacks. Check that a queue has hosts."),
     rule(r"unknown resource \"|[Jj]ob (?:was rejected because (?:it|job) requests|rejected: ).{0,80}"
-        r"(?:unknown queue|parallel environment|project)", "job-refused",
+        r"(?:unknown queue|parallel environment|project)", "request-refused",
         "The job names a resource, queue, project or parallel environment that this cell does not have or allow.",
         "qconf -sc", "qconf -sql", "qconf -spl", "# Use one of those names, or add the one that is missing."),
     rule(r"cannot run in PE \"[^\"]*+\" because it only offers", "job-blocked",

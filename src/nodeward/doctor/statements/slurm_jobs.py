@@ -73,7 +73,7 @@ _REASONS = (
     _Reason(r"(?:Assoc|QOS)(?:Grp|Max)\w+|Max\w+Per(?:Account|User)|(?:Association|QOS)\w+Limit|AccountingPolicy"
         "|QOSUsageThreshold", _ORDINARY,
         "its user, account or QOS is at a limit on what may run at once. A job that alone is above that limit never "
-        "starts; `sacctmgr show qos` and `sacctmgr show assoc` give the limits"),
+        "starts; `sacctmgr show qos` and `sacctmgr show assoc` give the limits", _LIMITS),
     _Reason("Resources", _ORDINARY, "the resources that it needs are in use"),
     _Reason("Priority", _ORDINARY, "jobs of higher priority come first"),
     _Reason("Dependency", _ORDINARY, "it depends on a job that has not ended"),
@@ -100,7 +100,15 @@ _ENDINGS = {
     "FAILED": "its script failed, or could not be started. Read its output; if there is none, check that the node "
     "can write to the output's folder, and read slurmd's log there",
 }
-IDLE = Statement(
+COMPLETING = Statement(
+    "job-blocked",
+    "{jobs}: still completing. If that lasts, an epilog hangs, a process cannot be killed, or the node and slurmctld "
+    "cannot reach each other.",
+    (_SHOW, "# Give doctor slurmd's log from the job's nodes."),
+    "low",
+    symptom=True,
+)
+_IDLE = Statement(
     "job-blocked",
     "{jobs} cannot start for want of resources, although no job or node that was shown is busy. The request may not "
     "fit the nodes as Slurm knows them, as when a node line has no RealMemory.",
@@ -126,7 +134,7 @@ def is_reason(text: str) -> bool:
 def of_reason(reason: str, partition: str, *, live: bool) -> Statement:
     """Explain a waiting job. On a live cluster, only a job that can never start is a finding."""
     known = _known(reason[:200])
-    word = re.split(r",? *Unavailable", reason)[0][:80]
+    word = re.split(r",? *Unavailable", reason)[0][:100]
     if known is None:
         summary = f"{{jobs}} cannot start now, for a reason that doctor has no rule for: {word}."
         return Statement(NOTE if live else "job-blocked", summary, (_SHOW,), "low")
@@ -142,12 +150,21 @@ def of_reason(reason: str, partition: str, *, live: bool) -> Statement:
     return Statement(PARTITION_DOWN if reason.startswith("Partition") else "job-blocked", summary, known.fix)
 
 
+def if_nothing_runs(reason: str) -> Statement | None:
+    """Return the fault that an ordinary reason points to, if no job is seen to run."""
+    known = _known(reason[:200])
+    if known and known.outlook is _ORDINARY and known.fix == _LIMITS:
+        summary = (
+            f"{{jobs}} cannot start because of a limit on a user, an account or a QOS ({reason[:80]}). If other jobs "
+            "use up that limit, it starts when they end. If it alone is above the limit, it never starts."
+        )
+        return Statement("job-blocked", summary, (*_LIMITS, _LOWER), "medium", symptom=True)
+    return _IDLE if reason == "Resources" else None
+
+
 def of_state(state: str) -> Statement | None:
     """Explain a job that neither waits nor runs."""
-    if state in ("COMPLETING", "CG"):
-        return Statement(NOTE, "{jobs}: completing. If that lasts, an epilog hangs, a process cannot be killed, or "
-            "the node cannot reach slurmctld; give doctor slurmd's log.")  # fmt: skip
-    if state in ("CONFIGURING", "CF"):
+    if state == "CONFIGURING":
         return Statement(NOTE, "{jobs}: waiting for nodes to boot, for at most ResumeTimeout.")
     if why := _ENDINGS.get(state):
         summary = f"{{jobs}} ended as {state}: {why}."
@@ -162,7 +179,7 @@ def of_partition(name: str, state: str) -> Statement:
 
 
 def _refused(why: str, *fix: str) -> Statement:
-    return Statement("job-refused", f"Slurm refused the job: {why}.", fix)
+    return Statement("request-refused", f"Slurm refused the job: {why}.", fix)
 
 
 _SHAPES = "sinfo -N -o '%N %P %c %m %G %f'"
@@ -196,7 +213,4 @@ SUBMISSIONS = {
         "its user is in none of the partition's AllowGroups", "scontrol show partition"),
     "Job dependency problem": _refused(
         "it depends on a job that slurmctld does not know, or that has already failed", "# Check the ids of its -d."),
-    "Required node not available": Statement(
-        "job-blocked", "A job cannot start until nodes that it needs are no longer down, drained or reserved.",
-        _NODES, "medium", symptom=True),
 }  # fmt: skip
