@@ -8,6 +8,7 @@ from enum import Enum, IntEnum, auto
 
 from nodeward.doctor import limits
 from nodeward.doctor.conf import Conf
+from nodeward.doctor.stated import Stated
 from nodeward.schedulers.slurm.parse.conf_file import ConfLine
 
 NOBODY = ""
@@ -132,6 +133,7 @@ class Evidence:
     """The changed files were read whole and compared with the running slurmctld, so `endangered` is complete."""
     endangered: tuple[str, ...] = ()
     """The nodes whose jobs slurmctld would kill on reading its files as they now are."""
+    stated: Stated = field(default_factory=Stated)
     notes: list[str] = field(default_factory=list)
     place: int = 0
     _kept: int = 0

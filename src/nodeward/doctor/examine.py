@@ -11,7 +11,7 @@ from nodeward.doctor.advice import ADVICE, advise
 from nodeward.doctor.advice.context import Context
 from nodeward.doctor.advice.rereading import made_safe
 from nodeward.doctor.cases import Case
-from nodeward.doctor.checks import gres, nodes, power
+from nodeward.doctor.checks import gres, nodes, power, releases
 from nodeward.doctor.evidence import Evidence, Observation, Sure, is_after
 from nodeward.doctor.inputs import live, reading
 from nodeward.doctor.report import Confidence, Report, ReportedCause, brief, printable
@@ -36,7 +36,8 @@ def files(names: Sequence[str]) -> Report:
             report.unrecognised.append(label)
     if not report.read:
         unknown = printable(", ".join(report.unrecognised))
-        raise BadInput(f"{unknown}: not recognised, so nothing was checked; doctor reads {_KINDS}")
+        more = "also the output of squeue, and the logs and errors of Grid Engine and PBS"
+        raise BadInput(f"{unknown}: not recognised, so nothing was checked; doctor reads {_KINDS}; {more}")
     return _concluded(evidence, report)
 
 
@@ -72,6 +73,7 @@ def check_config(evidence: Evidence) -> None:
     nodes.check(evidence)
     gres.check(evidence)
     power.check(evidence)
+    releases.check(evidence)
 
 
 def conclude(evidence: Evidence) -> list[ReportedCause]:
@@ -90,7 +92,8 @@ def conclude(evidence: Evidence) -> list[ReportedCause]:
         closed = [node for node in names if resumer.get(node) == case.cause]
         findings.append(_finding(Context(case, names, closed, found, evidence)))
     _add_notes(evidence, found)
-    return findings
+    evidence.notes += evidence.stated.notes(alone=not findings)
+    return [*findings, *evidence.stated.findings(alone=not findings)]
 
 
 def _apart(case: Case) -> list[Case]:
