@@ -37,7 +37,7 @@ QUOTA = (
     r"|service limits were exceeded|more vCPU capacity than your current vCPU limit|(?:[cC]ores?|CPU|regional) quota"
 )
 CAPACITY = (
-    r"Insufficient(?:In|Host|Capacity)|UnfulfillableCap|ZONE_RESOURCE_POOL_EXH|GCP Error: ZONE_RES|AllocationFailed"
+    r"Insufficient(?:In|Host|Capacity)|LimitedInstanceCap|UnfulfillableCap|ZONE_RESOURCE_POOL_EXH|GCP Error: ZONE_RES|AllocationFailed"
     r"|SkuNotAvailable|No valid host was found|Out of host capacity|does not have enough resources available"
 )
 _QUOTA_WORDS = (
@@ -47,7 +47,7 @@ _QUOTA_WORDS = (
 _CAPACITY_WORDS = (
     "InsufficientInstanceCapacity InsufficientHostCapacity InsufficientCapacity UnfulfillableCapacity enough valid "
     "ZONE_RESOURCE_POOL_EXHAUSTED ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS AllocationFailed ZonalAllocationFailed "
-    "SkuNotAvailable capacity"
+    "SkuNotAvailable capacity LimitedInstanceCapacity"
 )
 
 _LESS = r"(?: \((?P<a>0{1,18}) ?[</] ?(?P<b>0{1,18})\))?"

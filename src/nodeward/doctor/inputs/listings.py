@@ -279,6 +279,12 @@ def _partition(evidence: Evidence, name: str, availability: str, line: str) -> N
         evidence.stated.add(slurm_jobs.of_partition(name.rstrip("*"), availability), quoted(line))
 
 
+def is_reason_row(line: str) -> bool:
+    """Return whether the line is a whole row of `sinfo -R`."""
+    row = _REASON_FIRST.fullmatch(line) if len(line) <= limits.MATCHED else None
+    return bool(row and _HOST_LIST.fullmatch(row["nodes"]))
+
+
 def loose_row(evidence: Evidence, line: str, *, asked: bool = False) -> bool:
     """Read a row that came without its header, and return whether it was one. `asked` says that sinfo was run."""
     line = line.strip()

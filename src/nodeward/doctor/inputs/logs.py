@@ -173,7 +173,8 @@ class LogScanner:
     def flush(self) -> None:
         if self._tallies >= limits.OBSERVATIONS:
             self._evidence.note(limits.LEFT_OUT)
-        for template in self._used:
+        # Whether an unsigned error is Slurm's depends on the lines around it, so those are recorded first.
+        for template in sorted(self._used, key=lambda template: template.message.cause == messages.UNKNOWN_ERROR):
             while template.tallies:
                 self._record(template, template.tallies.popitem()[1])
         self._used.clear()

@@ -14,6 +14,8 @@ _NAME = re.compile(r"[A-Za-z][\w.-]{0,200}+", re.ASCII)
 _JOB = re.compile(r"(?:job_number: ++|Job Id: )(\d{1,12})", re.ASCII)
 _OF_SLURM = re.compile(r"\b(?:slurm(?:ctld|d|dbd|stepd)|munged|srun|sbatch|salloc)(?:\[\d++\])?: |^\[\d{4}-\d\d-\d\dT")
 _BEFORE_THE_MESSAGE = re.compile(r"^.{0,80}?\|[EC]\||^(?:[^;]{0,80}+;){5}|^\w{3} ++\d++ [\d:]++ \S++ ")
+_SHOUTED = re.compile(r"\b(?:ERROR|FATAL|CRITICAL)\b")
+"""Among a scheduler's lines, one with such a word is an error of it, even if wrapping has cut off its start."""
 _UNKNOWN_KEPT = 10
 _ZEROS = str.maketrans("123456789", "0" * 9)
 
@@ -29,7 +31,7 @@ class OtherReader:
     def __init__(self, evidence: Evidence) -> None:
         self.found = False
         self._stated = evidence.stated
-        self._node = self._job = ""
+        self._node = self._job = self._scheduler = ""
         self._unknown: dict[str, Statement] = {}
 
     def take(self, text: str, command: str) -> str:
@@ -46,6 +48,10 @@ class OtherReader:
         elif re.match(r"(?:sudo )?(?:pbsnodes|qnodes) -\w*l", command) and len(cells := text.split()) > 1:
             text = f"{cells[0]}: state = {' '.join(cells[1:])}"
         name = self._by_rule(text) or self._without_rule(text)
+        if not name and self._scheduler and _SHOUTED.search(text):
+            name = self._scheduler
+            self._stated.add(self._unknown_error(name, text), quoted(text))
+        self._scheduler = name or self._scheduler
         self.found |= bool(name)
         return name
 

@@ -104,6 +104,8 @@ class PasteReader:
 
     def _wraps(self, text: str) -> bool:
         """Return whether the text continues the message above. One whole message does not continue another."""
+        if listings.is_reason_row(text):
+            return False
         if origin.STARTS_MESSAGE.match(self._message[0]) and origin.introduced(text[:1000]):
             return False
         if not (self._known(" ".join(self._message)) and (self._known(text) or listings.causes(text))):

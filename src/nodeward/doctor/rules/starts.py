@@ -185,6 +185,7 @@ MESSAGES = (
     ),
     _folder(rf"error: (?:mkdir|chmod)\({_PATH}(?:, 0+)?\)", _MEDIUM),
     _folder(rf"[Uu]nable to (?:open|access|write to) (?:log ?|pid)file(?: at)? [`']?{_PATH}", variant=Variant.OF_A_LOG),
+    _folder(rf"error: open {_PATH}: (?:Permission denied|No such file|Read-only)", _MEDIUM, variant=Variant.OF_A_LOG),
     # Ports, hosts and users.
     _row(
         "use",

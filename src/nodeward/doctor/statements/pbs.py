@@ -13,7 +13,7 @@ LINE = re.compile(
 """Matches in a line that PBS wrote, whatever the line says."""
 ERROR = re.compile(
     r"LOG_(?:ERROR|CRITICAL|ALERT)|;(?:0001|01);.*(?:[Ee]rror|[Ff]ail|\(\d++\) in |[Uu]nable|[Cc]ould not|[Cc]annot)"
-    r"|Reject reply code|^(?:qsub|qstat|qmgr|qdel|qrun|pbsnodes|qnodes|pbs_\w++)(?: obj=[^:]*+)?: "
+    r"|\bmessage= ?ERROR|Reject reply code|^(?:qsub|qstat|qmgr|qdel|qrun|pbsnodes|qnodes|pbs_\w++)(?: obj=[^:]*+)?: "
     r"(?!waiting for job|job \S++ (?:ready|completed))|\(\d++\) in \w++, "
 )
 _JOB = r"^(?P<job>\d++)(?:\[\d*+\])?\.[\w.*-]*+ .{0,200} "
@@ -88,6 +88,12 @@ RULES = (
     rule(r"Unable to copy file|[Pp]ost job file processing error|sys_copy.{0,200}failed", "output-not-delivered",
         "The mom could not copy a job's output back, so it stays in the node's undelivered folder.",
         "# Set $usecp in mom_priv/config for shared folders, or let the user scp to the submit host with no password."),
+    rule(r"prolog/epilog failed|(?:prolog|epilog)ue.{0,80}nonzero", "prolog-failed",
+        "A prologue or epilogue script failed on a node, so its job was requeued or ended. The node may still be free.",
+        "# On the node, run the script that the evidence names, and make it exit with 0."),
+    rule(r"in error on line \d++ of file|(?:[Ee]rror|[Ff]ailed).{0,60} line \d++ (?:of|in) .{0,80}(?:nodes|config)",
+        "conf-error", "PBS cannot read a line of one of its files.",
+        "# Correct the line that the evidence names, under PBS_HOME, and start the daemon again."),
     rule(r"No Password Entry for User", "job-setup-failed", "The node does not know the job's user.",
         "# Make `getent passwd USER` work on the node."),
     rule(r"PBS: job killed: \w++ .{0,60}exceeded limit", "job-failed",
@@ -105,7 +111,7 @@ RULES = (
     rule(rf"{_NODE}(?<== )(?:free|job-|busy)", NOTE, "PBS has {nodes} in service."),
     rule(rf"{_JOB}H ++\S++$", NOTE, "{jobs}: held by a person, for a dependency or after failed starts; see qstat -f."),
     rule(r"pbs_\w++ (?:startup failed|is not running|dead but)|\b(?:pbs\w*+|trqauthd)\.service: Failed with"
-        r"|Failed to start .{0,40}(?:Portable Batch|TORQUE)", "daemon-stopped",
+        r"|Failed to start .{0,40}(?:Portable Batch|TORQUE)|pbsd_init failed", "daemon-stopped",
         "A PBS daemon stopped or did not start.",
         "# Read the newest file in its log folder under PBS_HOME.", confidence="low", symptom=True),
 )  # fmt: skip
