@@ -37,8 +37,9 @@ QUOTA = (
     r"|service limits were exceeded|more vCPU capacity than your current vCPU limit|(?:[cC]ores?|CPU|regional) quota"
 )
 CAPACITY = (
-    r"Insufficient(?:In|Host|Capacity)|LimitedInstanceCap|UnfulfillableCap|ZONE_RESOURCE_POOL_EXH|GCP Error: ZONE_RES|AllocationFailed"
-    r"|SkuNotAvailable|No valid host was found|Out of host capacity|does not have enough resources available"
+    r"Insufficient(?:In|Host|Capacity)|LimitedInstanceCap|UnfulfillableCap|ZONE_RESOURCE_POOL_EXH"
+    r"|GCP Error: ZONE_RES|AllocationFailed|SkuNotAvailable|No valid host was found|Out of host capacity"
+    r"|does not have enough resources available"
 )
 _QUOTA_WORDS = (
     "VcpuLimitExceeded InstanceLimitExceeded MaxSpotInstanceCountExceeded VolumeLimitExceeded QUOTA_EXCEEDED "
