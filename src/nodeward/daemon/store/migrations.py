@@ -46,6 +46,8 @@ STEPS: Sequence[Step] = (
         "CREATE INDEX seen_jobs_by_id ON seen_jobs (id)",
         "CREATE INDEX seen_jobs_by_number ON seen_jobs (number)",
         "CREATE INDEX seen_jobs_by_age ON seen_jobs (left_at)",
+    ),
+    (
         "ALTER TABLE usage RENAME TO old_usage",
         """CREATE TABLE usage (
             bucket INTEGER NOT NULL, pool TEXT NOT NULL, price REAL NOT NULL, use TEXT NOT NULL, user TEXT NOT NULL,
