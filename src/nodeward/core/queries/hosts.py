@@ -9,6 +9,7 @@ from dataclasses import replace
 from nodeward.core.cluster import Cluster
 from nodeward.core.model.machine import DrainKind, Machine, Phase
 from nodeward.core.model.node import Closure
+from nodeward.core.model.reasons import one_line
 from nodeward.core.ports.snapshot import RESTING, DrainedBy, Host, NodeView, Power, Service, Snapshot
 from nodeward.core.queries import demands, staleness
 
@@ -83,4 +84,4 @@ def _unlisted(cluster: Cluster, name: str) -> NodeView:
 
 
 def _with_our_reason(node: NodeView, closed: Closure) -> NodeView:
-    return replace(node, drained_by=DrainedBy.US, reason=closed.reason.text, tag=closed.tag)
+    return replace(node, drained_by=DrainedBy.US, reason=one_line(closed.reason.text), tag=closed.tag)
