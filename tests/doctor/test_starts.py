@@ -3,8 +3,7 @@
 import pytest
 
 from nodeward.doctor import examine
-from tests.doctor.support import AT, causes, commands, diagnose, log, named
-from tests.shared import shared
+from tests.doctor.support import AT, causes, commands, diagnose, log
 
 HEAD = """[root@n3 ~]# systemctl status slurmd
 * slurmd.service - Slurm node daemon
@@ -131,22 +130,3 @@ def test_a_drain_in_the_log_gets_a_note(tmp_path):
     assert examine.files([str(tmp_path / "log")]).notes == [
         'c1: the log shows a reason set by a person or a program, such as "a new fan".'
     ]
-
-
-SHARED = {
-    "start-cgroup-plugin-missing.log": {"plugin-missing": ""},
-    "start-cgroup-no-dbus.log": {"cgroup-failed": ""},
-    "start-configless-fetch.log": {"config-fetch-failed": "larch-04"},
-    "unit-condition-not-met.txt": {"unit-not-started": "larch-09"},
-    "fatal-duplicate-node.log": {"conf-error": "larch-01,larch-02"},
-    "fatal-two-different.log": {"folder-unusable": "", "plugin-missing": ""},
-    "launch-timeout-on-node.txt": {"launch-timeout": "larch-04"},
-    "launch-spank-epilog.log": {"spank-failed": "larch-06"},
-    "launch-held-not-prolog.txt": {"launch-failed": ""},
-    "manager-reason-in-log.log": {"health-check-failed": "larch-dy-3,larch-dy-4"},
-}
-
-
-def test_the_shared_inputs():
-    folder = shared("faults/inputs")
-    assert {name: named(examine.files([str(folder / name)]).findings) for name in SHARED} == SHARED

@@ -8,6 +8,7 @@ import pytest
 from nodeward.replay import sacct, source, workload
 from nodeward.replay.trace import Flaw, Row
 from tests.replay.support import START, cluster_of, config_text, swf_row
+from tests.shared import shared
 
 MIDNIGHT = "2026-01-01T00:00:00"
 DELIMITERS = ["|", "|#", "||", "^|^", " | ", ",", ";", "\t", " ", ":", "-", "@", "§", "\x1f", "__SEP__", "xx", "|_"]
@@ -130,3 +131,16 @@ def test_with_no_config_the_warning_names_the_partitions(read):
     trace = read("Submit|ElapsedRaw|NCPUS|Partition", f"{MIDNIGHT}|60|1|cloud", f"{MIDNIGHT}|60|3|onprem")
     workload.arrivals(trace, workload.derived(trace.rows, 120))
     assert "all 2 partitions (cloud, onprem)" in trace.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "jobs", "left_out"),
+    [
+        ("sacct-bar-in-constraints.txt", [(3600, 8)] * 3, {}),
+        ("sacct-bar-shifts-numbers.txt", [(3600, 4)], {Flaw.AMBIGUOUS: 1}),
+        ("sacct-two-char-delimiter.txt", [(3600, 8)] * 2, {}),
+    ],
+)
+def test_the_shared_inputs(name, jobs, left_out):
+    trace = source.read(shared(f"faults/inputs/{name}"), UTC)
+    assert ([(row.runtime, row.cpus) for row in trace.rows], counts(trace)) == (jobs, left_out)
