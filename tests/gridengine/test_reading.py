@@ -5,10 +5,12 @@ import pytest
 from nodeward.core.model.reasons import Cause
 from nodeward.core.ports.requests import CPUS, MEMORY
 from nodeward.core.ports.snapshot import DrainedBy, SchedulerFault, Stage
+from nodeward.daemon.loaded_config import LoadedConfig
 from nodeward.schedulers.gridengine.commands import GridEngineCommands
-from nodeward.schedulers.gridengine.details import Details
+from nodeward.schedulers.gridengine.details import Detail, Details
 from nodeward.schedulers.scheduler import SchedulerError
 from tests.gridengine.replay import Replay, details, sample
+from tests.shared import shared
 from tests.waiting import wait_for
 
 
@@ -51,6 +53,21 @@ def test_a_jobs_details_are_found_in_each_versions_shape(cell, around):
     cell.show(details=f"<detailed_job_info><djob_info>{around.format(job)}</djob_info></detailed_job_info>")
     found = Details(GridEngineCommands(cell.scheduler.settings)).current(["3"])["3"]
     assert (found.task_limit, found.rerun) == (5, True)
+
+
+@pytest.mark.parametrize(("name", "start"), [("qstat-j-no-element.xml", 0), ("qstat-j-milliseconds.xml", 1700003600)])
+def test_the_shared_inputs(cell, name, start):
+    cell.show(details=shared(f"faults/inputs/{name}").read_text())
+    found = Details(GridEngineCommands(cell.scheduler.settings)).current(["300"])
+    assert found == {"300": Detail(not_before=start, task_limit=5, rerun=True)}
+
+
+def test_qalter_is_required_only_once_an_account_has_a_budget(folder):
+    Replay(folder).scheduler.require_commands()
+    priced = folder.config.read_text().replace('provider = "lab" }', 'provider = "lab", price = 1 }')
+    folder.config.write_text(f"{priced}\n[accounts.small]\nbudget = {{ monthly = 5 }}\n")
+    with pytest.raises(SchedulerError, match="qalter is not in"):
+        LoadedConfig.load(folder.config).scheduler.require_commands()
 
 
 def test_an_array_is_a_count_less_its_holes_and_within_its_limits(cell):

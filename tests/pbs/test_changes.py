@@ -48,6 +48,14 @@ def test_a_jobs_start_is_put_off_and_read_back(site):
     assert site.read().jobs[job].stage is Stage.WAITING
 
 
+def test_qalter_is_required_only_once_an_account_has_a_budget(site):
+    (site.folder / "bin/qalter").unlink()
+    site.adapter.require_commands()
+    site.configure(policy="[accounts.small]\nbudget = { monthly = 5 }")
+    with pytest.raises(SchedulerError, match="qalter is not in"):
+        site.adapter.check()
+
+
 def test_a_long_note_with_odd_characters_comes_back_whole(site):
     site.join("node1", "node2")
     words = "ERROR; delete node node2, it's $(odd) # é " + "long " * 40 + "\\"

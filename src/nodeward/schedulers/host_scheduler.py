@@ -95,6 +95,11 @@ class HostScheduler(Scheduler):
     def delete(self, jobs: Sequence[JobView]) -> None:
         """Delete the jobs at once, although their hosts may be dead."""
 
+    @property
+    def budget_programs(self) -> tuple[str, ...]:
+        """The programs that `defer` needs. A site with no account's budget may lack them."""
+        return ("qalter",) if self.spec.account_budgets else ()
+
     @abstractmethod
     def defer(self, ids: Sequence[str], delay: float) -> None:
         """Have these pending jobs start no sooner than `delay` seconds from now."""

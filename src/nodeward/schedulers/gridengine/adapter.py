@@ -41,7 +41,7 @@ class GridEngine(HostScheduler):
         self.reader.names.remember(earlier.spec.names if isinstance(earlier, GridEngine) else ())
 
     def require_commands(self) -> None:
-        for program in PROGRAMS:
+        for program in (*PROGRAMS, *self.budget_programs):
             self.commands.find(program)
 
     def read(self, focus: Focus) -> Snapshot:

@@ -94,7 +94,7 @@ class Pbs(HostScheduler):
         return False
 
     def require_commands(self) -> None:
-        for program in ("qstat", "qselect", "qmgr", "pbsnodes", "qrerun", "qdel", "qsig"):
+        for program in ("qstat", "qselect", "qmgr", "pbsnodes", "qrerun", "qdel", "qsig", *self.budget_programs):
             self.commands.find(program)
 
     def look(self) -> Snapshot:
