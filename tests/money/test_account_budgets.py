@@ -128,3 +128,63 @@ def test_a_budget_that_cannot_be_kept_is_refused(table, complaint):
     top = f'cluster = "c"\nid = "{CLUSTER_ID}"\n[scheduler]\n[providers.own]\n[accounts.physics]\nbudget = {table}\n'
     with pytest.raises(BadInput, match=complaint):
         file.parse(top + '[pools.cpu]\nnodes = "n1"\nofferings = [{ provider = "own" }]\n')
+
+
+def put_off(world):
+    """Returns a job that its account's budget has put off, while another account's machine is up."""
+    limit(world, 0.0)
+    world.run(2)
+    job = submit(world, "small")
+    submit(world, "research", 100_000)
+    world.wait(lambda: job.not_before > world.now + 3000)
+    world.run(30)
+    return job
+
+
+@pytest.mark.parametrize("like", ["slurm", "pbs"])
+@pytest.mark.parametrize(("ahead", "raised_after"), [(900, 30), (2400, 30), (4000, 2400)])
+def test_a_begin_time_that_the_user_sets_meanwhile_survives(story, like, ahead, raised_after):
+    world = story(like=like)
+    job = put_off(world)
+    job.not_before = wish = world.now + ahead
+    world.run(15)
+    world.now += raised_after
+    world.run(15)
+    limit(world, 1e6)
+    world.run(30)
+    assert not job.outcome and job.not_before == pytest.approx(wish, abs=5)
+    finish(world)
+
+
+def test_a_held_job_whose_begin_time_cannot_be_seen_is_left_alone_and_put_off_again_once_released(story):
+    world = story(like="gridengine")
+    job = put_off(world)
+    job.held = True
+    job.not_before = wish = world.now + 2000
+    world.run(60)
+    assert job.not_before == wish
+    job.held = False
+    world.now += 1000
+    world.run(30)
+    assert job.not_before > world.now + 3000
+    finish(world)
+
+
+@pytest.mark.parametrize("like", ["slurm", "pbs"])
+@pytest.mark.parametrize("gone", ["the table", "the state file"])
+def test_no_job_stays_put_off(story, like, gone):
+    world = story(like=like)
+    job = put_off(world)
+    world.edit_config(replace(world.daemon.spec, account_budgets={}))
+    if gone == "the state file":
+        world.restart_daemon(lose_state=True)
+        world.run(60)
+        world.now += 3600
+    world.wait(lambda: job.outcome, limit=60)
+    finish(world)
+
+
+def finish(world):
+    limit(world, 1e6)
+    for job in world.scheduler.jobs.values():
+        job.runtime, job.not_before = 1, 0.0

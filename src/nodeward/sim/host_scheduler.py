@@ -175,7 +175,7 @@ def _placements(pool: str, width: int, cpus: int) -> tuple[Placement, ...]:
 
 def _view(job: Job, now: float) -> JobView:
     if job.held:
-        return JobView(job.id, Stage.BLOCKED, reason=Cause.JOB_HELD.because())
+        return JobView(job.id, Stage.BLOCKED, account=job.account, reason=Cause.JOB_HELD.because())
     if job.shows_start and job.not_before > now:
         reason = Cause.DEFERRED.because()
         return JobView(job.id, Stage.BLOCKED, not_before=job.not_before, account=job.account, reason=reason)

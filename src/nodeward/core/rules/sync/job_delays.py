@@ -58,7 +58,10 @@ def _mark_over_budget(tx: Transaction) -> None:
         eligible = job.stage is Stage.WAITING or record.requeued_from is not None
         ours = job.pools or in_reach.get(id(job.placements))
         if eligible and ours and (reason := budgets.of_account(tx, job.account)):
+            # The delay after a requeue of ours is nobody's wish.
+            put_off_to = 0.0 if record.requeued_from is None else job.not_before
             tx.set_job(job.id, over_budget=True, requeued_from=None, start_orders=0)
+            tx.set_job(job.id, put_off_to=put_off_to, own_start=0.0)
             tx.note(EventKind.JOB_DEFERRED, reason, job=job.id)
 
 
@@ -68,20 +71,35 @@ def _nodes_in_reach(tx: Transaction) -> bool:
 
 
 def _follow_budget(tx: Transaction, job: JobView) -> None:
-    """Keep the job's start put off while its account's budget is spent, and then lift that delay."""
+    """Keep the job's start put off while its account's budget is spent, and then give it back its own start time."""
     left, spent = job.not_before - tx.now, job.account in tx.fleet.spent_accounts
+    own_start = _own_start(tx, job)
     if not job.pending:
         tx.set_job(job.id, over_budget=False, start_orders=0)
     elif spent and _nodes_in_reach(tx):
-        if left < _BUDGET_DELAY / 2:
-            _order_start(tx, job, _BUDGET_DELAY)
-        else:
+        if left >= _BUDGET_DELAY / 2:
+            if tx.job(job.id).start_orders and left <= _BUDGET_DELAY + _ORDER_SLACK:
+                tx.set_job(job.id, put_off_to=job.not_before)
             tx.set_job(job.id, start_orders=0)
-    # A start that is further off than our delay is its user's wish.
-    elif not (_CLOCK_SLACK < left <= _BUDGET_DELAY + _ORDER_SLACK and _order_start(tx, job, 0.0)):
-        tx.set_job(job.id, over_budget=False, start_orders=0)
-        reason = Cause.OWN_HOSTS_ONLY if spent else Cause.BUDGET_FREE
-        tx.note(EventKind.JOB_RELEASED, reason.because(account=job.account), job=job.id)
+        # A held job may have a start time that the scheduler does not show.
+        elif job.stage is Stage.WAITING or left > 0:
+            _order_start(tx, job, _BUDGET_DELAY)
+    else:
+        wish = max(own_start - tx.now, 0.0)
+        put_off = wish + (_ORDER_SLACK if wish else _CLOCK_SLACK) < left <= _BUDGET_DELAY + _ORDER_SLACK
+        if not (put_off and _order_start(tx, job, wish)):
+            tx.set_job(job.id, over_budget=False, start_orders=0)
+            reason = Cause.OWN_HOSTS_ONLY if spent else Cause.BUDGET_FREE
+            tx.note(EventKind.JOB_RELEASED, reason.because(account=job.account), job=job.id)
+
+
+def _own_start(tx: Transaction, job: JobView) -> float:
+    """Remember and return the start time that the job was given by someone else, if any."""
+    record = tx.job(job.id)
+    shown = job.not_before or job.stage is Stage.WAITING
+    if shown and not record.start_orders and abs(job.not_before - record.put_off_to) > _CLOCK_SLACK:
+        tx.set_job(job.id, own_start=job.not_before)
+    return tx.job(job.id).own_start
 
 
 def _order_start(tx: Transaction, job: JobView, delay: float) -> bool:
