@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 from nodeward.config import file
+from nodeward.core.cluster import Cluster
 from nodeward.core.model.events import EventKind
 from nodeward.core.model.reasons import Cause
 from nodeward.core.problem import BadInput
 from nodeward.daemon import meter
-from nodeward.daemon.reports import cost
+from nodeward.daemon.reports import cost, privacy, status, why
 from nodeward.sim.scheduler import Job
 from tests.cli.support import CLUSTER_ID
 from tests.money.test_budgets import set_budgets, told
@@ -188,3 +189,26 @@ def finish(world):
     limit(world, 1e6)
     for job in world.scheduler.jobs.values():
         job.runtime, job.not_before = 1, 0.0
+
+
+def test_a_user_is_told_the_name_and_budget_only_of_an_account_that_they_have_a_job_in(story):
+    world = story()
+    limit(world, 0.0)
+    world.run(2)
+    job = submit(world, "small", requeueable=False)
+    world.run(5)
+    daemon, snapshot = world.daemon, world.daemon.last_pass.snapshot
+    snapshot = replace(snapshot, jobs={job.id: replace(snapshot.jobs[job.id], user="ana")})
+    cluster, last_pass = (
+        Cluster(daemon.state, daemon.spec, world.now, snapshot),
+        replace(daemon.last_pass, snapshot=snapshot),
+    )
+    problems = {"problems": [status.reason_of(alert.reason) for alert in daemon.state.alerts.values()]}
+
+    def read_by(user):
+        of_pool = why.answer(cluster, last_pass, daemon.store, "cpu", why.Asker(user, False), dry=False)
+        return [of_pool["summary"], *(one["text"] for one in privacy.status_for(user, problems, snapshot)["problems"])]
+
+    assert len(read_by("ana")) == 3 and all("account small" in text and "0.00 USD" in text for text in read_by("ana"))
+    assert all("an account" in text and "small" not in text and "USD" not in text for text in read_by("bob"))
+    finish(world)

@@ -1,4 +1,4 @@
-"""Takes other users' jobs out of a report for a user who is no operator."""
+"""Takes other users' jobs and accounts out of a report for a user who is no operator."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -15,6 +15,8 @@ _ID = r"\d[^\s;)]*(?<![:,.])"
 _NAMED_JOB = re.compile(rf"\b(pending )?job(?: ?id)?[ =]({_ID})", re.IGNORECASE)
 """How our own sentences and a scheduler's name a job. A reason may quote another, so its cause does not tell."""
 _NAMED_JOBS = re.compile(rf"\b(pending )?jobs {_ID}(?:, {_ID})+(?: and \d+ more)?")
+_SPENT = re.compile(r"monthly budget of \S+ \S+ for account (.+?) is spent")
+_NEARLY_SPENT = re.compile(r"account (.+?) has reached 80% of its monthly budget of \S+ \w[\w.-]*")
 
 
 def numbers(job_ids: Iterable[str]) -> set[str]:
@@ -27,10 +29,23 @@ def without_other_jobs(text: str, own: Collection[str]) -> str:
     return _NAMED_JOB.sub(lambda named: named[0] if number_of(named[2]) in own else f"a {named[1] or ''}job", text)
 
 
+def accounts_of(user: str, snapshot: Snapshot | None) -> set[str]:
+    """Return the accounts in which the user has a job."""
+    return {job.account for job in (snapshot.jobs.values() if snapshot else ()) if job.user == user}
+
+
+def without_other_accounts(text: str, own: Collection[str]) -> str:
+    """Return the text without the name and the budget of any account that is not among `own`."""
+    text = _SPENT.sub(lambda named: named[0] if named[1] in own else "monthly budget of an account is spent", text)
+    nearly = "an account has reached 80% of its monthly budget"
+    return _NEARLY_SPENT.sub(lambda named: named[0] if named[1] in own else nearly, text)
+
+
 def status_for(user: str, report: Json, snapshot: Snapshot | None) -> Json:
     """Return the status as this user may read it. Only the texts of its reasons differ."""
     jobs = snapshot.jobs.values() if snapshot else ()
     own = numbers(one for job in jobs if job.user == user for one in (job.id, job.label))
+    accounts = accounts_of(user, snapshot)
 
     def cleaned(part: Any) -> Any:
         if isinstance(part, list):
@@ -39,7 +54,7 @@ def status_for(user: str, report: Json, snapshot: Snapshot | None) -> Json:
             return part
         if "text" in part:
             text = UNREAD.text if part["cause"] == Cause.BLIND else without_other_jobs(part["text"], own)
-            return {**part, "text": text}
+            return {**part, "text": without_other_accounts(text, accounts)}
         return {key: cleaned(value) for key, value in part.items()}
 
     return {key: cleaned(value) for key, value in report.items()}

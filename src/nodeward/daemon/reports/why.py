@@ -69,8 +69,13 @@ def answer(
     labels = found.labels
     if not asker.operator:
         own = privacy.numbers([*labels, *labels.values()])
-        reasons = [replace(reason, text=privacy.without_other_jobs(reason.text, own)) for reason in reasons]
-        events = [{**event, "text": privacy.without_other_jobs(event["text"], own)} for event in events]
+        accounts = privacy.accounts_of(asker.user, last_pass.snapshot if last_pass else None)
+
+        def cleaned(text: str) -> str:
+            return privacy.without_other_accounts(privacy.without_other_jobs(text, own), accounts)
+
+        reasons = [replace(reason, text=cleaned(reason.text)) for reason in reasons]
+        events = [{**event, "text": cleaned(event["text"])} for event in events]
     reasons = [*dict.fromkeys(reasons), *([_DRY] if dry else [])]
     return {
         "kind": kind,
