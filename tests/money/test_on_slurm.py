@@ -10,7 +10,7 @@ from tests.waiting import wait_for
 FORMULA = '=HYPERLINK("x","<b>y</b>")'
 
 
-def test_a_research_budget_stops_launches_loses_no_job_and_survives_a_restart(lab):
+def test_a_small_budget_stops_launches_loses_no_job_and_survives_a_restart(lab):
     offerings = 'pools.cpu.offerings = [{ provider = "lab", zone = "1", price = 36.0 }]'
     cluster = lab(config=f"{offerings}\npools.cpu.budget = {{ hourly = 80.0, monthly = 1000.0 }}")
     running = [cluster.submit("--exclusive", f"--account={FORMULA}", until="first") for _ in range(2)]
