@@ -185,6 +185,18 @@ def test_no_job_stays_put_off(story, like, gone):
     finish(world)
 
 
+def test_a_delay_that_the_scheduler_did_not_take_is_ordered_again_before_it_lapses(story, monkeypatch):
+    world = story(like="pbs")
+    job = put_off(world)
+    with monkeypatch.context() as patch:
+        patch.setattr("nodeward.sim.host_scheduler._Adapter.defer", lambda *_: None)
+        world.now += 1800
+        world.run(120)
+    world.run(400)
+    assert job.not_before > world.now + 3000
+    finish(world)
+
+
 def finish(world):
     limit(world, 1e6)
     for job in world.scheduler.jobs.values():

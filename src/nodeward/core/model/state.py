@@ -183,6 +183,8 @@ class JobState:
     """It did not start in the room that was planned for it, so it is planned only on hosts with no job."""
     over_budget: bool = False
     """Its start is put off because its account's budget is spent, or that delay has yet to be lifted."""
+    put_off_at: Moment = 0.0
+    """When we last ordered that delay."""
     put_off_to: float = 0.0
     """While it is over budget: the start time that the scheduler showed after our last order, by its own clock."""
     own_start: float = 0.0

@@ -18,6 +18,8 @@ _TRIES = 5
 """Orders for one start time before it is given up. Slurm refuses every change to a scrontab job, for one."""
 _BUDGET_DELAY = 3600.0
 """How far a spent budget puts off a job. The delay is renewed at half time, so it lapses if the state is lost."""
+_BUDGET_RETRY = 300.0
+"""How soon a budget's delay gets one more order, once all its tries have had no effect."""
 
 
 def set_start_times(tx: Transaction) -> None:
@@ -83,7 +85,10 @@ def _follow_budget(tx: Transaction, job: JobView) -> None:
             tx.set_job(job.id, start_orders=0)
         # A held job may have a start time that the scheduler does not show.
         elif job.stage is Stage.WAITING or left > 0:
-            _order_start(tx, job, _BUDGET_DELAY)
+            if tx.job(job.id).start_orders >= _TRIES and tx.due(tx.job(job.id).put_off_at + _BUDGET_RETRY):
+                tx.set_job(job.id, start_orders=_TRIES - 1)
+            if _order_start(tx, job, _BUDGET_DELAY):
+                tx.set_job(job.id, put_off_at=tx.now)
     else:
         wish = max(own_start - tx.now, 0.0)
         put_off = wish + (_ORDER_SLACK if wish else _CLOCK_SLACK) < left <= _BUDGET_DELAY + _ORDER_SLACK
