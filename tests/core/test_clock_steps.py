@@ -99,6 +99,8 @@ def test_a_step_blinds_no_reading_and_changes_no_cost(story, step, monkeypatch):
 
 
 LENGTHS_AND_DATES = {
+    "JobState.own_start",
+    "JobState.put_off_to",
     *("Breaker.wait", "PoolState.early_wait", "PoolState.boot_time", "ProviderState.throttle", "PoolTest.boot"),
     *("Machine.price", "Offering.price", "Machine.last_busy", "Notice.at", "Boot.at", "Fleet.backed_up_at"),
     *("Spend.month", "Spend.last_month", "Spend.gone", "Spend.last_gone"),
