@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 from nodeward.config import file
+from nodeward.core.cluster import Cluster
 from nodeward.core.model.events import EventKind
 from nodeward.core.model.reasons import Cause
 from nodeward.core.problem import BadInput
 from nodeward.daemon import meter
-from nodeward.daemon.reports import cost
+from nodeward.daemon.reports import cost, privacy, status, why
 from nodeward.sim.scheduler import Job
 from tests.cli.support import CLUSTER_ID
 from tests.money.test_budgets import set_budgets, told
@@ -128,3 +129,98 @@ def test_a_budget_that_cannot_be_kept_is_refused(table, complaint):
     top = f'cluster = "c"\nid = "{CLUSTER_ID}"\n[scheduler]\n[providers.own]\n[accounts.physics]\nbudget = {table}\n'
     with pytest.raises(BadInput, match=complaint):
         file.parse(top + '[pools.cpu]\nnodes = "n1"\nofferings = [{ provider = "own" }]\n')
+
+
+def put_off(world):
+    """Returns a job that its account's budget has put off, while another account's machine is up."""
+    limit(world, 0.0)
+    world.run(2)
+    job = submit(world, "small")
+    submit(world, "research", 100_000)
+    world.wait(lambda: job.not_before > world.now + 3000)
+    world.run(30)
+    return job
+
+
+@pytest.mark.parametrize("like", ["slurm", "pbs"])
+@pytest.mark.parametrize(("ahead", "raised_after"), [(900, 30), (2400, 30), (4000, 2400)])
+def test_a_begin_time_that_the_user_sets_meanwhile_survives(story, like, ahead, raised_after):
+    world = story(like=like)
+    job = put_off(world)
+    job.not_before = wish = world.now + ahead
+    world.run(15)
+    world.now += raised_after
+    world.run(15)
+    limit(world, 1e6)
+    world.run(30)
+    assert not job.outcome and job.not_before == pytest.approx(wish, abs=5)
+    finish(world)
+
+
+def test_a_held_job_whose_begin_time_cannot_be_seen_is_left_alone_and_put_off_again_once_released(story):
+    world = story(like="gridengine")
+    job = put_off(world)
+    job.held = True
+    job.not_before = wish = world.now + 2000
+    world.run(60)
+    assert job.not_before == wish
+    job.held = False
+    world.now += 1000
+    world.run(30)
+    assert job.not_before > world.now + 3000
+    finish(world)
+
+
+@pytest.mark.parametrize("like", ["slurm", "pbs"])
+@pytest.mark.parametrize("gone", ["the table", "the state file"])
+def test_no_job_stays_put_off(story, like, gone):
+    world = story(like=like)
+    job = put_off(world)
+    world.edit_config(replace(world.daemon.spec, account_budgets={}))
+    if gone == "the state file":
+        world.restart_daemon(lose_state=True)
+        world.run(60)
+        world.now += 3600
+    world.wait(lambda: job.outcome, limit=60)
+    finish(world)
+
+
+def test_a_delay_that_the_scheduler_did_not_take_is_ordered_again_before_it_lapses(story, monkeypatch):
+    world = story(like="pbs")
+    job = put_off(world)
+    with monkeypatch.context() as patch:
+        patch.setattr("nodeward.sim.host_scheduler._Adapter.defer", lambda *_: None)
+        world.now += 1800
+        world.run(120)
+    world.run(400)
+    assert job.not_before > world.now + 3000
+    finish(world)
+
+
+def finish(world):
+    limit(world, 1e6)
+    for job in world.scheduler.jobs.values():
+        job.runtime, job.not_before = 1, 0.0
+
+
+def test_a_user_is_told_the_name_and_budget_only_of_an_account_that_they_have_a_job_in(story):
+    world = story()
+    limit(world, 0.0)
+    world.run(2)
+    job = submit(world, "small", requeueable=False)
+    world.run(5)
+    daemon, snapshot = world.daemon, world.daemon.last_pass.snapshot
+    snapshot = replace(snapshot, jobs={job.id: replace(snapshot.jobs[job.id], user="ana")})
+    cluster, last_pass = (
+        Cluster(daemon.state, daemon.spec, world.now, snapshot),
+        replace(daemon.last_pass, snapshot=snapshot),
+    )
+    problems = {"problems": [status.reason_of(alert.reason) for alert in daemon.state.alerts.values()]}
+
+    def read_by(user):
+        of_pool = why.answer(cluster, last_pass, daemon.store, "cpu", why.Asker(user, False), dry=False)
+        return [of_pool["summary"], *(one["text"] for one in privacy.status_for(user, problems, snapshot)["problems"])]
+
+    assert len(read_by("ana")) == 3 and all("account small" in text and "0.00 USD" in text for text in read_by("ana"))
+    assert all("an account" in text and "small" not in text and "USD" not in text for text in read_by("bob"))
+    finish(world)
