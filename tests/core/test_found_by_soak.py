@@ -357,3 +357,17 @@ def test_a_machine_that_joined_under_another_name_than_a_listing_confirmed_is_ad
     world.provider.name({world.computer("cpu-1").instance.id: "cpu-2"}, world.now)
     world.wait(lambda: world.events("gone", "renamed"), limit=40)
     world.wait(lambda: all(job.outcome for job in jobs))
+
+
+def test_a_persons_drain_on_a_removed_node_outlasts_the_schedulers_wait_for_that_node(story):
+    world = story(boot=20)
+    world.submit("cpu", 5, width=2)
+    world.wait(lambda: world.phase("cpu-2") == "booting")
+    world.drain("cpu-2", "a look")
+    world.run(2)
+    world.crash(world.computer("cpu-2"))
+    world.wait(lambda: not world.phase("cpu-2"))
+    world.reload(size=1)
+    world.run(400)
+    assert world.admin_reason("cpu-2") == "a look"
+    world.reload()

@@ -9,7 +9,7 @@ from nodeward.core.model.node import Closure, Demand, Hold, ReasonTag
 from nodeward.core.model.reasons import Cause, Reason, one_line
 from nodeward.core.model.spec import Pool
 from nodeward.core.ports.actions import NodeAction
-from nodeward.core.ports.snapshot import DrainedBy, NodeView, Power, Service, Stage
+from nodeward.core.ports.snapshot import DrainedBy, NodeView, Power, SchedulerFault, Service, Stage
 from nodeward.core.queries import demands, ending, launching, staleness
 from nodeward.core.queries.headroom import Headroom
 from nodeward.core.transaction import Transaction
@@ -24,7 +24,10 @@ def update_nodes(tx: Transaction) -> None:
     for name in dict.fromkeys([*tx.snapshot.active, *tx.nodes, *with_machine]):
         node, record = tx.snapshot.nodes.get(name), tx.node(name)
         if node is None or record.admin_drain:
-            if record.removed and not tx.machines_on(name) and (record.admin_drain or not _left_on(tx, name)):
+            # When the scheduler gives up waiting for a node it replaces the person's reason, which must be put back.
+            at_risk = node is not None and (node.awaited or node.fault is SchedulerFault.NEVER_CAME)
+            finished = not at_risk if record.admin_drain else not _left_on(tx, name)
+            if record.removed and not tx.machines_on(name) and finished:
                 del tx.nodes[name]
         elif not node.rebooting and tx.owns(name):
             updates.update(name, node)
