@@ -234,6 +234,17 @@ def test_an_edit_of_the_sites_own_gets_a_reconfigure_only_where_that_is_safe(sit
     assert site.change().needs == needs
 
 
+def test_an_edit_of_the_sites_own_that_names_an_undefined_node_is_not_to_be_read(site):
+    site.runs(**DRIFTED)
+    site.conf("NodeSet=own Nodes=s1\nPartitionName=x Nodes=own,cpu-[1-4]\nPartitionName=y Nodes=ALL")
+    assert not site.change().obstacles
+    site.conf("PartitionName=x Nodes=s[1-2]")
+    for command in ("apply", "check"):
+        done = site.folder.run(command)
+        assert done.returncode == 1 and "names s2, which no file defines" in done.stdout
+        assert "run `scontrol reconfigure`" not in done.stdout
+
+
 def test_render_and_check_name_the_jobs_that_a_restart_would_kill_and_advise_none(site):
     site.runs(OFF, OFF, CLOSED, "ALLOCATED+CLOUD+DRAIN", **DRIFTED)
     site.jobs(("7", "RUNNING", "cpu", "cpu-4"))

@@ -79,7 +79,8 @@ class SetupCheck:
         for defect in defects:
             once.setdefault(defect.summary, defect)
         # During a pool change, only `apply` knows when slurmctld may read its files.
-        then = ", then run `nodeward apply`" if self._changing else None
+        unsafe = self._changing or (self._comparison and self._comparison.undefined_names)
+        then = ", then run `nodeward apply`" if unsafe else None
         return [*render.caveats(self._spec), *changes.findings(once.values(), then)]
 
     def timers(self) -> list[Timers]:

@@ -31,6 +31,8 @@ class Differences:
     """At least one of those gets another shape."""
     lost_partitions: tuple[str, ...] = ()
     """The partitions that slurmctld has, and that no file will define. `scontrol create` makes such partitions."""
+    known: frozenset[str] | None = None
+    """The nodes that slurmctld has or that a file will define. None if some file could not be read."""
     sentences: tuple[str, ...] = ()
 
     @property
@@ -83,6 +85,7 @@ def find(spec: Spec, ours: RenderedFile, running: Running, conf: ConfFile | None
         redefined=tuple(name for name in present if name in redefined),
         resized=bool(resized),
         lost_partitions=tuple(lost),
+        known=frozenset([*defined, *running.nodes]) if whole else None,
         sentences=tuple(sentences),
     )
 

@@ -75,6 +75,11 @@ class Comparison:
         """Whether `nodeward apply` must say when slurmctld may read its files. At a first install it need not."""
         return bool(self.found.removed or self.found.redefined) or (self._included and self._of_pools)
 
+    @property
+    def undefined_names(self) -> list[Defect]:
+        """The site's partitions that name a node which does not exist. slurmctld would die on reading them."""
+        return list(removed_names.undefined(self._conf, self.found.known)) if self._conf and self.found.known else []
+
     def pool_change(self, commands: SlurmCommands) -> PoolChange:
         found, reload = self.found, self._needs()
         # Jobs are read after nodes, so a node that was closed and has no job in this list cannot get one.
@@ -85,7 +90,7 @@ class Comparison:
             stale=tuple(file.path for file in self._stale),
             of_pools=self.under_way,
             written=self._drifted or (self._included and self._of_pools and not self._stale_conf),
-            obstacles=tuple(self._obstacles(commands)) if self.under_way else (),
+            obstacles=tuple(self._obstacles(commands)) if reload or self.under_way else (),
             redefined=frozenset(found.redefined),
             removed=found.in_our_file.intersection(found.removed),
             undrained=tuple(name for name in (*found.removed, *found.redefined) if self._undrained(name, jobs)),
@@ -184,6 +189,9 @@ class Comparison:
                 )
 
     def _obstacles(self, commands: SlurmCommands) -> Iterator[Finding]:
+        yield from changes.findings(self.undefined_names)
+        if not self.under_way:
+            return
         if self._included:
             yield from changes.findings((d for d in self._site_defects() if d.problem), then="")
         hosts = backups.controllers(self._running, self._conf)

@@ -1,4 +1,4 @@
-"""Finds the lines in a site's files that still name a node which a pool change removes."""
+"""Finds the lines in a site's files that still name a node which is removed, or was never defined."""
 
 from collections.abc import Collection, Iterator
 
@@ -31,6 +31,17 @@ def defects(conf: ConfFile, removed: Collection[str]) -> Iterator[Defect]:
         elif not line.kind:
             yield from _exempt(line, gone)
     yield from _in_yaml(conf, gone)
+
+
+def undefined(conf: ConfFile, known: frozenset[str]) -> Iterator[Defect]:
+    """Yield a defect for each partition that names something which is neither a known node nor a node set."""
+    sets = {line.values["nodeset"] for line in conf.lines if line.kind == "nodeset"}
+    for line in (line for line in conf.lines if line.kind == "partitionname"):
+        listed = (name for name in names(line.values.get("nodes", "")) if name.lower() not in ("all", "localhost"))
+        if unknown := [name for name in listed if name not in known and name not in sets]:
+            subject = f"partition {line.values[line.kind]} at {line.place}"
+            summary = f"{subject} names {hostlist.fold(unknown)}, which no file defines; {_FATAL}"
+            yield Defect(summary, "define those nodes, or take them out of that line")
 
 
 def _topology(conf: ConfFile) -> list[ConfLine]:
