@@ -175,3 +175,11 @@ def test_a_state_file_from_before_jobs_were_recorded_gets_their_table(tmp_path):
         readings = Readings(upgraded)
         readings.show(job("1"), events=[event("1", "after")])
         assert readings.told("ana", "1") == ["after"]
+
+
+def test_a_job_that_is_stored_before_its_pass_is_published_is_not_said_to_have_left(store):
+    readings = Readings(store)
+    earlier = readings.snapshot
+    readings.show(job("1"))
+    readings.snapshot = earlier
+    assert readings.told("ana", "1") is None

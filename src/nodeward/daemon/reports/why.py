@@ -98,7 +98,10 @@ def _find_job(last_pass: LastPass | None, store: Store, subject: str, asker: Ask
     visible = [job for job in last_pass.snapshot.jobs.values() if user in (None, job.user)] if last_pass else []
     job = job_ids.queued(visible, subject)
     if not (job and last_pass):
-        return _Found(seen=job_ids.earlier(store.seen_jobs(subject, user), subject))
+        seen = job_ids.earlier(store.seen_jobs(subject, user), subject)
+        # The store may be a pass ahead of `last_pass`. A job that only the store has in the queue is new, not gone.
+        new = last_pass and any(one.until is None and one.id not in last_pass.snapshot.jobs for one in seen)
+        return _Found(seen=[] if new else seen)
     parts = last_pass.snapshot.parts(job)
     return _Found(parts, [seen for part in parts for seen in store.seen_jobs(part.id, user) if seen.id == part.id])
 
