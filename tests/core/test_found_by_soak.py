@@ -371,3 +371,15 @@ def test_a_persons_drain_on_a_removed_node_outlasts_the_schedulers_wait_for_that
     world.run(400)
     assert world.admin_reason("cpu-2") == "a look"
     world.reload()
+
+
+def test_an_old_record_does_not_power_off_a_computer_that_is_booting_for_a_later_job(story):
+    world = story(metal=True, boot=8, size=1)
+    world.busy(1, runtime=5)
+    old = world.copy_state()
+    world.wait(lambda: not world.daemon.state.machines and not world.closed())
+    job = world.submit("cpu", 20, requeueable=False)
+    world.wait(lambda: world.phase("cpu-1") == "booting")
+    world.restore_state(old)
+    world.wait(lambda: job.outcome)
+    assert (job.outcome, len(world.launched())) == ("completed", 2)

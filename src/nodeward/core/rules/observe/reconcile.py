@@ -56,6 +56,8 @@ def _reconcile(tx: Transaction, provider: str, listing: Listing) -> None:
             continue
         if _renamed(tx, machine, listed.get(machine.instance)):
             transitions.forget(tx, machine, Cause.RENAMED.because(name=listed[machine.instance].node))
+        elif _booting_again(tx, machine, listed.get(machine.instance)):
+            transitions.forget(tx, machine, Cause.SUPERSEDED.because(instance=machine.instance))
         else:
             _compare(tx, machine, unknown.pop(machine.instance, None), listing, doubted=doubted)
     for name in (found.node for found in unknown.values() if found.node and found.state is InstanceState.GONE):
@@ -157,6 +159,17 @@ def _renamed(tx: Transaction, machine: Machine, instance: Instance | None) -> bo
     answers = tx.snapshot.answers
     in_use = answers(instance.node) and not (answers(machine.node) or tx.machines_on(instance.node))
     return in_use if machine.named else machine.phase is not Phase.HELD
+
+
+def _booting_again(tx: Transaction, machine: Machine, instance: Instance | None) -> bool:
+    """Whether the record is of an earlier boot of a computer that the scheduler now waits for. It is adopted afresh."""
+    if instance is None or instance.state is not InstanceState.ALIVE or not tx.hardware(machine).bound_to_node:
+        return False
+    return (
+        machine.phase is Phase.READY
+        and staleness.unconfirmed(tx, machine)
+        and tx.snapshot.nodes.get(machine.node or "", RESTING).awaited
+    )
 
 
 def _compare(tx: Transaction, machine: Machine, instance: Instance | None, listing: Listing, *, doubted: bool) -> None:

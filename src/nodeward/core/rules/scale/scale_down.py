@@ -9,7 +9,7 @@ from nodeward.core.model.machine import DrainKind, HoldKind, Machine, Phase
 from nodeward.core.model.reasons import Cause, Reason, span
 from nodeward.core.model.spec import Pool
 from nodeward.core.ports.snapshot import NodeView, Power, Snapshot, Stage
-from nodeward.core.queries import budgets, demands
+from nodeward.core.queries import budgets, demands, staleness
 from nodeward.core.transaction import Transaction
 
 _Verdict = tuple[DrainKind, Reason]
@@ -142,7 +142,9 @@ def _powered_off(cluster: Cluster, machine: Machine, node: NodeView) -> bool:
         # A computer that someone turned on by hand gets its time to join.
         by_hand = machine.found_booting and cluster.hardware(machine).bound_to_node
         return node.power in (Power.OFF, Power.STOPPING) and not by_hand
-    return not node.up
+    # The record may be of an earlier boot of a computer that is starting again. Its first listing tells.
+    in_doubt = node.awaited and cluster.hardware(machine).bound_to_node and staleness.unconfirmed(cluster, machine)
+    return not (node.up or in_doubt)
 
 
 def _over_limits(cluster: Cluster, machines: list[Machine]) -> dict[str, _Verdict]:
