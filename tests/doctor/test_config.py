@@ -140,3 +140,26 @@ def test_real_configs_have_no_findings_alone_or_together():
     for files in [*sites, *([file] for site in sites for file in site)]:
         report = examine.files(files)
         assert (report.findings, report.unrecognised) == ([], []), files
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ("PartitionName=x Nodes=s[1-3]", "The partition x names s3,"),
+        ("PartitionName=DEFAULT Nodes=s[1-4]\nPartitionName=x", "The partition x names s[3-4],"),
+        ("NodeSet=a Nodes=s[2-3]\nPartitionName=x Nodes=a", "names s3, which no NodeName line defines. slurmctld"),
+        ("NodeSet=a Nodes=s[2-3]", "once a partition uses it"),
+        ("NodeSet=a Feature=f\nNodeSet=b Nodes=ALL\nPartitionName=x Nodes=a,b,s1", ""),
+        ('PartitionName=x Nodes=""\nPartitionName=y Nodes=all\nPartitionName=z', ""),
+        ("PartitionName=x Nodes=feature{big}", ""),
+        ("Include absent.conf\nPartitionName=x Nodes=s3", ""),
+        ("MaxNodeCount=9\nPartitionName=x Nodes=s3", ""),
+    ],
+)
+def test_a_partition_or_a_node_set_may_name_only_nodes_that_are_defined(check, lines, words):
+    found = check(f"NodeName=s[1-2]\n{lines}\n").findings
+    assert [(one.cause, words in one.summary) for one in found] == [("conf-error", True)] * bool(words)
+
+
+def test_a_paste_may_have_left_out_the_line_that_defines_a_node():
+    assert causes(HEAD + "NodeName=s1\nPartitionName=x Nodes=s[1-3]\n") == {}

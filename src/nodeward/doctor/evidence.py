@@ -59,6 +59,8 @@ class Variant(Enum):
     BAD_UNIT = auto()
     TOLERATED = auto()
     """Slurm complains of the setting and goes on."""
+    BEFORE_ITS_CAUSE = auto()
+    """Slurm logs the line just before the one that says what is wrong."""
     OUT_OF_MEMORY = auto()
     OF_PARALLELCLUSTER = auto()
 

@@ -9,9 +9,9 @@ from nodeward.core.problem import BadInput
 from nodeward.doctor import cases, limits, messages
 from nodeward.doctor.advice import ADVICE, advise
 from nodeward.doctor.advice.context import Context
-from nodeward.doctor.advice.rereading import made_safe
+from nodeward.doctor.advice.rereading import held_back, is_refused, made_safe
 from nodeward.doctor.cases import Case
-from nodeward.doctor.checks import gres, nodes, power, releases
+from nodeward.doctor.checks import gres, nodes, partitions, power, releases
 from nodeward.doctor.evidence import Evidence, Observation, Sure, is_after
 from nodeward.doctor.inputs import live, reading
 from nodeward.doctor.report import Confidence, Report, ReportedCause, brief, printable
@@ -71,6 +71,7 @@ def _concluded(evidence: Evidence, report: Report) -> Report:
 
 def check_config(evidence: Evidence) -> None:
     nodes.check(evidence)
+    partitions.check(evidence)
     gres.check(evidence)
     power.check(evidence)
     releases.check(evidence)
@@ -79,6 +80,8 @@ def check_config(evidence: Evidence) -> None:
 def conclude(evidence: Evidence) -> list[ReportedCause]:
     found = cases.gather(evidence)
     ordered = [part for cause in ADVICE if cause in found for part in _apart(found[cause])]
+    if is_refused(found):
+        ordered.sort(key=lambda case: case.cause != "conf-error")
     resumer = {
         node: case.cause
         for case in ordered
@@ -146,6 +149,8 @@ def _finding(context: Context) -> ReportedCause:
     if (left := set(later) - set(context.closed)) and case.cause not in _NEVER_RESUMES:
         summary += f" A later finding is also about {brief(sorted(left))}, and its fix does the resume."
     fix = tuple(made_safe(advice.fix, context.evidence))
+    if case.cause != "conf-error" and is_refused(context.others):
+        fix = tuple(map(held_back, fix))
     lines = tuple(_evidence_lines(context.evidence, case))
     return ReportedCause(case.cause, tuple(context.nodes), summary, _CONFIDENCE[sure], lines, fix)
 

@@ -66,7 +66,9 @@ def _together(one: _Line, other: _Line) -> bool:
 def _cause_of(sequel: Observation, near: list[Observation]) -> Observation | None:
     causes = [seen for seen in near if seen.cause in sequel.explained_by and seen.cause != sequel.cause]
     causes = [seen for seen in causes if seen.variant is not Variant.TOLERATED]
-    if sequel.variant is not Variant.OF_SYSTEMD:
+    if sequel.variant is Variant.BEFORE_ITS_CAUSE:
+        causes = [seen for seen in causes if 0 < seen.place - sequel.place <= _LINES]
+    elif sequel.variant is not Variant.OF_SYSTEMD:
         causes = [seen for seen in causes if 0 < sequel.place - seen.place <= _LINES]
     return min(causes, key=lambda seen: abs(sequel.place - seen.place), default=None)
 

@@ -66,7 +66,9 @@ class Context:
 
     def said(self) -> str:
         """Return a sentence that quotes the first of the surest lines."""
-        first = min(self.case.observations, key=lambda seen: (-seen.sure, bool(seen.explained_by), seen.place))
+        first = min(
+            self.case.observations, key=lambda seen: (not seen.logged, -seen.sure, bool(seen.explained_by), seen.place)
+        )
         return f'The log says: "{first.words[:200]}".'
 
     def there(self, *commands: str, usual: str = "") -> list[str]:

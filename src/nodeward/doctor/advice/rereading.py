@@ -1,13 +1,29 @@
 """Keeps a fix from stopping slurmctld or killing jobs when it has slurmctld read files that were changed before."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 
 from nodeward.doctor.advice import steps
 from nodeward.doctor.advice.steps import RECONFIGURE, RESTART, say
-from nodeward.doctor.evidence import Evidence
+from nodeward.doctor.cases import Case
+from nodeward.doctor.evidence import Evidence, Variant
 from nodeward.hooks.slurm import fold
 
 _IN_USE = frozenset({"ALLOCATED", "MIXED", "COMPLETING"})
+_REREADS = re.compile(r"scontrol reconfigure|\b(?:re)?start slurm(?:ctl)?d\b")
+_TELLS_TO_REREAD = re.compile(r"(?i)\b(?:restart|reconfigure|nodeward apply)\b")
+
+
+def is_refused(cases: Mapping[str, Case]) -> bool:
+    """Return whether the config has a fault that stops a daemon which reads it."""
+    errors = cases["conf-error"].observations if "conf-error" in cases else []
+    return any(seen.variant is not Variant.TOLERATED for seen in errors)
+
+
+def held_back(step: str) -> str:
+    """Return the step, or a comment in its place if it would have a daemon read a config that it refuses."""
+    rereads = _TELLS_TO_REREAD if step.startswith("#") else _REREADS
+    return say(f"Only once the conf-error is corrected: {step.removeprefix('# ')}") if rereads.search(step) else step
 
 
 def made_safe(fix: Sequence[str], evidence: Evidence) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections import Counter
 
 from nodeward.doctor.checks.gres import configured
 from nodeward.doctor.conf import Conf
-from nodeward.doctor.evidence import Evidence, Observation, Sure, quoted
+from nodeward.doctor.evidence import Evidence, Observation, Sure, Variant, quoted
 from nodeward.schedulers.slurm.parse.conf_file import ConfLine
 
 _CLOUD_MEMORY_PERCENT = 90
@@ -40,7 +40,10 @@ def _layout(evidence: Evidence, line: ConfLine, names: tuple[str, ...]) -> None:
         detail = (
             f"CPUs={cpus} does not fit {sockets} sockets of {cores} cores of {threads} threads, so Slurm ignores it."
         )
-        evidence.see(Observation("conf-error", "layout", quoted(str(line)), Sure.MEDIUM, detail=detail), names)
+        seen = Observation(
+            "conf-error", "layout", quoted(str(line)), Sure.MEDIUM, detail=detail, variant=Variant.TOLERATED
+        )
+        evidence.see(seen, names)
 
 
 def _sockets(line: ConfLine) -> int | None:

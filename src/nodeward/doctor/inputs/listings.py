@@ -26,9 +26,10 @@ _WORDS = {
     "REBOOT_REQUESTED": "reboot_requested",
     "FUTURE": "futr future",
     "CLOUD": "cloud",
+    "DYNAMIC": "dynamic dynamic_norm",
     "UNKNOWN": "unk unknown",
     "UP": "idle alloc allocated mix mixed comp completing resv reserved maint maintenance plnd planned block blocked "
-    "npc perfctrs power_down dynamic dynamic_norm dynamic_future external error",
+    "npc perfctrs power_down dynamic_future external error",
 }
 _FLAGS = {word: flag for flag, words in _WORDS.items() for word in words.split()}
 _SUFFIXES = {"*": "NOT_RESPONDING", "~": "POWERED_DOWN", "#": "POWERING_UP", "%": "POWERING_DOWN", "^": "REBOOT"}

@@ -136,6 +136,14 @@ MESSAGES = (
         explained_by=("plugin-missing", "plugin-failed", "conf-error"),
     ),
     # The config's content.
+    _row(
+        "lookup invalid",
+        "unknown-error",
+        r"error: .{0,60}?(?:lookup failure for|invalid node name \S+ in partition)",
+        _LOW,
+        variant=Variant.BEFORE_ITS_CAUSE,
+        explained_by=("conf-error",),
+    ),
     LogMessage("Duplicated", "conf-error", rf"Duplicated Node(?:Host)?Name {NODES}", variant=Variant.DEFINED_TWICE),
     _conf(
         rf"{ERROR}(?:Ignoring obsolete|is defunct|specified more than once|(?:CPUs|Procs)=0+ (?:doesn.t|does not) match"
