@@ -138,3 +138,29 @@ def test_a_node_that_cannot_resolve_its_controller_is_asked_for_that_name():
     )
     assert (finding.nodes, finding.confidence) == (("a1",), "high")
     assert "ssh a1 getent hosts head1" in finding.fix
+
+
+NO_DBD = (
+    "error: slurm_persist_conn_open_without_init: failed to open persistent connection to host:ctl1:6819: "
+    "Connection refused",
+    "error: Sending PersistInit msg: Connection refused",
+)
+DBD_FAILS = "error: Sending PersistInit msg: Protocol authentication error"
+QUEUED = "error: agent queue filling (5000), MaxDBDMsgs=10000, RESTART SLURMDBD NOW"
+
+
+@pytest.mark.parametrize(
+    ("text", "apart"),
+    [
+        (log(KEY, refused("s2"), *NO_DBD), True),
+        (log(KEY, *NO_DBD), True),
+        (log(KEY, refused("s2"), QUEUED), True),
+        (log(KEY) + log(QUEUED).replace(":00:00", ":10:00"), True),
+        (log(KEY, QUEUED), False),
+        (log(KEY, DBD_FAILS), False),
+    ],
+)
+def test_a_key_explains_trouble_with_slurmdbd_only_if_it_could_be_that_connections(text, apart):
+    found = {finding.cause: finding for finding in diagnose(text)}
+    assert found.keys() == {"auth-key", *["accounting-unreachable"] * apart}
+    assert not any("Connection refused" in line for line in found["auth-key"].evidence)

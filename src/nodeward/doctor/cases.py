@@ -28,7 +28,7 @@ _BOOTS = ("resume-timeout", "reboot-timeout", "unexpected-reboot")
 _CONSEQUENCES = {
     messages.REFUSED: messages.HANDSHAKE,
     messages.DROPPED: (*messages.HANDSHAKE, messages.REFUSED),
-    "accounting-unreachable": ("database-failed", "munge-down", "auth-key"),
+    "accounting-unreachable": ("database-failed", *messages.HANDSHAKE),
     "launch-timeout": messages.HANDSHAKE,
     "launch-failed": launches.CAUSES,
     "controller-unreachable": (
@@ -49,6 +49,8 @@ _CONSEQUENCES = {
 _SOON = timedelta(minutes=15)
 """Three times the stock SlurmdTimeout."""
 _WITHIN_A_BOOT = timedelta(minutes=70)
+_SAME_EXCHANGE = timedelta(minutes=2)
+_NEVER_CONNECTED = re.compile(r"Connection (?:refused|timed out)|No route to host|Network is unreachable")
 _SAME_INCIDENT = timedelta(days=1)
 _FEW_PINGS = 2
 """A node that missed no more pings than this, was never set DOWN and answered again, is no finding."""
@@ -125,7 +127,8 @@ def gather(evidence: Evidence) -> dict[str, Case]:
     _settle_prologs(cases)
     for consequence, causes in _CONSEQUENCES.items():
         if consequence in cases:
-            _fold(cases[consequence], [cases[cause] for cause in causes if _may_explain(cases.get(cause), consequence)])
+            possible = [cases[cause] for cause in causes if _may_explain(cases.get(cause), consequence)]
+            _fold(cases[consequence], [case for case in possible if _same_connection(case, cases[consequence])])
     if vague := cases.get("out-of-service"):
         named = {node for case in cases.values() if case is not vague for node in case.nodes} | evidence.admin_drained
         vague.seen = {node: seen for node, seen in vague.seen.items() if node not in named}
@@ -141,6 +144,20 @@ def _may_explain(case: Case | None, consequence: str) -> bool:
     if consequence == "controller-unreachable":
         return "slurmctld" in programs or (case.cause in starts.OF_SLURMCTLD and "slurmd" not in programs)
     return consequence not in SILENCE or "slurmd" in programs or not programs & {"slurmctld", "slurmdbd"}
+
+
+def _same_connection(case: Case, consequence: Case) -> bool:
+    """Return whether a failed handshake can be why a daemon gave no answer. For other pairs of cases, return True."""
+    if case.cause not in messages.HANDSHAKE or not consequence.cause.endswith("-unreachable"):
+        return True
+    of_slurmdbd = any(seen.program == "slurmdbd" for seen in case.observations)
+    if any(_NEVER_CONNECTED.search(seen.line) for seen in consequence.observations):
+        # No key is shown before there is a connection. But a daemon may not start without munged.
+        return case.cause == "munge-down" and (of_slurmdbd or consequence.cause == "controller-unreachable")
+    if consequence.cause == "controller-unreachable":
+        return True
+    close = _close_in_time(consequence.observations, case.observations, _SAME_EXCHANGE)
+    return close is not False and (of_slurmdbd or not case.nodes)
 
 
 def _drop_mentions(cases: dict[str, Case]) -> None:

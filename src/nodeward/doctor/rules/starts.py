@@ -92,7 +92,7 @@ MESSAGES = (
         r"|(?:to unpack|to send) persistent connection|Something happened with the receiving/processing"
         rf"|{ERROR}(?:DBD_\w+ failure|agent queue (?:filling|is full)|Association database appears down)",
         _MEDIUM,
-        explained_by=(*HANDSHAKE, "name-resolution", "accounting-incomplete"),
+        explained_by=("name-resolution", "accounting-incomplete"),
         varies=True,
     ),
     # Keys.
