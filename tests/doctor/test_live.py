@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from nodeward.doctor import examine
-from tests.doctor.support import commands, named
+from tests.doctor.support import causes, commands, diagnose, named
 
 CONF = "ClusterName=c\nSlurmctldHost=ctl1\nSlurmctldHost=ctl2\nNodeName=s[1-2]\nPartitionName=p Nodes=ALL\n"
 NODES = "NodeName=s1 CPUTot=1 State=IDLE\n\nNodeName=s2 CPUTot=1 State=IDLE\n"
@@ -62,3 +62,36 @@ def test_the_lines_of_a_controller_that_an_undefined_node_stopped_are_one_findin
 def test_a_partition_may_name_a_dynamic_node_that_exists(cluster, state, answer):
     listed = f"{NODES}\nNodeName=s3 CPUTot=1 State={state}\n"
     assert named(cluster("MaxNodeCount=9\nPartitionName=x Nodes=s[1-3]\n", nodes=listed)) == answer
+
+
+ACCOUNTING = "AccountingStorageType = accounting_storage/slurmdbd\n"
+NO_DBD = fails("sacctmgr: error: Sending PersistInit msg: Connection refused")
+WRONG_KEY = "error: Munge decode failed: Invalid credential"
+
+
+def test_a_quiet_cluster_is_asked_whether_slurmdbd_answers(cluster):
+    (finding,) = cluster(running=ACCOUNTING, sacctmgr=NO_DBD)
+    assert finding.cause == "accounting-unreachable" and "Connection refused" in finding.summary
+    assert named(cluster(running=ACCOUNTING, sacctmgr=NO_DBD, logged=[WRONG_KEY])).keys() == {"auth-key", finding.cause}
+    assert cluster(running=ACCOUNTING, sacctmgr="echo c") == []
+    assert cluster(running=ACCOUNTING, sacctmgr=fails("sacctmgr: error: Access/permission denied")) == []
+    assert cluster(sacctmgr=NO_DBD) == []
+
+
+def test_a_slurmdbd_that_hangs_is_not_waited_for(cluster, monkeypatch):
+    monkeypatch.setattr("nodeward.doctor.inputs.daemons.TIMEOUT", 0.5)
+    assert named(cluster(running=ACCOUNTING, sacctmgr="exec /bin/sleep 60")) == {"accounting-unreachable": ""}
+
+
+@pytest.mark.parametrize(("states", "down"), [(("UP", "DOWN"), "ctl2"), (("DOWN", "UP"), "ctl1")])
+def test_a_controller_that_is_down_while_the_other_answers_is_named(cluster, states, down):
+    for (finding,) in (cluster(ping=states), diagnose(PING.format(*states))):
+        assert finding.cause == "controller-unreachable" and f"slurmctld on {down} does not answer" in finding.summary
+        assert f"ssh {down} systemctl status slurmctld --no-pager" in finding.fix
+    assert named(cluster(ping=states, logged=[WRONG_KEY])).keys() == {"auth-key", "controller-unreachable"}
+
+
+def test_a_pasted_ping_is_read_when_all_answer_and_when_none_does():
+    assert causes(PING.format("UP", "UP")) == {}
+    (finding,) = diagnose(PING.format("DOWN", "DOWN"))
+    assert "could not be reached" in finding.summary

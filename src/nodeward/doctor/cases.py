@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from nodeward.doctor import messages, sequels
-from nodeward.doctor.evidence import HOST, NO_YEAR, NOBODY, Evidence, Observation, Sure, is_after
+from nodeward.doctor.evidence import HOST, NO_YEAR, NOBODY, Evidence, Observation, Sure, Variant, is_after
 from nodeward.doctor.inputs.pasted import MENTIONED
 from nodeward.doctor.report import brief
 from nodeward.doctor.rules import launches, starts
@@ -128,12 +128,21 @@ def gather(evidence: Evidence) -> dict[str, Case]:
     for consequence, causes in _CONSEQUENCES.items():
         if consequence in cases:
             possible = [cases[cause] for cause in causes if _may_explain(cases.get(cause), consequence)]
+            if consequence == "controller-unreachable" and down_beside_another(evidence, cases[consequence]):
+                # The other controller answers, so the caller's key, clock and config are fine.
+                possible = [case for case in possible if case.cause in (*starts.OF_SLURMCTLD, "daemon-stopped")]
             _fold(cases[consequence], [case for case in possible if _same_connection(case, cases[consequence])])
     if vague := cases.get("out-of-service"):
         named = {node for case in cases.values() if case is not vague for node in case.nodes} | evidence.admin_drained
         vague.seen = {node: seen for node, seen in vague.seen.items() if node not in named}
         _fold(vague, [case for case in cases.values() if case.cause in (*SILENCING, *REGISTRATION, *DRAINING)])
     return {cause: case for cause, case in cases.items() if case.seen}
+
+
+def down_beside_another(evidence: Evidence, case: Case) -> list[str]:
+    """Return the controllers that `scontrol ping` shows as DOWN while it shows another as UP."""
+    down = dict.fromkeys(seen.detail for seen in case.observations if seen.variant is Variant.OF_A_PING)
+    return list(down) if any(seen.detail not in down for seen in evidence.of(messages.CONTROLLER_UP)) else []
 
 
 def _may_explain(case: Case | None, consequence: str) -> bool:

@@ -61,6 +61,8 @@ class Variant(Enum):
     """Slurm complains of the setting and goes on."""
     BEFORE_ITS_CAUSE = auto()
     """Slurm logs the line just before the one that says what is wrong."""
+    OF_A_PING = auto()
+    """`scontrol ping` shows the controller as DOWN."""
     OUT_OF_MEMORY = auto()
     OF_PARALLELCLUSTER = auto()
 

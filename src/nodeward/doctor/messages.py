@@ -26,6 +26,7 @@ ENCODED = "(encoded)"
 DECODED = "(decoded)"
 RESUME_FAILED = "(resume program failed)"
 ACCOUNTING_BACK = "(slurmdbd answers)"
+CONTROLLER_UP = "(a controller answers)"
 # These three are findings only where nothing explains them.
 UNKNOWN_ERROR = "unknown-error"
 REFUSED = "authentication-failed"
@@ -57,6 +58,7 @@ _PATH = r"(?P<detail>[^\s:]++)"
 _MUNGE = r"(?:(?:Munge (?:de|en)code failed|signature check|munged(?:\[0+\])?|Info|Error): ++|STATUS: ++|^)"
 _NO_MUNGE = r"Failed to (?:access|connect to) \"[^\"]*munge"
 _NO_ANSWER = r"(?:slurm_load_\w+(?: error)?|submission failed|allocate resources): Socket timed out"
+_PINGED = r"Slurmctld\((?:primary|backup0*+)\) at (?P<detail>\w[\w.-]*+)"
 _LOW, _MEDIUM = Sure.LOW, Sure.MEDIUM
 _on_node = partial(LogMessage, about=About.WRITER)
 _either_end = partial(LogMessage, about=About.EITHER_END)
@@ -185,7 +187,9 @@ MESSAGES = (
     _on_node("contact", "controller-unreachable", r"Unable to contact slurm controller", _LOW),
     _on_node("slurm_load_partitions slurm_load_jobs slurm_load_node", "controller-unreachable", _NO_ANSWER, _LOW),
     LogMessage("submission allocate", "controller-unreachable", _NO_ANSWER, _LOW),
+    LogMessage("DOWN", "controller-unreachable", rf"{_PINGED} is DOWN", _LOW, variant=Variant.OF_A_PING, varies=True),
     LogMessage("DOWN", "controller-unreachable", r"Slurmctld\(primary(?:/backup)?\) at \S+ (?:is|are) DOWN", _LOW),
+    LogMessage("UP", CONTROLLER_UP, rf"{_PINGED} is UP"),
     # Jobs.
     LogMessage("STEPD", "unkillable-step", rf"STEPD TERMINATED ON {_N}(?!.{{0,40}}NOT RUNNING)", closes=True),
     LogMessage("Kill", "unkillable-step", rf"[Nn]ode(?:\(s\))?[= ]{_N}: Kill task failed", closes=True),

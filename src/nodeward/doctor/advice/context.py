@@ -69,7 +69,7 @@ class Context:
         first = min(
             self.case.observations, key=lambda seen: (not seen.logged, -seen.sure, bool(seen.explained_by), seen.place)
         )
-        return f'The log says: "{first.words[:200]}".'
+        return f'The {"log" if first.logged else "evidence"} says: "{first.words[:200]}".'
 
     def there(self, *commands: str, usual: str = "") -> list[str]:
         """Return steps that run the commands on the host that wrote the lines."""

@@ -2,7 +2,7 @@
 
 import shlex
 
-from nodeward.doctor import messages
+from nodeward.doctor import cases, messages
 from nodeward.doctor.advice import steps
 from nodeward.doctor.advice.context import Advice, Context
 from nodeward.doctor.advice.steps import say
@@ -104,7 +104,24 @@ def name_resolution(context: Context) -> Advice:
     return Advice(summary, [*fix, *context.resume()])
 
 
+def _one_controller_down(hosts: list[str]) -> Advice:
+    summary = (
+        f"slurmctld on {', '.join(hosts)} does not answer `scontrol ping`. Another controller does, so the cluster "
+        "works, but this one cannot take over if that fails. It is stopped, or its port is blocked."
+    )
+    fix = [
+        *steps.on(hosts, "systemctl status slurmctld --no-pager"),
+        *steps.on(hosts, "journalctl -u slurmctld -n 50 --no-pager"),
+        say("If it was only stopped, start it:"),
+        *steps.on(hosts, "systemctl start slurmctld"),
+        "scontrol ping",
+    ]
+    return Advice(summary, fix, Sure.MEDIUM)
+
+
 def controller_unreachable(context: Context) -> Advice:
+    if hosts := cases.down_beside_another(context.evidence, context.case):
+        return _one_controller_down(hosts)
     summary = (
         "slurmctld could not be reached. This evidence cannot tell whether it is stopped, its port is blocked, or "
         "SlurmctldHost names the wrong host. Collect its state and its log."

@@ -13,7 +13,7 @@ from nodeward.core.problem import BadInput
 from nodeward.doctor import cases, messages
 from nodeward.doctor.checks import controllers, gres
 from nodeward.doctor.evidence import HOST, NOBODY, Evidence, ListedNode, Observation, Sure, Variant, quoted
-from nodeward.doctor.inputs import jobs, listings, reading
+from nodeward.doctor.inputs import daemons, jobs, listings, reading
 from nodeward.doctor.inputs.origin import Origin
 from nodeward.doctor.report import counted
 from nodeward.doctor.rules import starts
@@ -81,6 +81,8 @@ def read(evidence: Evidence) -> list[str]:
     _drop_just_resumed(evidence, datetime.now())
     _note_unknown_errors(evidence, datetime.now())
     _keep_current(evidence, datetime.now(), answered=not failure)
+    if not failure:
+        daemons.ask(evidence, commands.environment, settings)
     return done
 
 
