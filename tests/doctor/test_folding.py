@@ -164,3 +164,21 @@ def test_a_key_explains_trouble_with_slurmdbd_only_if_it_could_be_that_connectio
     found = {finding.cause: finding for finding in diagnose(text)}
     assert found.keys() == {"auth-key", *["accounting-unreachable"] * apart}
     assert not any("Connection refused" in line for line in found["auth-key"].evidence)
+
+
+def set_down(name, state, started):
+    return (
+        f"NodeName={name} CPUTot=1 State={state} SlurmdStartTime=2025-06-02T{started}:00 "
+        "Reason=Not responding [slurm@2025-06-02T10:00:00]\n"
+    )
+
+
+def test_a_node_whose_slurmd_came_back_after_it_was_set_down_needs_only_a_resume():
+    back = set_down("a1", "DOWN", "10:05")
+    (finding,) = diagnose(back)
+    assert commands(finding) == ["scontrol update nodename=a1 state=resume"] and "not last" not in finding.summary
+    for silent_one in (set_down("a2", "DOWN+NOT_RESPONDING", "10:05"), set_down("a2", "DOWN", "09:00")):
+        (finding,) = diagnose(back + silent_one)
+        first, *_, last = commands(finding)
+        assert (first, last) == tuple(f"scontrol update nodename={node} state=resume" for node in ("a1", "a2"))
+        assert "ssh a2 date -u" in finding.fix

@@ -1,17 +1,40 @@
 """Advice for nodes that do not answer, or that never registered."""
 
 import shlex
+from dataclasses import replace
 
 from nodeward.doctor import cases, messages
 from nodeward.doctor.advice import steps
 from nodeward.doctor.advice.context import Advice, Context
 from nodeward.doctor.advice.steps import say
-from nodeward.doctor.evidence import Sure, Variant
+from nodeward.doctor.evidence import ListedNode, Sure, Variant
+from nodeward.doctor.report import brief
 
 _AGAIN = say("Give what you collected to `nodeward doctor`.")
 
 
 def not_responding(context: Context) -> Advice:
+    back = [node for node in context.closed if _is_back(context.evidence.shown.get(node))]
+    if not back:
+        return _still_silent(context)
+    summary = (
+        f"Slurm set {brief(back)} DOWN for not answering. slurmd has started there since and answers again, so only a "
+        "resume is needed."
+    )
+    resume, resumed = steps.update(back, "state=resume"), set(back)
+    if not (silent := [node for node in context.nodes if node not in resumed]):
+        return Advice(summary, resume, Sure.HIGH)
+    rest = _still_silent(replace(context, nodes=silent, closed=[one for one in context.closed if one not in resumed]))
+    return Advice(f"{summary} On {brief(silent)}, {rest.summary}", [*resume, *rest.fix], rest.sure)
+
+
+def _is_back(shown: ListedNode | None) -> bool:
+    if not shown or "DOWN" not in shown.flags or shown.flags & {"NOT_RESPONDING", "POWERING_UP"} or shown.off:
+        return False
+    return bool(shown.started and shown.since and shown.started >= shown.since)
+
+
+def _still_silent(context: Context) -> Advice:
     summary = (
         "slurmctld gets no answer from slurmd. This evidence cannot tell why. The candidates: the daemon or the "
         "machine is down, its port is blocked, its name leads to the wrong address, or its clock is off. "
