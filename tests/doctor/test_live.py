@@ -95,3 +95,14 @@ def test_a_pasted_ping_is_read_when_all_answer_and_when_none_does():
     assert causes(PING.format("UP", "UP")) == {}
     (finding,) = diagnose(PING.format("DOWN", "DOWN"))
     assert "could not be reached" in finding.summary
+
+
+def test_a_typo_that_stops_scontrol_is_not_taken_for_a_stopped_controller(cluster):
+    refusal = fails(
+        "scontrol: error: _parse_next_key: Parsing error at unrecognized key: SlurmdTimeot",
+        'scontrol: error: Parse error in file /etc/slurm/slurm.conf line 7: "SlurmdTimeot=30"',
+        "scontrol: fatal: Unable to process configuration file",
+    )
+    (finding,) = cluster("SlurmdTimeot=30\n", scontrol=refusal, logged=["error: something else"])
+    assert (finding.cause, commands(finding)) == ("conf-error", ["scontrol ping"])
+    assert "Start the daemon" not in " ".join(finding.fix) and "exited" not in finding.summary

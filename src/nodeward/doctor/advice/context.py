@@ -59,6 +59,10 @@ class Context:
         """Return the daemon that the lines are from, or `usual` if they do not show it."""
         return next((seen.program for seen in self._lines() if seen.program in _DAEMONS), usual)
 
+    def only_of_commands(self) -> bool:
+        """Return whether all the logged lines are from commands such as scontrol, and so show no daemon stopping."""
+        return all(seen.program not in ("", "systemd", *_DAEMONS) for seen in self._lines() if seen.logged)
+
     def exited(self, usual: str = "") -> str:
         """Return a sentence that says that the daemon exited, if the evidence shows that."""
         stopped = any(seen.cause == "daemon-stopped" or "fatal: " in seen.line for seen in self._lines())

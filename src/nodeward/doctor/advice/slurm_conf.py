@@ -34,9 +34,12 @@ def conf_error(context: Context) -> Advice:
     if any(seen.logged for seen in context.case.observations):
         twice = context.shows(Variant.DEFINED_TWICE) and context.nodes
         fault = f"slurm.conf defines {brief(context.nodes)} more than once." if twice else context.said()
-        summary = f"{context.exited()}Slurm found a fault in its configuration. {fault} {context.explained()}"
+        summary = f"Slurm found a fault in its configuration. {fault} {context.explained()}".strip()
         fix = [say("Correct or remove the setting that the evidence names, in every copy of the file.")]
-        return Advice(summary.strip(), [*fix, *context.start_again()])
+        if context.only_of_commands():
+            summary += " A daemon that is running keeps its old settings, but would stop at a restart or a reconfigure."
+            return Advice(summary, [*fix, "scontrol ping"])
+        return Advice(context.exited() + summary, [*fix, *context.start_again()])
     return Advice(context.explained(), [say("Correct the line of slurm.conf that is in the evidence."), RECONFIGURE])
 
 

@@ -69,9 +69,11 @@ def read(evidence: Evidence) -> list[str]:
         listing, failure = _ask(commands, "--all", "show", "nodes")
         for record in scontrol.records(listing):
             listings.read_node(evidence, record)
-    if failure:
+    # scontrol ends with a fatal error over its own config or plugins, before it asks anything of slurmctld.
+    never_asked = "fatal: " in failure and "Unable to contact" not in failure
+    if failure and not never_asked:
         _unreachable(evidence, failure)
-    else:
+    elif not failure:
         done.insert(0, f"Slurm {settings.get('slurm_version', '')} with {counted(len(evidence.shown), 'node')}")
         _compare_nodes(evidence, scontrol.Running.parse(settings, listing, ""))
         jobs.read_live(evidence, commands)
@@ -81,7 +83,11 @@ def read(evidence: Evidence) -> list[str]:
     _drop_just_resumed(evidence, datetime.now())
     _note_unknown_errors(evidence, datetime.now())
     _keep_current(evidence, datetime.now(), answered=not failure)
-    if not failure:
+    if never_asked:
+        evidence.observations.pop(messages.UNKNOWN_ERROR, None)
+        evidence.note("scontrol cannot run here, so the daemons and the nodes were not checked.")
+        _read_failure(evidence, failure)
+    elif not failure:
         daemons.ask(evidence, commands.environment, settings)
     return done
 
@@ -95,9 +101,13 @@ def _ask(commands: Commands, *arguments: str) -> tuple[str, str]:
     return (reply.out, "") if not reply.code else ("", reply.errors.strip() or str(reply.refusal()))
 
 
-def _unreachable(evidence: Evidence, failure: str) -> None:
+def _read_failure(evidence: Evidence, failure: str) -> None:
     stamp = datetime.now().isoformat(timespec="seconds")
     reading.text(evidence, [f"[{stamp}] {line}\n" for line in failure.split("\n")[:50]], Origin("scontrol"))
+
+
+def _unreachable(evidence: Evidence, failure: str) -> None:
+    _read_failure(evidence, failure)
     evidence.observations.pop("controller-unreachable", None)
     evidence.see(Observation("controller-unreachable", "scontrol", quoted(failure.split("\n")[-1]), Sure.LOW))
 
