@@ -182,3 +182,17 @@ def test_a_node_whose_slurmd_came_back_after_it_was_set_down_needs_only_a_resume
         first, *_, last = commands(finding)
         assert (first, last) == tuple(f"scontrol update nodename={node} state=resume" for node in ("a1", "a2"))
         assert "ssh a2 date -u" in finding.fix
+
+
+@pytest.mark.parametrize(
+    "held", ["NODELIST STATE REASON\nc1 drain~ {}\n", log("update_node: node c1 reason set to: {}")]
+)
+def test_a_held_machine_is_left_to_nodeward_while_another_node_is_sent_the_key(held):
+    others = log(KEY, refused("s2")) + "NodeName=s2,c1 CPUs=1\n"
+    (finding,) = diagnose(others + held.format(signed("wrong munge key: no", ReasonTag.KEPT)))
+    assert [step for step in commands(finding) if "c1" in step] == ["nodeward logs c1", "nodeward release c1"]
+    assert "scp -p /etc/munge/munge.key s2:/etc/munge/munge.key" in finding.fix
+
+
+def test_the_header_of_an_empty_list_of_reasons_is_a_healthy_cluster():
+    assert causes("REASON               USER      TIMESTAMP           NODELIST\n") == {}

@@ -1,6 +1,7 @@
 """Gives the meaning and the fix of each cause. The report lists causes in the order of this table."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from nodeward.core.model.node import ReasonTag
 from nodeward.doctor import cases, messages
@@ -109,6 +110,11 @@ def advise(context: Context) -> Advice:
     ]
     closed = {node: shown[node].reason for node in stated if node in shown and shown[node].closed}
     held = [node for node, reason in closed.items() if SUFFIXES[ReasonTag.KEPT] in reason]
+    held += [
+        node
+        for node in context.nodes
+        if node not in shown and any(SUFFIXES[ReasonTag.KEPT] in seen.line for seen in context.case.about(node))
+    ]
     ours = [node for node, reason in closed.items() if SUFFIXES[ReasonTag.OURS] in reason]
     if not held and not ours:
         return advice
@@ -121,5 +127,8 @@ def advise(context: Context) -> Advice:
         *(f"nodeward release {names}" for names in steps.lists(held)),
         *([say("nodeward puts the nodes back by itself; `nodeward why NODE` says when.")] if ours else []),
     ]
-    others = len(held) + len(ours) < len(context.nodes)
-    return Advice(summary, [*(advice.fix if others else []), *fix], advice.sure)
+    taken = {*held, *ours}
+    if others := [node for node in context.nodes if node not in taken]:
+        rest = replace(context, nodes=others, closed=[node for node in context.closed if node not in taken])
+        fix = [*ADVICE[context.case.cause](rest).fix, *fix]
+    return Advice(summary, fix, advice.sure)

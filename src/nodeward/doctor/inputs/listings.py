@@ -207,6 +207,11 @@ class SinfoTable:
         self._start = ""
         """A line that may be the first half of a row."""
 
+    @property
+    def lists_reasons(self) -> bool:
+        """Whether the header is that of `sinfo -R`, which has no rows while every node is in service."""
+        return self._columns[0] == "REASON" and self._columns[-1] in _NODE_COLUMNS
+
     def take(self, line: str) -> bool:
         """Read the next line, and return whether it is part of the table."""
         if not self.rows and is_heading(line) and not self._row(line):

@@ -156,7 +156,7 @@ class PasteReader:
         if table:
             if stray := table.close():
                 self._loose(stray.strip())
-            if table.rows:
+            if table.rows or (table.lists_reasons and not stray):
                 self.kinds["sinfo output"] = None
 
     def _starts_record(self, text: str) -> bool:
