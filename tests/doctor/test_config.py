@@ -134,8 +134,13 @@ def test_a_device_that_gres_conf_names_for_this_node_must_exist():
     assert [seen.detail for seen in evidence.of("gres-device-missing", "g1")] == ["/dev/a1"]
 
 
-def test_real_configs_have_no_findings_alone_or_together():
-    sites = [sorted(map(str, site.rglob("*.conf"))) for site in shared("real-configs").iterdir() if site.is_dir()]
+def test_real_configs_that_slurm_accepts_have_no_findings_alone_or_together():
+    # This one is a template, whose node line still has a placeholder in place of the partition's node.
+    template = shared("real-configs/13-stanford-power9/slurm.conf")
+    (finding,) = examine.files([str(template)]).findings
+    assert "The partition main names power9-compute-1," in finding.summary
+    folders = [site for site in shared("real-configs").iterdir() if site.is_dir() and site != template.parent]
+    sites = [sorted(map(str, site.rglob("*.conf"))) for site in folders]
     assert sites
     for files in [*sites, *([file] for site in sites for file in site)]:
         report = examine.files(files)
