@@ -138,3 +138,61 @@ def test_a_node_that_cannot_resolve_its_controller_is_asked_for_that_name():
     )
     assert (finding.nodes, finding.confidence) == (("a1",), "high")
     assert "ssh a1 getent hosts head1" in finding.fix
+
+
+NO_DBD = (
+    "error: slurm_persist_conn_open_without_init: failed to open persistent connection to host:ctl1:6819: "
+    "Connection refused",
+    "error: Sending PersistInit msg: Connection refused",
+)
+DBD_FAILS = "error: Sending PersistInit msg: Protocol authentication error"
+QUEUED = "error: agent queue filling (5000), MaxDBDMsgs=10000, RESTART SLURMDBD NOW"
+
+
+@pytest.mark.parametrize(
+    ("text", "apart"),
+    [
+        (log(KEY, refused("s2"), *NO_DBD), True),
+        (log(KEY, *NO_DBD), True),
+        (log(KEY, refused("s2"), QUEUED), True),
+        (log(KEY) + log(QUEUED).replace(":00:00", ":10:00"), True),
+        (log(KEY, QUEUED), False),
+        (log(KEY, DBD_FAILS), False),
+    ],
+)
+def test_a_key_explains_trouble_with_slurmdbd_only_if_it_could_be_that_connections(text, apart):
+    found = {finding.cause: finding for finding in diagnose(text)}
+    assert found.keys() == {"auth-key", *["accounting-unreachable"] * apart}
+    assert not any("Connection refused" in line for line in found["auth-key"].evidence)
+
+
+def set_down(name, state, started):
+    return (
+        f"NodeName={name} CPUTot=1 State={state} SlurmdStartTime=2025-06-02T{started}:00 "
+        "Reason=Not responding [slurm@2025-06-02T10:00:00]\n"
+    )
+
+
+def test_a_node_whose_slurmd_came_back_after_it_was_set_down_needs_only_a_resume():
+    back = set_down("a1", "DOWN", "10:05")
+    (finding,) = diagnose(back)
+    assert commands(finding) == ["scontrol update nodename=a1 state=resume"] and "not last" not in finding.summary
+    for silent_one in (set_down("a2", "DOWN+NOT_RESPONDING", "10:05"), set_down("a2", "DOWN", "09:00")):
+        (finding,) = diagnose(back + silent_one)
+        first, *_, last = commands(finding)
+        assert (first, last) == tuple(f"scontrol update nodename={node} state=resume" for node in ("a1", "a2"))
+        assert "ssh a2 date -u" in finding.fix
+
+
+@pytest.mark.parametrize(
+    "held", ["NODELIST STATE REASON\nc1 drain~ {}\n", log("update_node: node c1 reason set to: {}")]
+)
+def test_a_held_machine_is_left_to_nodeward_while_another_node_is_sent_the_key(held):
+    others = log(KEY, refused("s2")) + "NodeName=s2,c1 CPUs=1\n"
+    (finding,) = diagnose(others + held.format(signed("wrong munge key: no", ReasonTag.KEPT)))
+    assert [step for step in commands(finding) if "c1" in step] == ["nodeward logs c1", "nodeward release c1"]
+    assert "scp -p /etc/munge/munge.key s2:/etc/munge/munge.key" in finding.fix
+
+
+def test_the_header_of_an_empty_list_of_reasons_is_a_healthy_cluster():
+    assert causes("REASON               USER      TIMESTAMP           NODELIST\n") == {}

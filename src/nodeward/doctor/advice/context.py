@@ -59,6 +59,10 @@ class Context:
         """Return the daemon that the lines are from, or `usual` if they do not show it."""
         return next((seen.program for seen in self._lines() if seen.program in _DAEMONS), usual)
 
+    def only_of_commands(self) -> bool:
+        """Return whether all the logged lines are from commands such as scontrol, and so show no daemon stopping."""
+        return all(seen.program not in ("", "systemd", *_DAEMONS) for seen in self._lines() if seen.logged)
+
     def exited(self, usual: str = "") -> str:
         """Return a sentence that says that the daemon exited, if the evidence shows that."""
         stopped = any(seen.cause == "daemon-stopped" or "fatal: " in seen.line for seen in self._lines())
@@ -66,8 +70,10 @@ class Context:
 
     def said(self) -> str:
         """Return a sentence that quotes the first of the surest lines."""
-        first = min(self.case.observations, key=lambda seen: (-seen.sure, bool(seen.explained_by), seen.place))
-        return f'The log says: "{first.words[:200]}".'
+        first = min(
+            self.case.observations, key=lambda seen: (not seen.logged, -seen.sure, bool(seen.explained_by), seen.place)
+        )
+        return f'The {"log" if first.logged else "evidence"} says: "{first.words[:200]}".'
 
     def there(self, *commands: str, usual: str = "") -> list[str]:
         """Return steps that run the commands on the host that wrote the lines."""

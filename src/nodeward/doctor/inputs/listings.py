@@ -26,9 +26,10 @@ _WORDS = {
     "REBOOT_REQUESTED": "reboot_requested",
     "FUTURE": "futr future",
     "CLOUD": "cloud",
+    "DYNAMIC": "dynamic dynamic_norm",
     "UNKNOWN": "unk unknown",
     "UP": "idle alloc allocated mix mixed comp completing resv reserved maint maintenance plnd planned block blocked "
-    "npc perfctrs power_down dynamic dynamic_norm dynamic_future external error",
+    "npc perfctrs power_down dynamic_future external error",
 }
 _FLAGS = {word: flag for flag, words in _WORDS.items() for word in words.split()}
 _SUFFIXES = {"*": "NOT_RESPONDING", "~": "POWERED_DOWN", "#": "POWERING_UP", "%": "POWERING_DOWN", "^": "REBOOT"}
@@ -205,6 +206,11 @@ class SinfoTable:
         """The last row, which is held back because the next line may be the rest of its reason."""
         self._start = ""
         """A line that may be the first half of a row."""
+
+    @property
+    def lists_reasons(self) -> bool:
+        """Whether the header is that of `sinfo -R`, which has no rows while every node is in service."""
+        return self._columns[0] == "REASON" and self._columns[-1] in _NODE_COLUMNS
 
     def take(self, line: str) -> bool:
         """Read the next line, and return whether it is part of the table."""

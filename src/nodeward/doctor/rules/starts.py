@@ -92,7 +92,7 @@ MESSAGES = (
         r"|(?:to unpack|to send) persistent connection|Something happened with the receiving/processing"
         rf"|{ERROR}(?:DBD_\w+ failure|agent queue (?:filling|is full)|Association database appears down)",
         _MEDIUM,
-        explained_by=(*HANDSHAKE, "name-resolution", "accounting-incomplete"),
+        explained_by=("name-resolution", "accounting-incomplete"),
         varies=True,
     ),
     # Keys.
@@ -136,6 +136,14 @@ MESSAGES = (
         explained_by=("plugin-missing", "plugin-failed", "conf-error"),
     ),
     # The config's content.
+    _row(
+        "lookup invalid",
+        "unknown-error",
+        r"error: .{0,60}?(?:lookup failure for|invalid node name \S+ in partition)",
+        _LOW,
+        variant=Variant.BEFORE_ITS_CAUSE,
+        explained_by=("conf-error",),
+    ),
     LogMessage("Duplicated", "conf-error", rf"Duplicated Node(?:Host)?Name {NODES}", variant=Variant.DEFINED_TWICE),
     _conf(
         rf"{ERROR}(?:Ignoring obsolete|is defunct|specified more than once|(?:CPUs|Procs)=0+ (?:doesn.t|does not) match"
