@@ -60,9 +60,23 @@ def test_with_one_accounts_budget_spent_anothers_job_gets_its_machine(lab):
     late = cluster.submit(*spent)
     array = cluster.run("sbatch", "--parsable", "-o", "/dev/null", *spent, "--array=1-20", "--wrap=true").strip()
 
+    # The first list is longer than squeue prints by default, and scontrol does not take the second as squeue prints it.
+    lists = (",".join(str(n * n) for n in range(1, 31)), "1-59:2")
+    throttled = [
+        cluster.run("sbatch", "--parsable", "-o", "/dev/null", *spent, f"--array={tasks}%2", "--wrap=true").strip()
+        for tasks in lists
+    ]
+
     def waiting():
         return cluster.run("squeue", "-h", "-r", "-t", "PD", "-A", "research", "-O", "Reason,RestartCnt").split()
 
+    def starts():
+        return cluster.run("squeue", "-h", "-r", "-j", ",".join(throttled), "-O", "Reason,RestartCnt").split()
+
+    wait_for(lambda: starts()[::2] == ["BeginTime"] * 60, "the throttled arrays to be put off")
+    assert starts()[1::2].count("0") >= 44
+    assert "for account research is spent" in cluster.nodeward("why", f"{throttled[0]}_900")
+    cluster.run("scancel", *throttled)
     wait_for(lambda: waiting()[::2] == ["BeginTime"] * 21, "the account's jobs to be put off")
     other = cluster.submit("-p", "cpu", "--exclusive", "--account=small")
     assert cluster.wait_completed(other)[0]["restarts"] == 0

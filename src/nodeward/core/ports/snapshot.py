@@ -205,6 +205,8 @@ class JobView:
     qos: str = ""
     cannot_start: bool = False
     """It is blocked, and no wait will help: a person must change the job or the scheduler's settings."""
+    throttled: bool = False
+    """It is an array that is blocked by a limit on what runs at once, so it starts a task whenever another stops."""
 
     # The rest is for a waiting job of a scheduler that does not ask for nodes.
     placements: tuple[Placement, ...] = ()
@@ -215,6 +217,11 @@ class JobView:
     @property
     def pending(self) -> bool:
         return self.stage in (Stage.WAITING, Stage.BLOCKED)
+
+    @property
+    def wants_nodes(self) -> bool:
+        """Whether it is pending, and the scheduler may give it nodes at any moment."""
+        return self.stage is Stage.WAITING or self.throttled
 
     @property
     def label(self) -> str:

@@ -13,7 +13,7 @@ from nodeward.core.planner.packing import JobShape, Packing, has_tags, lacking
 from nodeward.core.planner.plan import JobGroup, Plan, job_class
 from nodeward.core.planner.supply import Place, Source, Supply, Tier
 from nodeward.core.ports.requests import MEMORY, Chunk
-from nodeward.core.ports.snapshot import JobView, Stage
+from nodeward.core.ports.snapshot import JobView
 from nodeward.core.queries import budgets, launching, planning
 from nodeward.core.queries.headroom import Headroom
 
@@ -48,7 +48,7 @@ def waits(cluster: Cluster, plan: Plan) -> list[Wait]:
 
 def spent_budget(cluster: Cluster, job: JobView) -> Reason | None:
     """Return the account's budget that a pending job waits for, if it does."""
-    needs_machine = job.stage is Stage.WAITING and (job.pools or job.placements)
+    needs_machine = job.wants_nodes and (job.pools or job.placements)
     return budgets.of_account(cluster, job.account) if needs_machine or cluster.job(job.id).over_budget else None
 
 

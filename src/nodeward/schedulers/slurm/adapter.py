@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import re
 import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -38,7 +37,8 @@ _CONFIG_POLLS = 6
 _REOPEN_EVERY = 15.0
 _SHOWS_CRON_JOBS = (25, 5)
 _LONGEST_ADDRESS = 46
-_TASKS = re.compile(r"(\d+_\[[\d,:-]+)(?:%\d+)?\]")
+_WHOLE_TASK_LISTS = {"SLURM_BITSTR_LEN": "0"}
+"""Without this, squeue cuts an array's id at 31 characters."""
 
 
 class Slurm(Scheduler):
@@ -157,7 +157,7 @@ class Slurm(Scheduler):
 
     def _warn(self, ids: Collection[str]) -> None:
         """Signal jobs. Only --full reaches both a batch script and its steps. A job that has just ended is no error."""
-        for chunk in chunks(self._command_ids(ids).values()):
+        for chunk in chunks(name for name in self._command_ids(ids).values() if "[" not in name):
             with contextlib.suppress(SchedulerError):
                 self._commands.run("scancel", "--full", f"--signal={self.settings.warning_signal}", *chunk)
 
@@ -189,19 +189,21 @@ class Slurm(Scheduler):
         if any("[" in name for name in names.values()):
             for option in selecting([job for job in ids if job not in names]):
                 names |= self._spellings(option)
-        return {job: names[job] for job in ids if job in names and "[" not in names[job]}
+        found = ((job, names[job]) for job in ids if job in names)
+        return {job: one for job, name in found if (one := jobs.unstarted_tasks(name) if "[" in name else name)}
 
     def _spellings(self, *options: str) -> dict[str, str]:
-        listed = self._commands.squeue("--Format=JobID:|,JobArrayID:", *options)
+        listed = self._commands.squeue("--Format=JobID:|,JobArrayID:", *options, variables=_WHOLE_TASK_LISTS)
         return dict(line.strip().split("|", 1) for line in listed.split("\n") if "|" in line)
 
     def _job_updates(self, starts: Mapping[str, float], seen: Snapshot) -> Iterator[list[str]]:
         if not starts:
             return
-        spelled = self._command_ids(starts) | _unstarted_tasks(starts, seen)
+        spelled = self._command_ids(starts)
         by_delay: dict[int, list[str]] = {}
         for job, delay in starts.items():
-            if job in spelled:
+            # An order for one task must not reach the others that have since been folded into its row.
+            if job in spelled and ("[" not in spelled[job] or (job in seen.jobs and "[" in seen.jobs[job].known_as)):
                 by_delay.setdefault(math.ceil(delay), []).append(spelled[job])
         for delay, ids in by_delay.items():
             for chunk in chunks(ids):
@@ -271,12 +273,6 @@ class Slurm(Scheduler):
         limits = [int(value) for value in values if value.isdigit() and 0 < int(value) < _NO_TIMEOUT]
         # Half is left for the site's own prolog, which shares the limit.
         self.gate_limit = min(limits, default=math.inf) / 2
-
-
-def _unstarted_tasks(ids: Collection[str], seen: Snapshot) -> dict[str, str]:
-    """Return the range of tasks, such as `8_[3-90]`, for each id that stands for an array's unstarted tasks."""
-    found = ((job, _TASKS.fullmatch(seen.jobs[job].known_as)) for job in ids if job in seen.jobs)
-    return {job: f"{tasks[1]}]" for job, tasks in found if tasks}
 
 
 def _same(now: NodeView, then: NodeView) -> bool:

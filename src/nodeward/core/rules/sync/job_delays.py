@@ -57,7 +57,7 @@ def _mark_over_budget(tx: Transaction) -> None:
         if job.placements and id(job.placements) not in in_reach:
             pools = waiting.pools_for(tx, JobShape(job.placements))
             in_reach[id(job.placements)] = any(tx.billed[pool.name] for pool in pools)
-        eligible = job.stage is Stage.WAITING or record.requeued_from is not None
+        eligible = job.wants_nodes or record.requeued_from is not None
         ours = job.pools or in_reach.get(id(job.placements))
         if eligible and ours and (reason := budgets.of_account(tx, job.account)):
             # The delay after a requeue of ours is nobody's wish.
@@ -84,7 +84,7 @@ def _follow_budget(tx: Transaction, job: JobView) -> None:
                 tx.set_job(job.id, put_off_to=job.not_before)
             tx.set_job(job.id, start_orders=0)
         # A held job may have a start time that the scheduler does not show.
-        elif job.stage is Stage.WAITING or left > 0:
+        elif job.wants_nodes or left > 0:
             if tx.job(job.id).start_orders >= _TRIES and tx.due(tx.job(job.id).put_off_at + _BUDGET_RETRY):
                 tx.set_job(job.id, start_orders=_TRIES - 1)
             if _order_start(tx, job, _BUDGET_DELAY):
@@ -101,7 +101,7 @@ def _follow_budget(tx: Transaction, job: JobView) -> None:
 def _own_start(tx: Transaction, job: JobView) -> float:
     """Remember and return the start time that the job was given by someone else, if any."""
     record = tx.job(job.id)
-    shown = job.not_before or job.stage is Stage.WAITING
+    shown = job.not_before or job.wants_nodes
     if shown and not record.start_orders and abs(job.not_before - record.put_off_to) > _CLOCK_SLACK:
         tx.set_job(job.id, own_start=job.not_before)
     return tx.job(job.id).own_start

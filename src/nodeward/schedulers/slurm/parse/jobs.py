@@ -53,6 +53,10 @@ _NEEDS_A_PERSON = re.compile(
     r"|JobHoldMaxRequeue|launch.failed.requeued.held|QOSMin|(QOS|Assoc)Max\w*Per(Job|Node)"
 )
 """The reasons that no wait cures. A limit on what runs at once is not among them."""
+_THROTTLES = re.compile(r"JobArrayTaskLimit|Licenses|(QOS|Assoc)(Grp|Max)")
+_TASKS = re.compile(r"(\d+)_\[(?:(\d+)-(\d+):([1-9]\d*)|([\d,-]+))(?:%\d+)?\]")
+_LONGEST_TASKS = 60_000
+"""A list of tasks must fit into one argument, beside other ids."""
 _NO_REASON = "None"
 _BLOCKS = {"JobHeld": Cause.JOB_HELD, "Dependency": Cause.DEPENDENT, "BeginTime": Cause.DEFERRED}
 _REQUEUE_DELAY = 600.0
@@ -115,6 +119,16 @@ def _as_one(parts: Sequence[JobView]) -> list[JobView]:
 def may_hide_tasks(rows: Iterable[Sequence[str]]) -> bool:
     """Return whether an array has unstarted tasks. Its other pending tasks then have no rows of their own."""
     return any(len(row) > _SPELLED and "[" in row[_SPELLED] for row in rows)
+
+
+def unstarted_tasks(spelled: str) -> str | None:
+    """Return an array's row as scontrol takes it, such as `8_[3-90]`, or None if it is no whole list or is too long."""
+    if not (match := _TASKS.fullmatch(spelled)):
+        return None
+    array, first, last, step, tasks = match.groups()
+    # scontrol takes no step.
+    tasks = tasks or ",".join(map(str, range(int(first), int(last) + 1, int(step))[:_LONGEST_TASKS]))
+    return f"{array}_[{tasks}]" if len(tasks) <= _LONGEST_TASKS else None
 
 
 def labels(rows: Iterable[Sequence[str]]) -> dict[str, set[str]]:
@@ -194,7 +208,12 @@ def _job(row: Sequence[str], pools_in: Mapping[str, frozenset[str]], now: float,
         partition="" if "," in partitions else one_line(partitions),
         qos="" if qos == "(null)" else one_line(qos),
         cannot_start=stage is Stage.BLOCKED and _NEEDS_A_PERSON.match(reason) is not None,
+        throttled=stage is Stage.BLOCKED and "_" in spelled and any(map(_is_throttle, reason.split(","))),
     )
+
+
+def _is_throttle(reason: str) -> bool:
+    return _THROTTLES.match(reason) is not None and _NEEDS_A_PERSON.match(reason) is None
 
 
 @lru_cache(maxsize=1024)
