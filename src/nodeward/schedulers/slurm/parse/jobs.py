@@ -55,7 +55,7 @@ _NEEDS_A_PERSON = re.compile(
 """The reasons that no wait cures. A limit on what runs at once is not among them."""
 _THROTTLES = re.compile(r"JobArrayTaskLimit|Licenses|(QOS|Assoc)(Grp|Max)")
 _TASKS = re.compile(r"(\d+)_\[(?:(\d+)-(\d+):([1-9]\d*)|([\d,-]+))(?:%\d+)?\]")
-_LONGEST_TASKS = 60_000
+_LONGEST_TASKS = 30_000
 """A list of tasks must fit into one argument, beside other ids."""
 _NO_REASON = "None"
 _BLOCKS = {"JobHeld": Cause.JOB_HELD, "Dependency": Cause.DEPENDENT, "BeginTime": Cause.DEFERRED}
