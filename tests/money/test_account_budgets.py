@@ -11,6 +11,7 @@ from nodeward.core.model.reasons import Cause
 from nodeward.core.problem import BadInput
 from nodeward.daemon import meter
 from nodeward.daemon.reports import cost, privacy, status, why
+from nodeward.sim import scheduler
 from nodeward.sim.scheduler import Job
 from tests.cli.support import CLUSTER_ID
 from tests.money.test_budgets import set_budgets, told
@@ -223,4 +224,18 @@ def test_a_user_is_told_the_name_and_budget_only_of_an_account_that_they_have_a_
 
     assert len(read_by("ana")) == 3 and all("account small" in text and "0.00 USD" in text for text in read_by("ana"))
     assert all("an account" in text and "small" not in text and "USD" not in text for text in read_by("bob"))
+    finish(world)
+
+
+def test_a_job_that_is_moved_to_a_partition_with_no_pool_gets_its_start_time_back(story, monkeypatch):
+    world = story()
+    job, view = put_off(world), scheduler.job_view
+    with monkeypatch.context() as patch:
+        patch.setattr(scheduler, "job_view", lambda one, now: replace(view(one, now), pools=frozenset()))
+        job.held = True  # The simulator has no other partition, and would give the job one of our nodes.
+        world.run(30)
+        assert job.not_before <= world.now and "is spent" not in told(world, job)
+        assert "no pool" in world.events(EventKind.JOB_RELEASED)[-1].reason.text
+    job.held = False
+    world.wait(lambda: job.not_before > world.now + 3000, limit=30)
     finish(world)

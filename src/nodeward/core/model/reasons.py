@@ -155,6 +155,7 @@ class Cause(StrEnum):
         "blocks it, or cancel the job",
     )
     BUDGET_FREE = "budget-free", "account {account} may spend again, so the job is free to start"
+    NEEDS_NO_POOL = "needs-no-pool", "no pool could run the job now, so its account's budget no longer delays it"
     OWN_HOSTS_ONLY = (
         "own-hosts-only",
         "no machine of nodeward's is up, so a job of account {account} may use the site's own hosts",

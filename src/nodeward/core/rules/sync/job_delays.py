@@ -76,9 +76,11 @@ def _follow_budget(tx: Transaction, job: JobView) -> None:
     """Keep the job's start put off while its account's budget is spent, and then give it back its own start time."""
     left, spent = job.not_before - tx.now, job.account in tx.fleet.spent_accounts
     own_start = _own_start(tx, job)
+    # Only a scheduler that asks for nodes shows where a job could run while it is put off.
+    no_pool = tx.snapshot.traits.asks_for_nodes and not job.pools
     if not job.pending:
         tx.set_job(job.id, over_budget=False, start_orders=0)
-    elif spent and _nodes_in_reach(tx):
+    elif spent and _nodes_in_reach(tx) and not no_pool:
         if left >= _BUDGET_DELAY / 2:
             if tx.job(job.id).start_orders and left <= _BUDGET_DELAY + _ORDER_SLACK:
                 tx.set_job(job.id, put_off_to=job.not_before)
@@ -94,7 +96,7 @@ def _follow_budget(tx: Transaction, job: JobView) -> None:
         put_off = wish + (_ORDER_SLACK if wish else _CLOCK_SLACK) < left <= _BUDGET_DELAY + _ORDER_SLACK
         if not (put_off and _order_start(tx, job, wish)):
             tx.set_job(job.id, over_budget=False, start_orders=0)
-            reason = Cause.OWN_HOSTS_ONLY if spent else Cause.BUDGET_FREE
+            reason = Cause.BUDGET_FREE if not spent else Cause.NEEDS_NO_POOL if no_pool else Cause.OWN_HOSTS_ONLY
             tx.note(EventKind.JOB_RELEASED, reason.because(account=job.account), job=job.id)
 
 
