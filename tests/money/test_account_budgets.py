@@ -1,9 +1,11 @@
 """An account's monthly budget, and who is charged for boot and idle time."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+from nodeward.cli import tables
 from nodeward.config import file
 from nodeward.core.cluster import Cluster
 from nodeward.core.model.events import EventKind
@@ -238,4 +240,29 @@ def test_a_job_that_is_moved_to_a_partition_with_no_pool_gets_its_start_time_bac
         assert "no pool" in world.events(EventKind.JOB_RELEASED)[-1].reason.text
     job.held = False
     world.wait(lambda: job.not_before > world.now + 3000, limit=30)
+    finish(world)
+
+
+def status_of(world):
+    daemon = world.daemon
+    loaded = SimpleNamespace(spec=daemon.spec, config=SimpleNamespace(cluster="c"))
+    return status.status(loaded, daemon.state, daemon.last_pass.snapshot, {}, world.now)
+
+
+def test_why_and_status_tell_of_names_that_a_spent_accounts_job_holds(story):
+    world = story()
+    limit(world, 0.0)
+    world.run(2)
+    wide = submit(world, "small", width=8, requeueable=False)
+    world.run(5)
+    other = submit(world, "research")
+    world.run(5)
+    held = f"job {wide.id} holds cpu-1, "
+    assert held in told(world, other) and "gets no machines" in told(world, other)
+    report = status_of(world)
+    assert any(held in note.plain and "for up to " in note.plain for note in tables._notes(report["pools"][0]))
+    text = privacy.status_for("bob", report, world.daemon.last_pass.snapshot)["pools"][0]["blocked"]["text"]
+    assert text.startswith("a job holds cpu-1, ") and "small" not in text
+    world.wait(lambda: other.outcome, limit=world.daemon.spec.pools["cpu"].patience + 60)
+    assert not status_of(world)["pools"][0]["blocked"]
     finish(world)

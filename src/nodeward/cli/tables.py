@@ -71,7 +71,7 @@ def _notes(pool: Any) -> Iterator[Text]:
     name = pool["name"]
     if paused := [what for what in ("launches", "endings") if pool[f"{what}_paused"]]:
         yield Text(f"{name}: {' and '.join(paused)} are paused; `nodeward resume` lifts this")
-    if pool["blocked"] and pool["blocked"]["cause"] == Cause.SURVEYING:
+    if pool["blocked"] and pool["blocked"]["cause"] in (Cause.SURVEYING, Cause.NAMES_HELD):
         yield Text(f"{name}: {pool['blocked']['text']}")
     if pool["breaker"]:
         yield Text(f"{name}: {_next_probe(pool['breaker'])}; `nodeward retry {name}` tries at once")

@@ -155,6 +155,11 @@ class Cause(StrEnum):
         "blocks it, or cancel the job",
     )
     BUDGET_FREE = "budget-free", "account {account} may spend again, so the job is free to start"
+    NAMES_HELD = (
+        "names-held",
+        "job {job} holds {nodes} for up to {left} more, and gets no machines because its account's budget is spent; "
+        "cancelling that job frees them sooner",
+    )
     NEEDS_NO_POOL = "needs-no-pool", "no pool could run the job now, so its account's budget no longer delays it"
     OWN_HOSTS_ONLY = (
         "own-hosts-only",

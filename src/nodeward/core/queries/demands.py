@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from nodeward.core.cluster import Cluster
 from nodeward.core.model.machine import COMING
 from nodeward.core.model.node import Demand
+from nodeward.core.model.reasons import Cause, Reason, listed, span
 from nodeward.core.model.spec import Pool
 from nodeward.core.ports.snapshot import JobView, Power, Stage
 from nodeward.core.queries import budgets, launching
@@ -26,6 +27,27 @@ def within_budget(cluster: Cluster) -> dict[str, Demand]:
         for name, demand in found.items()
         if not (demand.jobs and all(budgets.account_spent(cluster, job) for job in demand.jobs))
     }
+
+
+def held_names(cluster: Cluster, pool: Pool) -> list[Reason]:
+    """Return a reason for each job of a spent account that holds names of the pool, the first to let go first."""
+    if not (cluster.fleet.spent_accounts and cluster.has_snapshot):
+        return []
+    affordable = within_budget(cluster)
+    held: dict[str, dict[str, float]] = {}
+    for name, demand in unserved(cluster).items():
+        if name not in affordable and cluster.spec.pool_of.get(name) is pool:
+            held.setdefault(demand.jobs[0], {})[name] = max(0.0, demand.since + pool.patience - cluster.now)
+    return [
+        Cause.NAMES_HELD.because(job=cluster.job_label(job), nodes=listed(list(left)), left=span(min(left.values())))
+        for job, left in held.items()
+    ]
+
+
+def blocked_by_held_names(cluster: Cluster, pool: Pool) -> Reason | None:
+    """Return the first of the held names' reasons, if the pool has no free name or another job waits for it."""
+    held = held_names(cluster, pool)
+    return held[0] if held and (has_waiting_jobs(cluster, pool) or not any(free_names(cluster, pool))) else None
 
 
 def machine_coming(cluster: Cluster, name: str) -> bool:

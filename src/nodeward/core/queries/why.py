@@ -11,7 +11,7 @@ from nodeward.core.model.spec import Pool, Spec
 from nodeward.core.planner.plan import Plan
 from nodeward.core.planner.supply import Tier
 from nodeward.core.ports.snapshot import DrainedBy, JobView, Snapshot, Stage
-from nodeward.core.queries import launching, waiting
+from nodeward.core.queries import demands, launching, waiting
 from nodeward.core.queries.headroom import Headroom
 
 _NAMED = 4
@@ -108,6 +108,7 @@ def _unplaced(cluster: Cluster, job: JobView) -> Iterator[Reason]:
     yield _of(job, Cause.UNPLACED.because(message=job.reason.text if job.reason else "no reason given"))
     for pool in (pool for name, pool in cluster.spec.pools.items() if name in job.pools):
         yield _size(cluster, pool)
+        yield from demands.held_names(cluster, pool)[:_NAMED]
         yield from _closed(cluster, pool)
         yield from _troubles(cluster, pool)
         yield from _coming(cluster, [m.node or "" for m in cluster.managed(*COMING) if m.pool == pool.name and m.probe])
@@ -123,6 +124,7 @@ def _of_pool(cluster: Cluster, last_pass: LastPass, pool: Pool) -> Iterator[Reas
         yield _brief(cluster, pool, blocked)
     elif not Headroom(cluster).left(pool):
         yield Headroom(cluster).limit(pool)
+    yield from demands.held_names(cluster, pool)[:_NAMED]
     if cluster.switches(pool.name).endings_paused:
         yield Cause.ENDINGS_PAUSED.because()
     if cluster.pools[pool.name].mass_failure:

@@ -14,7 +14,7 @@ from nodeward.core.model.spec import Offering, Pool
 from nodeward.core.model.state import State
 from nodeward.core.planner.packing import JobShape
 from nodeward.core.ports.snapshot import JobView, Snapshot, Stage
-from nodeward.core.queries import launching, waiting
+from nodeward.core.queries import demands, launching, waiting
 from nodeward.daemon.loaded_config import LoadedConfig
 
 Json = dict[str, Any]
@@ -81,7 +81,7 @@ def _pools_awaited(cluster: Cluster, job: JobView) -> Collection[str]:
 def _pool(cluster: Cluster, pool: Pool, waiting_jobs: int) -> Json:
     record = cluster.pools[pool.name]
     phases = Counter(machine.phase for machine in cluster.machines.values() if machine.pool == pool.name)
-    blocked = launching.status(cluster, pool)
+    blocked = launching.status(cluster, pool) or demands.blocked_by_held_names(cluster, pool)
     return {
         "name": pool.name,
         "nodes": len(pool.nodes),
