@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from nodeward.cli import tables
+from nodeward.cli.operate import fleet
 from nodeward.config import file
 from nodeward.core.cluster import Cluster
 from nodeward.core.model.events import EventKind
@@ -266,3 +267,13 @@ def test_why_and_status_tell_of_names_that_a_spent_accounts_job_holds(story):
     world.wait(lambda: other.outcome, limit=world.daemon.spec.pools["cpu"].patience + 60)
     assert not status_of(world)["pools"][0]["blocked"]
     finish(world)
+
+
+@pytest.mark.parametrize("monthly", [0.0, 100.0])
+def test_stop_says_that_a_spent_accounts_jobs_stay_put_off(story, monkeypatch, capsys, monthly):
+    world = story()
+    limit(world, monthly)
+    world.run(2)
+    monkeypatch.setattr(fleet, "_send", lambda *_, **__: status_of(world))
+    fleet.stop()
+    assert ("up to an hour after the daemon" in capsys.readouterr().out) == (not monthly)

@@ -46,6 +46,11 @@ def stop(
     held = {hold["node"] for hold in status["holds"]}
     if kept := [machine["node"] for machine in machines if machine["node"] in held]:
         print(f"Not {hostlist.fold(kept)}, which is held; `nodeward release` lets go.")
+    if any(problem["cause"] == "account-budget" for problem in status["problems"]):
+        print(
+            "Jobs of a spent account stay put off, for up to an hour after the daemon has gone. "
+            "To lift that, take the account's budget out of the config and run `nodeward reload`."
+        )
     _print_pools_with(
         status, pool, "endings_paused", "Nothing ends in {} until `nodeward resume` lifts the pause on endings."
     )
