@@ -1,10 +1,14 @@
 """What the plain log says of ordinary events."""
 
 import logging
+from dataclasses import replace
 
 import pytest
 
+from nodeward.cli.report import history
+from nodeward.sim import scheduler
 from tests.core import conftest as stories
+from tests.money.test_account_budgets import finish, limit, submit
 
 story = stories.story
 
@@ -36,3 +40,25 @@ def test_names_that_open_again_are_told_of_in_plain_words(story, caplog):
     world.reload()
     world.run(10)
     assert plain_lines(caplog) == ["cpu-[1-8] are available again"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "line"),
+    [("in-service", "cpu-3 is available again"), ("ready", "cpu-3 ready: this has ended: idle for 10s")],
+)
+def test_events_and_why_use_the_logs_words(kind, line):
+    event = {"at": "2026-11-01T00:00:00Z", "kind": kind, "nodes": ["cpu-3"], "job": None, "pool": "cpu"}
+    assert history._event_line(event | {"text": "no longer so: idle for 10s"}).endswith(f"  {line}")
+
+
+@pytest.mark.parametrize(("requeueable", "kind"), [(True, "job-deferred"), (False, "job-refused")])
+def test_a_task_that_a_budget_refuses_is_one_line_under_its_users_id(story, caplog, monkeypatch, requeueable, kind):
+    world, view = story(), scheduler.job_view
+    monkeypatch.setattr(scheduler, "job_view", lambda job, now: replace(view(job, now), known_as="25_3"))
+    limit(world, 0.0)
+    world.run(2)
+    caplog.set_level(logging.INFO, "nodeward")
+    job = submit(world, "small", requeueable=requeueable)
+    world.wait(lambda: job.outcome or job.not_before > world.now + 3000, limit=3600)
+    assert [line.partition(":")[0] for line in plain_lines(caplog) if line.startswith("job ")] == [f"job 25_3 {kind}"]
+    finish(world)

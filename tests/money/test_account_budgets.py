@@ -1,5 +1,6 @@
 """An account's monthly budget, and who is charged for boot and idle time."""
 
+from collections import defaultdict
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ import pytest
 
 from nodeward.cli import tables
 from nodeward.cli.operate import fleet
+from nodeward.cli.report import cost as cost_command
 from nodeward.config import file
 from nodeward.core.cluster import Cluster
 from nodeward.core.model.events import EventKind
@@ -277,3 +279,17 @@ def test_stop_says_that_a_spent_accounts_jobs_stay_put_off(story, monkeypatch, c
     monkeypatch.setattr(fleet, "_send", lambda *_, **__: status_of(world))
     fleet.stop()
     assert ("up to an hour after the daemon" in capsys.readouterr().out) == (not monthly)
+
+
+def test_a_spent_budget_is_one_problem(story):
+    world = story()
+    limit(world, 0.0)
+    world.run(2)
+    assert [problem["cause"] for problem in status_of(world)["problems"]] == [Cause.ACCOUNT_BUDGET]
+    assert Cause.BUDGET_WARNING in causes(world)
+
+
+def test_the_columns_of_hours_between_those_of_money_name_their_unit():
+    table = cost_command._table({"by": ["job"], "currency": "USD", "rows": [], "total": defaultdict(int)})
+    headings = [column.header for column in table.columns]
+    assert headings[-4:] == ["estimate (USD)", "caused boot (h)", "caused idle (h)", "full (USD)"]

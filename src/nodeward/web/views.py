@@ -28,7 +28,6 @@ _FOLDED = 500
 """Folding more names than this would take long, and seldom give anything short."""
 _OPERATOR = why_report.Asker("the page", operator=True)
 _POOL_FACTS = ("name", "nodes", "min", "max", "spare", "machines", "waiting_jobs", "proven", "boot_failures")
-_SPENT_ALERTS = {"budget-warning": "monthly-budget", "account-warning": "account-budget"}
 _SWITCHES = ("stopped", "launches_paused", "endings_paused")
 
 
@@ -126,19 +125,9 @@ def _problems(moment: Moment, problems: list[Json]) -> list[Json]:
     pools: dict[tuple[str, str], list[str | None]] = {}
     for key, alert in cluster.alerts.items():
         pools.setdefault((alert.reason.text, status.stamp(alert.since)), []).append(cluster.pool_of_alert(key))
-    # The warning at 80% stays raised for the alerts' receivers, but a spent budget is one problem.
-    outdated = {alert.reason.text for key, alert in cluster.alerts.items() if _spent_too(cluster, key)}
     return [
-        problem | {"pool": (pools.get((problem["text"], problem["since"])) or [None]).pop(0)}
-        for problem in problems
-        if problem["text"] not in outdated
+        problem | {"pool": (pools.get((problem["text"], problem["since"])) or [None]).pop(0)} for problem in problems
     ]
-
-
-def _spent_too(cluster: Cluster, key: str) -> bool:
-    """Return whether the alert warns of a budget that another alert says is spent."""
-    kind, _, whose = key.partition(":")
-    return kind in _SPENT_ALERTS and f"{_SPENT_ALERTS[kind]}:{whose}" in cluster.alerts
 
 
 def _removed_pools(cluster: Cluster) -> list[Json]:

@@ -74,7 +74,7 @@ def as_text(cell: str) -> str:
 def _table(report: Any) -> Table:
     # By pool alone, these columns would only repeat the others.
     caused = report["by"] != ["pool"]
-    added = ("caused boot", "caused idle", f"full ({report['currency']})") if caused else ()
+    added = ("caused boot (h)", "caused idle (h)", f"full ({report['currency']})") if caused else ()
     table = Table(*report["by"], *_TIMES, f"estimate ({report['currency']})", *added, box=None, pad_edge=False)
     for column in table.columns[len(report["by"]) :]:
         column.justify = "right"

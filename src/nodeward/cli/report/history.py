@@ -76,6 +76,7 @@ def _without_escapes(text: str) -> str:
 
 
 def _event_line(event: Any) -> str:
-    about = event_log.subject(event["nodes"], event.get("known_as", event["job"]), event["pool"])
+    job = event.get("known_as", event["job"])
+    line = event_log.sentence(event["kind"], event["text"], event["nodes"], job, event["pool"])
     at = datetime.fromisoformat(event["at"]).astimezone()
-    return f"{at:%Y-%m-%d %H:%M:%S}  {about} {event['kind']}: {event['text']}"
+    return f"{at:%Y-%m-%d %H:%M:%S}  {line}"

@@ -13,9 +13,10 @@ from nodeward.core.model.events import Event, EventKind
 from nodeward.core.model.machine import DrainKind, Phase
 from nodeward.core.model.reasons import Cause
 from nodeward.core.model.state import State
+from nodeward.core.ports.snapshot import JobView
 
 if TYPE_CHECKING:
-    # The commands use `subject`, and need not load the rules for it.
+    # The commands use `sentence`, and need not load the rules for it.
     from nodeward.core.decide import Decision
 
 log = logging.getLogger("nodeward")
@@ -30,6 +31,17 @@ def subject(nodes: Sequence[str], job: str | None, pool: str | None) -> str:
     return f"job {job}" if job else f"pool {pool}" if pool else "cluster"
 
 
+def sentence(kind: str, text: str, nodes: Sequence[str], job: str | None, pool: str | None) -> str:
+    """Return an event as one line for a person."""
+    about = subject(nodes, job, pool)
+    if kind == EventKind.IN_SERVICE:
+        return f"{about} {'are' if nodes[1:] else 'is'} available again"
+    if text.startswith(_LIFTED):
+        was = text.removeprefix(_LIFTED)
+        text = was if kind == EventKind.ALERT_ENDED else f"this has ended: {was}"
+    return f"{about} {kind}: {text}"
+
+
 def write(before: State, decision: "Decision") -> None:
     blind = decision.state.fleet.blind
     if blind and not before.fleet.blind:
@@ -37,12 +49,15 @@ def write(before: State, decision: "Decision") -> None:
     elif before.fleet.blind and not blind:
         log.info("the scheduler answers again")
     reasons = {(m.node, m.reason) for m in decision.state.machines.values() if m.drain} if decision.events else set()
+    jobs = decision.last_pass.snapshot.jobs if decision.last_pass else {}
     for event in decision.events:
         level = logging.WARNING if event.kind is EventKind.ALERT else logging.INFO
         if log.isEnabledFor(level):
             repeats = event.kind is EventKind.OUT_OF_SERVICE and all((n, event.reason) in reasons for n in event.nodes)
-            extra = {"facts": _facts(event), "detail": repeats or _is_detail(before, event)}
-            log.log(level, "%s", _line(before, event), extra=extra)
+            job = jobs.get(event.job or "")
+            detail = repeats or _is_detail(before, event) or _is_put_off_next(event, job)
+            extra = {"facts": _facts(event), "detail": detail}
+            log.log(level, "%s", _line(before, event, job), extra=extra)
 
 
 def _is_detail(before: State, event: Event) -> bool:
@@ -58,17 +73,17 @@ def _is_detail(before: State, event: Event) -> bool:
     return event.kind is Phase.REQUESTED or (event.kind is Phase.GONE and event.reason.cause is Cause.ENDED)
 
 
-def _line(before: State, event: Event) -> str:
-    about, text = subject(event.nodes, event.job, event.pool), event.reason.text
-    machine = before.machines.get(event.machine or "")
-    if event.kind is EventKind.IN_SERVICE:
-        return f"{about} {'are' if event.nodes[1:] else 'is'} available again"
+def _is_put_off_next(event: Event, job: JobView | None) -> bool:
+    """Whether the event refuses a job for its account's budget. The line that then puts it off has the same reason."""
+    refused = event.kind is EventKind.JOB_REFUSED and event.reason.cause is Cause.ACCOUNT_BUDGET
+    return refused and job is not None and job.requeueable
+
+
+def _line(before: State, event: Event, job: JobView | None) -> str:
+    text, machine = event.reason.text, before.machines.get(event.machine or "")
     if event.kind is Phase.BOOTING and machine and machine.phase is Phase.REQUESTED:
         text = f"{text} ({machine.reason.text})"
-    elif event.reason.cause is Cause.LIFTED:
-        was = text.removeprefix(_LIFTED)
-        text = was if event.kind is EventKind.ALERT_ENDED else f"this has ended: {was}"
-    return f"{about} {event.kind}: {text}"
+    return sentence(event.kind, text, event.nodes, job.label if job else event.job, event.pool)
 
 
 def _facts(event: Event) -> dict[str, object]:

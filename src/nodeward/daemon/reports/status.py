@@ -18,6 +18,7 @@ from nodeward.core.queries import demands, launching, waiting
 from nodeward.daemon.loaded_config import LoadedConfig
 
 Json = dict[str, Any]
+_SPENT_ALERTS = {"budget-warning": "monthly-budget", "account-warning": "account-budget"}
 
 
 def stamp(moment: float) -> str:
@@ -37,7 +38,9 @@ def status(
     cluster = Cluster(state, loaded.spec, now, snapshot)
     blind = state.fleet.blind
     problems = [{"cause": f"daemon-{kind}", "text": text, "since": None} for kind, text in troubles.items()]
-    alerts = {**state.alerts, **({"scheduler:read": blind} if blind else {})}
+    # The warning at 80% stays raised for the alerts' receivers, but a spent budget is one problem.
+    alerts = {key: alert for key, alert in state.alerts.items() if not _spent_too(cluster, key)}
+    alerts |= {"scheduler:read": blind} if blind else {}
     problems += [{**reason_of(alert.reason), "since": stamp(alert.since)} for alert in alerts.values()]
     waiting_jobs = waiting_by_pool(cluster)
     return {
@@ -52,6 +55,12 @@ def status(
         "replacing": [name for name, record in state.nodes.items() if record.replacement],
         "out_of_service": [closed for name, record in state.nodes.items() if (closed := _out_of_service(name, record))],
     }
+
+
+def _spent_too(cluster: Cluster, key: str) -> bool:
+    """Return whether the alert warns of a budget that another alert says is spent."""
+    kind, _, whose = key.partition(":")
+    return kind in _SPENT_ALERTS and f"{_SPENT_ALERTS[kind]}:{whose}" in cluster.alerts
 
 
 def reason_of(reason: Reason) -> Json:
