@@ -1,9 +1,14 @@
 """An account's monthly budget, and who is charged for boot and idle time."""
 
+from collections import defaultdict
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+from nodeward.cli import tables
+from nodeward.cli.operate import fleet
+from nodeward.cli.report import cost as cost_command
 from nodeward.config import file
 from nodeward.core.cluster import Cluster
 from nodeward.core.model.events import EventKind
@@ -11,6 +16,7 @@ from nodeward.core.model.reasons import Cause
 from nodeward.core.problem import BadInput
 from nodeward.daemon import meter
 from nodeward.daemon.reports import cost, privacy, status, why
+from nodeward.sim import scheduler
 from nodeward.sim.scheduler import Job
 from tests.cli.support import CLUSTER_ID
 from tests.money.test_budgets import set_budgets, told
@@ -224,3 +230,66 @@ def test_a_user_is_told_the_name_and_budget_only_of_an_account_that_they_have_a_
     assert len(read_by("ana")) == 3 and all("account small" in text and "0.00 USD" in text for text in read_by("ana"))
     assert all("an account" in text and "small" not in text and "USD" not in text for text in read_by("bob"))
     finish(world)
+
+
+def test_a_job_that_is_moved_to_a_partition_with_no_pool_gets_its_start_time_back(story, monkeypatch):
+    world = story()
+    job, view = put_off(world), scheduler.job_view
+    with monkeypatch.context() as patch:
+        patch.setattr(scheduler, "job_view", lambda one, now: replace(view(one, now), pools=frozenset()))
+        job.held = True  # The simulator has no other partition, and would give the job one of our nodes.
+        world.run(30)
+        assert job.not_before <= world.now and "is spent" not in told(world, job)
+        assert "no pool" in world.events(EventKind.JOB_RELEASED)[-1].reason.text
+    job.held = False
+    world.wait(lambda: job.not_before > world.now + 3000, limit=30)
+    finish(world)
+
+
+def status_of(world):
+    daemon = world.daemon
+    loaded = SimpleNamespace(spec=daemon.spec, config=SimpleNamespace(cluster="c"))
+    return status.status(loaded, daemon.state, daemon.last_pass.snapshot, {}, world.now)
+
+
+def test_why_and_status_tell_of_names_that_a_spent_accounts_job_holds(story):
+    world = story()
+    limit(world, 0.0)
+    world.run(2)
+    wide = submit(world, "small", width=8, requeueable=False)
+    world.run(5)
+    other = submit(world, "research")
+    world.run(5)
+    held = f"job {wide.id} holds cpu-1, "
+    assert held in told(world, other) and "gets no machines" in told(world, other)
+    report = status_of(world)
+    assert any(held in note.plain and "for up to " in note.plain for note in tables._notes(report["pools"][0]))
+    text = privacy.status_for("bob", report, world.daemon.last_pass.snapshot)["pools"][0]["blocked"]["text"]
+    assert text.startswith("a job holds cpu-1, ") and "small" not in text
+    world.wait(lambda: other.outcome, limit=world.daemon.spec.pools["cpu"].patience + 60)
+    assert not status_of(world)["pools"][0]["blocked"]
+    finish(world)
+
+
+@pytest.mark.parametrize("monthly", [0.0, 100.0])
+def test_stop_says_that_a_spent_accounts_jobs_stay_put_off(story, monkeypatch, capsys, monthly):
+    world = story()
+    limit(world, monthly)
+    world.run(2)
+    monkeypatch.setattr(fleet, "_send", lambda *_, **__: status_of(world))
+    fleet.stop()
+    assert ("up to an hour after the daemon" in capsys.readouterr().out) == (not monthly)
+
+
+def test_a_spent_budget_is_one_problem(story):
+    world = story()
+    limit(world, 0.0)
+    world.run(2)
+    assert [problem["cause"] for problem in status_of(world)["problems"]] == [Cause.ACCOUNT_BUDGET]
+    assert Cause.BUDGET_WARNING in causes(world)
+
+
+def test_the_columns_of_hours_between_those_of_money_name_their_unit():
+    table = cost_command._table({"by": ["job"], "currency": "USD", "rows": [], "total": defaultdict(int)})
+    headings = [column.header for column in table.columns]
+    assert headings[-4:] == ["estimate (USD)", "caused boot (h)", "caused idle (h)", "full (USD)"]

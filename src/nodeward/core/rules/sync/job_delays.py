@@ -57,7 +57,7 @@ def _mark_over_budget(tx: Transaction) -> None:
         if job.placements and id(job.placements) not in in_reach:
             pools = waiting.pools_for(tx, JobShape(job.placements))
             in_reach[id(job.placements)] = any(tx.billed[pool.name] for pool in pools)
-        eligible = job.stage is Stage.WAITING or record.requeued_from is not None
+        eligible = job.wants_nodes or record.requeued_from is not None
         ours = job.pools or in_reach.get(id(job.placements))
         if eligible and ours and (reason := budgets.of_account(tx, job.account)):
             # The delay after a requeue of ours is nobody's wish.
@@ -76,15 +76,17 @@ def _follow_budget(tx: Transaction, job: JobView) -> None:
     """Keep the job's start put off while its account's budget is spent, and then give it back its own start time."""
     left, spent = job.not_before - tx.now, job.account in tx.fleet.spent_accounts
     own_start = _own_start(tx, job)
+    # Only a scheduler that asks for nodes shows where a job could run while it is put off.
+    no_pool = tx.snapshot.traits.asks_for_nodes and not job.pools
     if not job.pending:
         tx.set_job(job.id, over_budget=False, start_orders=0)
-    elif spent and _nodes_in_reach(tx):
+    elif spent and _nodes_in_reach(tx) and not no_pool:
         if left >= _BUDGET_DELAY / 2:
             if tx.job(job.id).start_orders and left <= _BUDGET_DELAY + _ORDER_SLACK:
                 tx.set_job(job.id, put_off_to=job.not_before)
             tx.set_job(job.id, start_orders=0)
         # A held job may have a start time that the scheduler does not show.
-        elif job.stage is Stage.WAITING or left > 0:
+        elif job.wants_nodes or left > 0:
             if tx.job(job.id).start_orders >= _TRIES and tx.due(tx.job(job.id).put_off_at + _BUDGET_RETRY):
                 tx.set_job(job.id, start_orders=_TRIES - 1)
             if _order_start(tx, job, _BUDGET_DELAY):
@@ -94,14 +96,14 @@ def _follow_budget(tx: Transaction, job: JobView) -> None:
         put_off = wish + (_ORDER_SLACK if wish else _CLOCK_SLACK) < left <= _BUDGET_DELAY + _ORDER_SLACK
         if not (put_off and _order_start(tx, job, wish)):
             tx.set_job(job.id, over_budget=False, start_orders=0)
-            reason = Cause.OWN_HOSTS_ONLY if spent else Cause.BUDGET_FREE
+            reason = Cause.BUDGET_FREE if not spent else Cause.NEEDS_NO_POOL if no_pool else Cause.OWN_HOSTS_ONLY
             tx.note(EventKind.JOB_RELEASED, reason.because(account=job.account), job=job.id)
 
 
 def _own_start(tx: Transaction, job: JobView) -> float:
     """Remember and return the start time that the job was given by someone else, if any."""
     record = tx.job(job.id)
-    shown = job.not_before or job.stage is Stage.WAITING
+    shown = job.not_before or job.wants_nodes
     if shown and not record.start_orders and abs(job.not_before - record.put_off_to) > _CLOCK_SLACK:
         tx.set_job(job.id, own_start=job.not_before)
     return tx.job(job.id).own_start
