@@ -383,3 +383,18 @@ def test_an_old_record_does_not_power_off_a_computer_that_is_booting_for_a_later
     world.restore_state(old)
     world.wait(lambda: job.outcome)
     assert (job.outcome, len(world.launched())) == ("completed", 2)
+
+
+def test_a_silent_host_whose_hold_was_released_is_not_taken_for_a_persons_after_a_reboot(story):
+    world = story(like="gridengine")
+    world.busy(1)
+    world.command(Verb.HOLD, nodes=("cpu-1",), words="a look")
+    world.wait(world.closed)
+    world.crash(world.computer("cpu-1"))
+    world.provider.faults.listing_fails = True
+    world.run(8)
+    world.command(Verb.RELEASE, nodes=("cpu-1",))
+    world.run(5)
+    world.restore_state(world.copy_state(), "snapshot")
+    world.run(5)
+    assert not any(record.admin_drain for record in world.daemon.state.nodes.values())

@@ -67,6 +67,10 @@ class Observer:
         """Note what this tick shows. `watched` says that the daemon runs and that the scheduler answers."""
         billed = [c for c in self._provider.computers.values() if c.fact.ours and (c.running or c.fact.ended > now)]
         running = [computer for computer in billed if computer.running]
+        for computer in self._provider.computers.values():
+            if now < computer.fact.ended + computer.fact.lingers < math.inf and self._provider.hides(computer):
+                # From here on nothing could show that it had yet to finish ending.
+                computer.fact.lingers = max(0.0, now - computer.fact.ended)
         for computer in billed:
             self._follow(computer, now, spec, watched)
         self._find_missed_resumes()

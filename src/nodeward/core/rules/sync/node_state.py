@@ -116,7 +116,10 @@ class _NodeUpdates:
         if leaving := next((machine for machine in machines if machine.drain), None):
             self._leaving(name, node, leaving, evict=all(machine.evict for machine in machines))
         elif machines[0].phase is Phase.READY and node.power is Power.UP:
-            if node.responding and not node.faulty:
+            # A silent host gets no job anyway. Left closed with no reason on it, it could later pass for a person's.
+            closed, traits = self._tx.node(name).closed, self._snapshot.traits
+            released = closed is not None and closed.tag is ReasonTag.HELD and not traits.tracks_power
+            if (node.responding or released) and not node.faulty:
                 self._open(name, node)
         elif machines[0].phase is Phase.REQUESTED and not node.up:
             if not node.awaited:
