@@ -82,12 +82,13 @@ def test_files_that_lack_only_the_id_are_not_out_of_date(folder):
     folder.run("render", "--write")
     for path in (folder.path / "etc").iterdir():
         path.write_text(path.read_text().replace(f"# Cluster id: {CLUSTER_ID}\n", ""))
-    assert "out of date" not in folder.run("check").stdout
+    checked = folder.run("check").stdout
+    assert "out of date" not in checked and "must be written" not in checked
     released = (folder.path / "etc/slurm.conf").read_text()
     assert folder.run("render", "--write").returncode == 0
     assert (folder.path / "etc/slurm.conf").read_text() == released
     folder.write(pools=pool(nodes="cpu-[1-5]"))
-    assert "out of date" in folder.run("check").stdout
+    assert "slurm.conf must be written" in folder.run("check").stdout
 
 
 def test_render_follows_a_link_only_to_its_own_file_and_leaves_a_sites_draft(folder):

@@ -127,7 +127,18 @@ class Administrator:
         named = re.findall(r"\d+", " ".join(re.findall(r"will end pending jobs? ([\d, ]+)", advice)))
         cluster.record.advice.append(FollowedAdvice(frozenset(named), frozenset(killed), fatal))
 
+    def _await_real_uptimes(self):
+        """Waits until slurmctld has heard from each machine well after its boot.
+
+        slurmctld takes a node's boot time to be the present less the uptime in its message. A message that waits 10 s
+        for a controller so moves the boot past the node's last answer, and Slurm kills its jobs. A real machine has more
+        uptime than that when it joins, and one of the lab's has none.
+        """
+        running = self.cluster.running
+        wait_for(lambda: all(time.time() > m["started_at"] + _SAFE_UPTIME for m in running()), "the machines to age")
+
     def do_steps(self, printed):
+        self._await_real_uptimes()
         with self.following(printed):
             for step in _steps(printed):
                 self._do(step)
@@ -162,6 +173,7 @@ class Administrator:
     # Controllers.
 
     def take_over(self):
+        self._await_real_uptimes()
         self.cluster.run("scontrol", "takeover")
         wait_for(lambda: "ctl1 is DOWN" in self.cluster.lab.run("scontrol", "ping").stdout, "the primary to stop")
         assert "ctl2 is UP" in self.cluster.lab.run("scontrol", "ping").stdout
@@ -176,6 +188,8 @@ class Administrator:
                 self.cluster.fault("scheduler-restart")
 
 
+_SAFE_UPTIME = 30.0
+"""The longest wait for a controller, and then two of the lab's intervals between pings."""
 _LOST = ("FAILED", "NODE_FAIL")
 
 

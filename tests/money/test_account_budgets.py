@@ -249,7 +249,7 @@ def test_a_job_that_is_moved_to_a_partition_with_no_pool_gets_its_start_time_bac
 def status_of(world):
     daemon = world.daemon
     loaded = SimpleNamespace(spec=daemon.spec, config=SimpleNamespace(cluster="c"))
-    return status.status(loaded, daemon.state, daemon.last_pass.snapshot, {}, world.now)
+    return status.status(loaded, daemon.state, daemon.last_pass.snapshot, {}, world.now, brief=True)
 
 
 def test_why_and_status_tell_of_names_that_a_spent_accounts_job_holds(story):

@@ -98,7 +98,7 @@ def node(moment: Moment, store: Store, name: str) -> Json:
 
 
 def _common(moment: Moment, chart: list[Json]) -> Json:
-    report = status.status(moment.loaded, moment.state, moment.snapshot, moment.troubles, moment.now)
+    report = status.status(moment.loaded, moment.state, moment.snapshot, moment.troubles, moment.now, for_page=True)
     cluster = moment.cluster()
     looks, machines = census.looks(cluster, moment.snapshot), census.machines_by_look(cluster, moment.snapshot)
     return {

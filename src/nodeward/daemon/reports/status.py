@@ -33,13 +33,15 @@ def status(
     now: float,
     *,
     brief: bool = False,
+    for_page: bool = False,
 ) -> Json:
     """Return the status. A brief one leaves the machines out, since they are nearly all of the work."""
     cluster = Cluster(state, loaded.spec, now, snapshot)
     blind = state.fleet.blind
     problems = [{"cause": f"daemon-{kind}", "text": text, "since": None} for kind, text in troubles.items()]
-    # The warning at 80% stays raised for the alerts' receivers, but a spent budget is one problem.
-    alerts = {key: alert for key, alert in state.alerts.items() if not _spent_too(cluster, key)}
+    # A person reads a spent budget as one problem. The full report, which programs read, keeps the warning at 80% too.
+    merged = brief or for_page
+    alerts = {key: alert for key, alert in state.alerts.items() if not (merged and _spent_too(cluster, key))}
     alerts |= {"scheduler:read": blind} if blind else {}
     problems += [{**reason_of(alert.reason), "since": stamp(alert.since)} for alert in alerts.values()]
     waiting_jobs = waiting_by_pool(cluster)
