@@ -131,8 +131,8 @@ class Administrator:
         """Waits until slurmctld has heard from each machine well after its boot.
 
         slurmctld takes a node's boot time to be the present less the uptime in its message. A message that waits 10 s
-        for a controller so moves the boot past the node's last answer, and Slurm kills its jobs. A real machine has more
-        uptime than that when it joins, and one of the lab's has none.
+        for a controller so moves the boot past the node's last answer, and Slurm kills its jobs. A real machine has
+        more uptime than that when it joins, and one of the lab's has none.
         """
         running = self.cluster.running
         wait_for(lambda: all(time.time() > m["started_at"] + _SAFE_UPTIME for m in running()), "the machines to age")

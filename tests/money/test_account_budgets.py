@@ -246,10 +246,10 @@ def test_a_job_that_is_moved_to_a_partition_with_no_pool_gets_its_start_time_bac
     finish(world)
 
 
-def status_of(world):
+def status_of(world, **options):
     daemon = world.daemon
     loaded = SimpleNamespace(spec=daemon.spec, config=SimpleNamespace(cluster="c"))
-    return status.status(loaded, daemon.state, daemon.last_pass.snapshot, {}, world.now, brief=True)
+    return status.status(loaded, daemon.state, daemon.last_pass.snapshot, {}, world.now, **options)
 
 
 def test_why_and_status_tell_of_names_that_a_spent_accounts_job_holds(story):
@@ -285,7 +285,7 @@ def test_a_spent_budget_is_one_problem(story):
     world = story()
     limit(world, 0.0)
     world.run(2)
-    assert [problem["cause"] for problem in status_of(world)["problems"]] == [Cause.ACCOUNT_BUDGET]
+    assert [problem["cause"] for problem in status_of(world, brief=True)["problems"]] == [Cause.ACCOUNT_BUDGET]
     assert Cause.BUDGET_WARNING in causes(world)
 
 
