@@ -120,7 +120,11 @@ def _start_nodes(lab: Lab, loaded: LoadedConfig, size: Size) -> None:
     # With the prolog gate, each of the jobs would take a second to be granted.
     others = (line for line in rendered if not line.startswith(("NodeName=", "PrologSlurmctld=")))
     lines += [re.sub(r" Nodes=\S+", f" Nodes={names(1, size.names)}", line) for line in others]
-    (lab.layout / "etc/nodeward/slurm.conf").write_text("\n".join(lines) + "\n")
+    # Slurm reads these lines in place of ours. Ours stay as rendered, or the daemon would see a pool change.
+    (lab.layout / "etc/nodes.conf").write_text("\n".join(lines) + "\n")
+    lab.layout.slurm_conf.write_text(lab.layout.slurm_conf.read_text().replace("nodeward/slurm.conf", "nodes.conf"))
+    for file in loaded.scheduler.render():
+        (lab.layout.folder / file.path.relative_to(INSIDE)).write_text(file.text)
     lab.inject(LabFault(FaultKind.SCHEDULER_RESTART))
 
 

@@ -8,12 +8,14 @@ from nodeward.core.ports.inputs import ChangeApplied, NodesOutdated
 from nodeward.core.problem import Problem
 from nodeward.daemon.loop.daemon import Daemon
 from nodeward.daemon.process.threads import in_thread
-from nodeward.schedulers import change_advice
+from nodeward.schedulers import change_advice, rendered
 from nodeward.schedulers.scheduler import PoolChange, RenderedFile
 
 log = logging.getLogger("nodeward")
 _TROUBLE = "scheduler"
 _LONGEST_REST = 10.0
+_RESTS_FOR = 10
+"""How many times its own length the watch rests after a look, which takes seconds on a large cluster."""
 
 
 class ChangeWatch:
@@ -21,8 +23,8 @@ class ChangeWatch:
         self._daemon = daemon
         self.lock = asyncio.Lock()
         """Held during a look and during a reload, so that no look at one config is acted on under another."""
-        self._due = True
-        """A look is owed, as after a start: the config may have changed while the daemon was down."""
+        self._due: bool | None = None
+        """A look is owed. None after a start, until it is known whether the config has changed meanwhile."""
         self._reloaded = False
         """A reload has changed our files' text, so the change is reported even where they were never installed."""
 
@@ -32,10 +34,22 @@ class ChangeWatch:
             await asyncio.sleep(min(_LONGEST_REST, 2 * daemon.loaded.scheduler.settings.poll))
             if daemon.snapshot is None or daemon.state.fleet.blind:
                 continue
+            if self._due is None:
+                self._due = await in_thread(self._files_are_stale)
             closed = any(record.changing for record in daemon.state.nodes.values())
             if self._due or closed or daemon.snapshot.drifted or _TROUBLE in daemon.troubles:
+                began = daemon.clock.monotonic()
                 async with self.lock:
                     await self.look()
+                await asyncio.sleep(_RESTS_FOR * (daemon.clock.monotonic() - began))
+
+    def _files_are_stale(self) -> bool:
+        """Return whether our files on disk differ from the config. This is far cheaper than a look at every node."""
+        loaded = self._daemon.loaded
+        try:
+            return any(rendered.is_stale(file, loaded.config.id) for file in loaded.scheduler.render())
+        except Exception:
+            return True
 
     async def after_reload(self, before: Iterable[RenderedFile], after: Iterable[RenderedFile]) -> None:
         """Bring the advice up to date. The caller holds `lock`."""

@@ -6,6 +6,7 @@ A record holds text that users and administrators chose, which may imitate any k
 import math
 import os
 import re
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -164,7 +165,9 @@ def conf_path(given: Path | None, running: Running | None) -> Path | None:
 def _by_name(text: str, key: str, pair: re.Pattern[str]) -> Records:
     found: dict[str, Mapping[str, str]] = {}
     for record in records(text, key):
-        values = {name: "" if value == "(null)" else value for name, value in fields(record, pair).items()}
+        # Most nodes have the same keys and values, so they share the strings.
+        pairs = fields(record, pair).items()
+        values = {sys.intern(name): "" if value == "(null)" else sys.intern(value) for name, value in pairs}
         found.setdefault(values[key.lower().rstrip("=")], values)
     return found
 
