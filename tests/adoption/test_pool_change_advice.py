@@ -15,6 +15,8 @@ from nodeward.schedulers import change_advice, rendered
 from tests.adoption.support import make_edits, node
 from tests.cli.support import CLUSTER_ID, pool, refusal
 
+pytestmark = pytest.mark.slow
+
 OFF, CLOSED = "IDLE+CLOUD+POWERED_DOWN", "DOWN+CLOUD+POWERED_DOWN"
 DRIFTED = {"HASH_VAL": "Different Ours=0x1 Slurmctld=0x2"}
 SQUEUE = """

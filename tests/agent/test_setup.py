@@ -18,6 +18,8 @@ from tests.agent.bench import MUNGE_KEY
 from tests.cli.support import pool, refusal
 from tests.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 PAGE = (Path(__file__).parents[2] / "docs/agent.md").read_text(encoding="utf-8")
 
 

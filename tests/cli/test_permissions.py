@@ -5,6 +5,8 @@ import pytest
 
 from nodeward.cli.setup import permissions
 
+pytestmark = pytest.mark.slow
+
 NOBODY = pwd.getpwnam("nobody")
 ROOT = os.geteuid() == 0
 AGENT = '[agent]\naddress = "127.0.0.1"\n{key} = "{path}"\n'

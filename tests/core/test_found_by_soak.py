@@ -10,6 +10,8 @@ from nodeward.core.ports.inputs import Verb
 from nodeward.core.ports.snapshot import Power
 from tests.stories.small import CallLimits
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("like", ["pbs", "gridengine"])
 def test_a_state_lost_while_the_first_launch_is_unlisted_launches_no_twin(story, like):

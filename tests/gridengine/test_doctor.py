@@ -12,6 +12,8 @@ from tests.adoption.support import uncommented
 from tests.gridengine.replay import Replay, sample
 from tests.waiting import eventually, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def cell(folder, monkeypatch):

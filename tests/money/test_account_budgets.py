@@ -22,6 +22,8 @@ from tests.cli.support import CLUSTER_ID
 from tests.money.test_budgets import set_budgets, told
 from tests.stories.small import CallLimits
 
+pytestmark = pytest.mark.slow
+
 every_scheduler = pytest.mark.parametrize("like", ["slurm", "pbs", "gridengine"])
 
 

@@ -13,6 +13,8 @@ from tests.adoption.support import uncommented
 from tests.cli.support import NODEWARD
 from tests.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 VERSIONS = {"torque": "Version: 6.1.3.h5\nCommit: \n", "openpbs": "pbs_version = 23.06.06\n"}
 
 

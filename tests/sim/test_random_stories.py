@@ -36,6 +36,7 @@ RARE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", RARE.values(), ids=RARE)
 def test_a_story_whose_timing_no_short_scenario_reproduces_keeps_every_promise(seed):
     assert promises.broken(Chaos(seed).run()) == {}
