@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import time
 from contextlib import suppress
 from functools import partial
@@ -15,6 +14,7 @@ from nodeward.core.model.state import State
 from nodeward.core.problem import Problem
 from nodeward.core.queries.why import LastPass
 from nodeward.daemon.loop.daemon import Daemon
+from nodeward.daemon.process.ports import bind_failure
 from nodeward.daemon.process.threads import in_thread
 from nodeward.web import census, chart_file, samples, token
 from nodeward.web.routes import Routes
@@ -127,9 +127,8 @@ class _Service:
             self._listener = await asyncio.get_running_loop().create_server(partial(_admit, self._runner), *wanted)
         except OSError as error:
             await self._close()
-            words = os.strerror(error.errno) if error.errno and error.errno > 0 else "this host has no such address"
             raise Problem(
-                f"cannot serve the page and the metrics at {address}: {words}; "
+                f"cannot serve the page and the metrics at {address}: {bind_failure(error)}; "
                 "free the port, or change web.listen or web.port and reload"
             ) from None
         self._bound = wanted

@@ -108,8 +108,7 @@ def _jobs(cluster: Cluster) -> Found:
     if deadly := {job: record.lost for job, record in cluster.jobs.items() if record.lost >= cluster.policy.lost_limit}:
         worst = max(deadly, key=deadly.__getitem__)
         reason = Cause.DEADLY_JOB.because(job=cluster.job_label(worst), count=deadly[worst])
-        more = f" (and {len(deadly) - 1} more jobs)" if len(deadly) > 1 else ""
-        yield "jobs:deadly", replace(reason, text=reason.text + more)
+        yield "jobs:deadly", _for_jobs(reason, len(deadly))
 
 
 def _shortages(cluster: Cluster) -> Found:
@@ -121,8 +120,7 @@ def _shortages(cluster: Cluster) -> Found:
             yield f"shortage:{name}", Cause.SHORTAGE.because(limit=span(limit), pool=name, errors=errors)
     marks = (record.idles_nodes for record in cluster.jobs.values() if record.idles_nodes)
     if lasting := sorted((mark for mark in marks if cluster.due(mark.since + _FLICKER)), key=lambda mark: mark.since):
-        more = f" (and {len(lasting) - 1} more jobs)" if lasting[1:] else ""
-        yield "jobs:idle-nodes", replace(lasting[0].reason, text=lasting[0].reason.text + more)
+        yield "jobs:idle-nodes", _for_jobs(lasting[0].reason, len(lasting))
 
 
 def _budgets(cluster: Cluster) -> Found:
@@ -151,8 +149,12 @@ def _blocked_jobs(cluster: Cluster) -> Found:
     """Yield one alert for all the jobs that we requeued and that cannot start again."""
     if marks := [record.blocked for record in cluster.jobs.values() if record.blocked]:
         first = min(marks, key=lambda mark: mark.since).reason
-        more = f" (and {len(marks) - 1} more jobs)" if marks[1:] else ""
-        yield "jobs:requeued-blocked", replace(first, text=first.text + more)
+        yield "jobs:requeued-blocked", _for_jobs(first, len(marks))
+
+
+def _for_jobs(reason: Reason, count: int) -> Reason:
+    """Return one job's reason as the reason of an alert that stands for `count` jobs."""
+    return replace(reason, text=f"{reason.text} (and {count - 1} more jobs)") if count > 1 else reason
 
 
 def _listings(cluster: Cluster) -> Found:

@@ -10,6 +10,7 @@ from nodeward.daemon.api.questions import Questions
 from nodeward.daemon.login import munge, wire
 from nodeward.daemon.login.requests import LoginRequests
 from nodeward.daemon.loop.daemon import Daemon
+from nodeward.daemon.process.ports import bind_failure
 from nodeward.daemon.process.threads import in_thread
 
 log = logging.getLogger("nodeward")
@@ -46,9 +47,8 @@ class LoginPort:
                 self._requests.serve, table.listen, table.port, limit=wire.LARGEST_REQUEST
             )
         except OSError as error:
-            words = os.strerror(error.errno) if error.errno and error.errno > 0 else "this host has no such address"
             raise Problem(
-                f"cannot answer login hosts on {address}: {words}; "
+                f"cannot answer login hosts on {address}: {bind_failure(error)}; "
                 "free the port, or change login.listen or login.port and reload"
             ) from None
         self._bound = table
